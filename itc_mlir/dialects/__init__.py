@@ -1,0 +1,1 @@
+"""The dialects that ITC defines, and what all stages share: types, origins and weights."""

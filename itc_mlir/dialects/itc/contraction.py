@@ -1,0 +1,244 @@
+"""Convolution, matrix products and attention."""
+
+from abc import ABC
+
+from xdsl.dialects.builtin import (
+    I64,
+    DenseArrayBase,
+    Float64Type,
+    FloatAttr,
+    IntegerAttr,
+    TensorType,
+    UnitAttr,
+    i64,
+)
+from xdsl.ir import SSAValue
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+)
+
+from itc_mlir.dialects import types
+from itc_mlir.dialects.itc.base import (
+    TYPES,
+    ItcOp,
+    broadcast_shape,
+    common_dtype,
+    require,
+    require_broadcast,
+    require_dtype,
+    require_shape,
+)
+from itc_mlir.dialects.itc.elementwise import NUMBERS, REALS
+from itc_mlir.dialects.itc.syntax import Real
+from itc_mlir.dialects.itc.window import Window, unless_all
+from itc_mlir.dialects.types import DType, Shape, integer_range, shape_of, tensor_type
+
+_ACCUMULATORS = {types.U8: types.I32, types.U16: types.I64}
+
+
+class WeightedOp(ItcOp, ABC):
+    """Sums of products of an input and a weight whose first axis is the output channel.
+
+    With a `ui8` or `ui16` input and an `i8` or `i4` weight, the result is the exact sum of
+    `(input - zero_point) * weight`, as `i32` or `i64`. Scales and bias then follow as float ops.
+    """
+
+    input = operand_def(TensorType)
+    weight = operand_def(TensorType)
+    bias = opt_operand_def(TensorType)
+    result = result_def(TensorType)
+    zero_point = prop_def(IntegerAttr[I64], default_value=IntegerAttr(0, i64))
+
+    def _result_dtype(self) -> DType:
+        dtype = require_dtype(self.input, [*REALS, *_ACCUMULATORS])
+        require_shape(self.bias, shape_of(self.weight)[:1], "bias")
+        if dtype in REALS:
+            require(self.zero_point.value.data == 0, "only an integer input has a zero point")
+            return common_dtype(*self.operands)
+        require_dtype(self.weight, [types.I8, types.I4], "weight")
+        require(self.bias is None, "an integer product takes no bias: add it after scaling")
+        low, high = integer_range(dtype)
+        require(low <= self.zero_point.value.data <= high, f"the zero point must fit in {dtype}")
+        return _ACCUMULATORS[dtype]
+
+
+@irdl_op_definition
+class ConvOp(WeightedOp):
+    """Convolve `[batch, channels, *space]` with `[out_channels, channels / groups, *window]`.
+
+    Space has one to three axes. `padding` lists every axis's start, then every axis's end, and
+    holds real zeros.
+    """
+
+    name = "itc.conv"
+    stride = opt_prop_def(DenseArrayBase[I64])
+    padding = opt_prop_def(DenseArrayBase[I64])
+    dilation = opt_prop_def(DenseArrayBase[I64])
+    groups = prop_def(IntegerAttr[I64], default_value=IntegerAttr(1, i64))
+    assembly_format = (
+        "$input `,` $weight (`,` $bias^)? (`stride` $stride^)? (`padding` $padding^)? "
+        "(`dilation` $dilation^)? (`groups` $groups^)? (`zero_point` $zero_point^)? " + TYPES
+    )
+
+    def __init__(
+        self,
+        input: SSAValue,
+        weight: SSAValue,
+        bias: SSAValue | None = None,
+        *,
+        stride: Shape | None = None,
+        padding: Shape | None = None,
+        dilation: Shape | None = None,
+        groups: int = 1,
+        zero_point: int = 0,
+    ) -> None:
+        self._build(
+            [input, weight, bias],
+            stride=unless_all(stride, 1),
+            padding=unless_all(padding, 0),
+            dilation=unless_all(dilation, 1),
+            groups=groups,
+            zero_point=zero_point,
+        )
+
+    @property
+    def window(self) -> Window:
+        size = shape_of(self.weight)[2:]
+        return Window.from_properties(size, self.stride, self.padding, self.dilation)
+
+    def shape_rule(self) -> TensorType:
+        shape, filters, groups = shape_of(self.input), shape_of(self.weight), self.groups.value.data
+        require(3 <= len(shape) == len(filters) <= 5, "input and weight need one rank, from 3 to 5")
+        require(groups > 0 and filters[0] % groups == 0, f"{groups} groups do not fit the weight")
+        require(
+            shape[1] == filters[1] * groups,
+            f"the input has {shape[1]} channels, but the weight takes {filters[1] * groups}",
+        )
+        space = self.window.output_size(shape[2:])
+        return tensor_type((shape[0], filters[0], *space), self._result_dtype())
+
+
+@irdl_op_definition
+class LinearOp(WeightedOp):
+    """Multiply `[..., features]` by the transpose of `[out_features, features]`."""
+
+    name = "itc.linear"
+    assembly_format = f"$input `,` $weight (`,` $bias^)? (`zero_point` $zero_point^)? {TYPES}"
+
+    def __init__(
+        self, input: SSAValue, weight: SSAValue, bias: SSAValue | None = None, zero_point: int = 0
+    ) -> None:
+        self._build([input, weight, bias], zero_point=zero_point)
+
+    def shape_rule(self) -> TensorType:
+        shape, matrix = shape_of(self.input), shape_of(self.weight)
+        require(shape and len(matrix) == 2, "the input needs an axis, and the weight two")
+        require(
+            shape[-1] == matrix[1],
+            f"the input has {shape[-1]} features, but the weight takes {matrix[1]}",
+        )
+        return tensor_type((*shape[:-1], matrix[0]), self._result_dtype())
+
+
+@irdl_op_definition
+class MatmulOp(ItcOp):
+    """Multiply `[..., M, K]` by `[..., K, N]`. The leading axes broadcast."""
+
+    name = "itc.matmul"
+    lhs = operand_def(TensorType)
+    rhs = operand_def(TensorType)
+    result = result_def(TensorType)
+    assembly_format = f"$lhs `,` $rhs {TYPES}"
+
+    def __init__(self, lhs: SSAValue, rhs: SSAValue) -> None:
+        self._build([lhs, rhs])
+
+    def shape_rule(self) -> TensorType:
+        left, right = shape_of(self.lhs), shape_of(self.rhs)
+        require(len(left) >= 2 and len(right) >= 2, "both operands need at least two axes")
+        require(left[-1] == right[-2], f"the inner extents {left[-1]} and {right[-2]} differ")
+        require_dtype(self.lhs, NUMBERS)
+        batch = broadcast_shape(left[:-2], right[:-2])
+        return tensor_type((*batch, left[-2], right[-1]), common_dtype(self.lhs, self.rhs))
+
+
+@irdl_op_definition
+class AttentionOp(ItcOp):
+    """`softmax(query @ key^T * scale + mask) @ value` on `[batch, heads, length, features]`.
+
+    Consecutive query heads share a key head where there are fewer of those. The mask broadcasts to
+    the scores; it is added, or if it is boolean, false hides a key. With `causal`, query `i` sees
+    keys `0..i`. A query that sees no key gives zeros, or NaN with `nan_if_blind`, as a plain
+    softmax does.
+    """
+
+    name = "itc.attention"
+    query = operand_def(TensorType)
+    key = operand_def(TensorType)
+    value = operand_def(TensorType)
+    mask = opt_operand_def(TensorType)
+    result = result_def(TensorType)
+    scale = prop_def(FloatAttr[Float64Type])
+    causal = opt_prop_def(UnitAttr)
+    nan_if_blind = opt_prop_def(UnitAttr)
+    custom_directives = (Real,)
+    assembly_format = (
+        "$query `,` $key `,` $value (`,` $mask^)? `scale` custom<Real>($scale) "
+        "(`causal` $causal^)? (`nan_if_blind` $nan_if_blind^)? " + TYPES
+    )
+
+    def __init__(
+        self,
+        query: SSAValue,
+        key: SSAValue,
+        value: SSAValue,
+        mask: SSAValue | None = None,
+        *,
+        scale: float,
+        causal: bool = False,
+        nan_if_blind: bool = False,
+    ) -> None:
+        operands = [query, key, value, mask]
+        self._build(operands, scale=float(scale), causal=causal, nan_if_blind=nan_if_blind)
+
+    def shape_rule(self) -> TensorType:
+        shapes = [shape_of(operand) for operand in (self.query, self.key, self.value)]
+        require(all(len(shape) == 4 for shape in shapes), "query, key and value need rank 4")
+        (batch, heads, queries, features), (_, key_heads, keys, _), (*_, value_features) = shapes
+        require(key_heads and heads % key_heads == 0, "the key heads must divide the query heads")
+        require_shape(self.key, (batch, key_heads, keys, features), "key")
+        require_shape(self.value, (batch, key_heads, keys, value_features), "value")
+        require_dtype(self.query, REALS, "query")
+        dtype = common_dtype(self.query, self.key, self.value)
+        if self.mask is not None:
+            require_dtype(self.mask, [types.BOOL, dtype], "mask")
+            require_broadcast(self.mask, (batch, heads, queries, keys), "mask")
+        return tensor_type((batch, heads, queries, value_features), dtype)
+
+
+@irdl_op_definition
+class RotaryOp(ItcOp):
+    """Rotary embedding: `x * cos + concat(-second_half, first_half) * sin` along the last axis."""
+
+    name = "itc.rotary"
+    input = operand_def(TensorType)
+    cos = operand_def(TensorType)
+    sin = operand_def(TensorType)
+    result = result_def(TensorType)
+    assembly_format = f"$input `,` $cos `,` $sin {TYPES}"
+
+    def __init__(self, input: SSAValue, cos: SSAValue, sin: SSAValue) -> None:
+        self._build([input, cos, sin])
+
+    def shape_rule(self) -> TensorType:
+        shape = shape_of(self.input)
+        require(shape and shape[-1] % 2 == 0, "the last axis must have an even extent")
+        require_dtype(self.input, REALS)
+        require_broadcast(self.cos, shape, "cosine")
+        require_broadcast(self.sin, shape, "sine")
+        return tensor_type(shape, common_dtype(*self.operands))

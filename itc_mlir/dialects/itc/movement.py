@@ -1,0 +1,166 @@
+"""Ops that rearrange elements without computing."""
+
+from collections.abc import Sequence
+from math import prod
+
+from xdsl.dialects.builtin import I64, DenseArrayBase, IntegerAttr, TensorType
+from xdsl.ir import SSAValue
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    var_operand_def,
+)
+
+from itc_mlir.dialects.itc.base import (
+    TYPES,
+    ItcOp,
+    common_dtype,
+    require,
+    require_axis,
+    require_broadcast,
+    require_shape,
+    with_extent,
+)
+from itc_mlir.dialects.itc.window import unless_all
+from itc_mlir.dialects.types import Shape, dtype_of, shape_of, tensor_type
+
+
+@irdl_op_definition
+class ReshapeOp(ItcOp):
+    """The same elements in row-major order, in the result's shape. Flatten imports as this."""
+
+    name = "itc.reshape"
+    input = operand_def(TensorType)
+    result = result_def(TensorType)
+    assembly_format = f"$input {TYPES}"
+
+    def __init__(self, input: SSAValue, shape: Sequence[int]) -> None:
+        self._build([input], tensor_type(shape, dtype_of(input)))
+
+    def shape_rule(self) -> TensorType:
+        before, after = shape_of(self.input), shape_of(self.result)
+        require(prod(before) == prod(after), f"cannot reshape {[*before]} to {[*after]}")
+        return tensor_type(after, dtype_of(self.input))
+
+
+@irdl_op_definition
+class BroadcastOp(ItcOp):
+    """Repeat the input to the result's shape, by NumPy's rule."""
+
+    name = "itc.broadcast"
+    input = operand_def(TensorType)
+    result = result_def(TensorType)
+    assembly_format = f"$input {TYPES}"
+
+    def __init__(self, input: SSAValue, shape: Sequence[int]) -> None:
+        self._build([input], tensor_type(shape, dtype_of(input)))
+
+    def shape_rule(self) -> TensorType:
+        require_broadcast(self.input, shape_of(self.result), "input")
+        return tensor_type(shape_of(self.result), dtype_of(self.input))
+
+
+@irdl_op_definition
+class TransposeOp(ItcOp):
+    """Axis `i` of the result is axis `permutation[i]` of the input."""
+
+    name = "itc.transpose"
+    input = operand_def(TensorType)
+    result = result_def(TensorType)
+    permutation = prop_def(DenseArrayBase[I64])
+    assembly_format = f"$input $permutation {TYPES}"
+
+    def __init__(self, input: SSAValue, permutation: Sequence[int]) -> None:
+        self._build([input], permutation=permutation)
+
+    def shape_rule(self) -> TensorType:
+        shape, order = shape_of(self.input), self.permutation.get_values()
+        require(sorted(order) == [*range(len(shape))], f"{[*order]} does not permute the axes")
+        return tensor_type([shape[axis] for axis in order], dtype_of(self.input))
+
+
+@irdl_op_definition
+class SliceOp(ItcOp):
+    """Along each axis, as many elements as the result has, from `start` and `step` apart."""
+
+    name = "itc.slice"
+    input = operand_def(TensorType)
+    result = result_def(TensorType)
+    start = prop_def(DenseArrayBase[I64])
+    step = opt_prop_def(DenseArrayBase[I64])
+    assembly_format = f"$input `start` $start (`step` $step^)? {TYPES}"
+
+    def __init__(
+        self, input: SSAValue, start: Shape, shape: Shape, step: Shape | None = None
+    ) -> None:
+        declared = tensor_type(shape, dtype_of(input))
+        self._build([input], declared, start=start, step=unless_all(step, 1))
+
+    @property
+    def steps(self) -> Shape:
+        return (1,) * len(self.start) if self.step is None else self.step.get_values()
+
+    def shape_rule(self) -> TensorType:
+        columns = shape_of(self.input), shape_of(self.result), self.start.get_values(), self.steps
+        require(len({*map(len, columns)}) == 1, "start, step and result need the input's rank")
+        for axis, (extent, count, start, step) in enumerate(zip(*columns, strict=True)):
+            require(step > 0, "steps must be positive")
+            end = start + (count - 1) * step + 1 if count else start
+            require(start >= 0 and end <= extent, f"the slice leaves the input along axis {axis}")
+        return tensor_type(shape_of(self.result), dtype_of(self.input))
+
+
+@irdl_op_definition
+class ConcatOp(ItcOp):
+    """Join the inputs along an axis."""
+
+    name = "itc.concat"
+    inputs = var_operand_def(TensorType)
+    result = result_def(TensorType)
+    axis = prop_def(IntegerAttr[I64])
+    assembly_format = f"$inputs `axis` $axis {TYPES}"
+
+    def __init__(self, inputs: Sequence[SSAValue], axis: int) -> None:
+        self._build([inputs], axis=axis)
+
+    def shape_rule(self) -> TensorType:
+        require(self.inputs, "at least one input is needed")
+        axis, first = self.axis.value.data, shape_of(self.inputs[0])
+        extents = [shape_of(part)[require_axis(part, axis)] for part in self.inputs]
+        for part, extent in zip(self.inputs, extents, strict=True):
+            require_shape(part, with_extent(first, axis, extent), "joined input")
+        return tensor_type(with_extent(first, axis, sum(extents)), common_dtype(*self.inputs))
+
+
+@irdl_op_definition
+class PadOp(ItcOp):
+    """Surround the input with the scalar `fill`. `padding` lists all starts, then all ends."""
+
+    name = "itc.pad"
+    input = operand_def(TensorType)
+    fill = operand_def(TensorType)
+    result = result_def(TensorType)
+    padding = prop_def(DenseArrayBase[I64])
+    assembly_format = f"$input `,` $fill `padding` $padding {TYPES}"
+
+    def __init__(self, input: SSAValue, fill: SSAValue, before: Shape, after: Shape) -> None:
+        self._build([input, fill], padding=(*before, *after))
+
+    @property
+    def before(self) -> Shape:
+        return self.padding.get_values()[: len(self.padding) // 2]
+
+    @property
+    def after(self) -> Shape:
+        return self.padding.get_values()[len(self.padding) // 2 :]
+
+    def shape_rule(self) -> TensorType:
+        shape = shape_of(self.input)
+        require(len(self.padding) == 2 * len(shape), f"padding needs {2 * len(shape)} values")
+        require(min(self.before + self.after, default=0) >= 0, "padding must not be negative")
+        require_shape(self.fill, (), "fill value")
+        padded = map(sum, zip(self.before, shape, self.after, strict=True))
+        return tensor_type(padded, common_dtype(self.input, self.fill))

@@ -1,0 +1,39 @@
+"""A model as a module: its entry point, and the types that callers see."""
+
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, TensorType
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute
+
+from itc_mlir.dialects.types import dtype_of, shape_of, tensor_type
+from itc_mlir.errors import FormatError
+
+ELEMENT_TYPE = "itc.element_type"
+"""An argument's or result's real element type, at stages whose integers have no signedness."""
+
+
+def main_function(module: ModuleOp) -> FuncOp:
+    for op in module.ops:
+        if isinstance(op, FuncOp) and op.sym_name.data == "main" and op.body.blocks:
+            return op
+    raise FormatError("the module has no function @main")
+
+
+def input_types(module: ModuleOp) -> list[TensorType]:
+    main = main_function(module)
+    return _callers_types(main.function_type.inputs.data, main.arg_attrs)
+
+
+def output_types(module: ModuleOp) -> list[TensorType]:
+    main = main_function(module)
+    return _callers_types(main.function_type.outputs.data, main.res_attrs)
+
+
+def _callers_types(
+    types: Sequence[Attribute], attributes: ArrayAttr[DictionaryAttr] | None
+) -> list[TensorType]:
+    real = list(types)
+    for position, entries in enumerate(attributes or ()):
+        real[position] = entries.data.get(ELEMENT_TYPE, real[position])
+    return [tensor_type(shape_of(a), dtype_of(b)) for a, b in zip(types, real, strict=True)]
