@@ -1,0 +1,1 @@
+"""From `itc` to linalg, and from both to kernel loops."""

@@ -1,0 +1,248 @@
+"""Arithmetic on SSA values, written with Python's operators."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from xdsl.dialects import arith, cf, math
+from xdsl.dialects.builtin import AnyFloat, FloatAttr, IntegerAttr, IntegerType, i64
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+
+from itc_mlir.dialects.types import (
+    BF16,
+    BOOL,
+    F16,
+    F32,
+    FLOATS,
+    I32,
+    I64,
+    SIGNED,
+    DType,
+    dtype_of,
+    element_type,
+    integer_range,
+    storage_dtype,
+)
+
+Number = bool | int | float
+OpClass = type[Operation]
+
+# Each operator's op for floats, signed integers and unsigned integers.
+_OPERATORS: dict[str, tuple[OpClass | None, OpClass, OpClass]] = {
+    "+": (arith.AddfOp, arith.AddiOp, arith.AddiOp),
+    "-": (arith.SubfOp, arith.SubiOp, arith.SubiOp),
+    "*": (arith.MulfOp, arith.MuliOp, arith.MuliOp),
+    "/": (arith.DivfOp, arith.DivSIOp, arith.DivUIOp),
+    "%": (None, arith.RemSIOp, arith.RemUIOp),
+    "max": (arith.MaximumfOp, arith.MaxSIOp, arith.MaxUIOp),
+    "min": (arith.MinimumfOp, arith.MinSIOp, arith.MinUIOp),
+    "&": (None, arith.AndIOp, arith.AndIOp),
+    "|": (None, arith.OrIOp, arith.OrIOp),
+    "^": (None, arith.XOrIOp, arith.XOrIOp),
+    "<<": (None, arith.ShLIOp, arith.ShLIOp),
+    ">>": (None, arith.ShRSIOp, arith.ShRUIOp),
+}
+_RIGHT_IDENTITY = {"+": 0, "-": 0, "*": 1, "/": 1, "<<": 0, ">>": 0}
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """An SSA value and its dtype, which holds the signedness that arith's types do not."""
+
+    builder: "ScalarBuilder"
+    ssa: SSAValue
+    dtype: DType
+    known: Number | None = None
+    """The value itself, if it is a constant."""
+
+    def __add__(self, other: "Value | Number") -> "Value":
+        return self.builder.binary("+", self, other)
+
+    def __sub__(self, other: "Value | Number") -> "Value":
+        return self.builder.binary("-", self, other)
+
+    def __rsub__(self, other: Number) -> "Value":
+        return self.builder.binary("-", other, self)
+
+    def __mul__(self, other: "Value | Number") -> "Value":
+        return self.builder.binary("*", self, other)
+
+    def __truediv__(self, other: "Value | Number") -> "Value":
+        """For integers, the quotient rounded toward zero."""
+        return self.builder.binary("/", self, other)
+
+    def __rtruediv__(self, other: Number) -> "Value":
+        return self.builder.binary("/", other, self)
+
+    def __mod__(self, other: "Value | Number") -> "Value":
+        return self.builder.binary("%", self, other)
+
+    def __and__(self, other: "Value | Number") -> "Value":
+        return self.builder.binary("&", self, other)
+
+    def __or__(self, other: "Value | Number") -> "Value":
+        return self.builder.binary("|", self, other)
+
+    def __xor__(self, other: "Value | Number") -> "Value":
+        return self.builder.binary("^", self, other)
+
+    def __lshift__(self, other: "Value | int") -> "Value":
+        return self.builder.binary("<<", self, other)
+
+    def __rshift__(self, other: "Value | int") -> "Value":
+        return self.builder.binary(">>", self, other)
+
+    def __lt__(self, other: "Value | Number") -> "Value":
+        return self.builder.compare("lt", self, other)
+
+    def __le__(self, other: "Value | Number") -> "Value":
+        return self.builder.compare("le", self, other)
+
+    def __gt__(self, other: "Value | Number") -> "Value":
+        return self.builder.compare("gt", self, other)
+
+    def __ge__(self, other: "Value | Number") -> "Value":
+        return self.builder.compare("ge", self, other)
+
+    def __neg__(self) -> "Value":
+        return self.apply(arith.NegfOp) if self.dtype in FLOATS else 0 - self
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def apply(self, op: OpClass, *others: "Value") -> "Value":
+        """Call an op whose result has this value's dtype, such as `math.exp`."""
+        return self.builder.emit(op, [self, *others], self.dtype)
+
+    def to(self, dtype: DType) -> "Value":
+        return self.builder.cast(self, dtype)
+
+    def read_as(self, dtype: DType) -> "Value":
+        """The same bits as another dtype of the same width."""
+        if signless_type(dtype) == signless_type(self.dtype):
+            return Value(self.builder, self.ssa, dtype)
+        return self.builder.emit(arith.BitcastOp, [self], dtype)
+
+
+class ScalarBuilder:
+    """Appends arith and math ops to a block."""
+
+    def __init__(self, block: Block) -> None:
+        self.block = block
+
+    def wrap(self, ssa: SSAValue, dtype: DType | None = None) -> Value:
+        """Adopt an SSA value. An integer counts as signed unless `dtype` says otherwise."""
+        return Value(self, ssa, dtype_of(ssa) if dtype is None else dtype)
+
+    def emit(
+        self, op: OpClass, operands: Sequence[Value], dtype: DType, **properties: Attribute
+    ) -> Value:
+        """Append one op. Every other method goes through this one."""
+        created = op.create(
+            operands=[operand.ssa for operand in operands],
+            result_types=[signless_type(dtype)],
+            properties=properties,
+        )
+        self.block.add_op(created)
+        return Value(self, created.results[0], dtype)
+
+    def constant(self, number: Number, dtype: DType) -> Value:
+        type_ = signless_type(dtype)
+        if isinstance(type_, IntegerType):
+            attribute = IntegerAttr(number := int(number), type_)
+        else:
+            assert isinstance(type_, AnyFloat)
+            with np.errstate(over="ignore"):
+                attribute = FloatAttr(number := float(np.asarray(number).astype(dtype)), type_)
+        return Value(
+            self, self.emit(arith.ConstantOp, [], dtype, value=attribute).ssa, dtype, number
+        )
+
+    def binary(self, operator: str, lhs: Value | Number, rhs: Value | Number) -> Value:
+        known = rhs.known if isinstance(rhs, Value) else rhs
+        # Adding a float zero is no identity, since it turns -0.0 into 0.0.
+        if isinstance(lhs, Value) and known is not None and known == _RIGHT_IDENTITY.get(operator):
+            if operator != "+" or lhs.dtype not in FLOATS:
+                return lhs
+        lhs, rhs = self._values(lhs, rhs)
+        op = _OPERATORS[operator][0 if lhs.dtype in FLOATS else 1 if lhs.dtype in SIGNED else 2]
+        assert op is not None, f"{operator} is not defined for {lhs.dtype}"
+        return self.emit(op, [lhs, rhs], lhs.dtype)
+
+    def maximum(self, lhs: Value, rhs: Value | Number) -> Value:
+        return self.binary("max", lhs, rhs)
+
+    def minimum(self, lhs: Value, rhs: Value | Number) -> Value:
+        return self.binary("min", lhs, rhs)
+
+    def clamp(self, x: Value, low: Number, high: Number) -> Value:
+        return self.minimum(self.maximum(x, low), high)
+
+    def fma(self, a: Value | Number, b: Value | Number, c: Value | Number) -> Value:
+        """`a * b + c` with one rounding."""
+        first, *others = self._values(a, b, c)
+        return first.apply(math.FmaOp, *others)
+
+    def compare(self, predicate: str, lhs: Value, rhs: Value | Number) -> Value:
+        """Compare by `eq`, `ne`, `lt`, `le`, `gt` or `ge`. Only `ne` holds for a NaN."""
+        if lhs.dtype in FLOATS:
+            op, names = arith.CmpfOp, arith.CMPF_COMPARISON_OPERATIONS
+            prefix = "u" if predicate == "ne" else "o"
+        else:
+            op, names = arith.CmpiOp, arith.CMPI_COMPARISON_OPERATIONS
+            prefix = "" if predicate in ("eq", "ne") else "s" if lhs.dtype in SIGNED else "u"
+        code = IntegerAttr(names.index(prefix + predicate), i64)
+        return self.emit(op, self._values(lhs, rhs), BOOL, predicate=code)
+
+    def select(self, condition: Value, if_true: Value | Number, if_false: Value | Number) -> Value:
+        choices = self._values(if_true, if_false)
+        return self.emit(arith.SelectOp, [condition, *choices], choices[0].dtype)
+
+    def require(self, condition: Value, message: str) -> None:
+        """Fail the call unless `condition` holds. The ops after it may still run."""
+        self.block.add_op(cf.AssertOp(condition.ssa, message))
+
+    def cast(self, x: Value, dtype: DType) -> Value:
+        """Convert as C does."""
+        source = x.dtype
+        if source == dtype:
+            return x
+        if x.known is not None and source not in FLOATS and dtype == F32:
+            return self.constant(x.known, dtype)
+        if F32 not in (source, dtype) and {source, dtype} & {F16, BF16}:
+            return x.to(F32).to(dtype)
+        if dtype == BOOL:
+            return self.compare("ne", x, 0)
+        if source in FLOATS and dtype in FLOATS:
+            widens = dtype.itemsize > source.itemsize
+            return self.emit(arith.ExtFOp if widens else arith.TruncFOp, [x], dtype)
+        if source in FLOATS:
+            # PyTorch wraps what a narrow integer cannot hold.
+            return self.emit(arith.FPToSIOp, [x], I32 if dtype == I32 else I64).to(dtype)
+        if dtype in FLOATS:
+            return self.emit(arith.SIToFPOp if source in SIGNED else arith.UIToFPOp, [x], dtype)
+        if source == BOOL or dtype.itemsize > source.itemsize:
+            return self.emit(arith.ExtSIOp if source in SIGNED else arith.ExtUIOp, [x], dtype)
+        if dtype.itemsize < source.itemsize:
+            return self.emit(arith.TruncIOp, [x], dtype)
+        return x.read_as(dtype)
+
+    def round_to_grid(self, x: Value, zero_point: Value) -> Value:
+        """Round half to even, add the zero point, and saturate. NaN gives the lowest value."""
+        low, high = (self.constant(end, x.dtype) for end in integer_range(zero_point.dtype))
+        shifted = x.apply(math.RoundEvenOp) + zero_point.to(x.dtype)
+        saturated = shifted.apply(arith.MaxnumfOp, low).apply(arith.MinnumfOp, high)
+        return saturated.to(I32).to(zero_point.dtype)
+
+    def _values(self, *operands: Value | Number) -> list[Value]:
+        """Make constants of the numbers, in the dtype of the values beside them."""
+        dtype = next(operand.dtype for operand in operands if isinstance(operand, Value))
+        return [x if isinstance(x, Value) else self.constant(x, dtype) for x in operands]
+
+
+@cache
+def signless_type(dtype: DType) -> Attribute:
+    """The type that arith uses for a dtype. 4-bit values are held in 8 bits."""
+    type_ = element_type(storage_dtype(dtype))
+    return IntegerType(type_.bitwidth) if isinstance(type_, IntegerType) else type_
