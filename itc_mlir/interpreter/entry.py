@@ -1,0 +1,58 @@
+"""Running a whole module on a caller's inputs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp, TensorType
+
+from itc_mlir.dialects.module import input_types, main_function, output_types
+from itc_mlir.dialects.types import BF16, Array, dtype_of, shape_of
+from itc_mlir.errors import InputError
+from itc_mlir.interpreter.execution import Observer, run_block
+
+
+def interpret(module: ModuleOp, *inputs: Any, observe: Observer | None = None) -> tuple[Array, ...]:
+    """Run `@main` on arrays or tensors, and give its results as new arrays.
+
+    `observe(value, array)` sees every argument and op result in turn, those inside `itc.fused`
+    too. It must not write to the array, but may return another to take its place.
+    """
+    block = main_function(module).body.block
+    arrays = _checked_inputs(inputs, input_types(module))
+    arguments = {
+        argument: array.astype(dtype_of(argument), copy=False)
+        for argument, array in zip(block.args, arrays, strict=True)
+    }
+    results = run_block(block, arguments, observe)
+    return tuple(
+        result.astype(dtype_of(type_), order="C")
+        for result, type_ in zip(results, output_types(module), strict=True)
+    )
+
+
+def as_array(value: Any) -> Array:
+    """The elements of an array, a scalar or a PyTorch tensor, shared where that is possible."""
+    if not hasattr(value, "detach"):
+        return np.asarray(value)
+    if str(value.dtype) == "torch.bfloat16":
+        return value.float().numpy(force=True).astype(BF16)
+    return value.numpy(force=True)
+
+
+def _checked_inputs(inputs: Sequence[Any], types: Sequence[TensorType]) -> list[Array]:
+    if len(inputs) != len(types):
+        raise InputError(f"the model takes {len(types)} inputs, but got {len(inputs)}")
+    arrays = []
+    for position, (given, type_) in enumerate(zip(inputs, types, strict=True)):
+        try:
+            array = as_array(given)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise InputError(f"input {position} is not a dense tensor: {error}") from error
+        if (array.shape, array.dtype) != (shape_of(type_), dtype_of(type_)):
+            raise InputError(
+                f"input {position} must be {dtype_of(type_)} of shape {[*shape_of(type_)]}, "
+                f"not {array.dtype} of shape {[*array.shape]}"
+            )
+        arrays.append(array)
+    return arrays

@@ -1,0 +1,12 @@
+"""The evaluators of the `itc` ops, by the dialect's families. Importing registers them."""
+
+from itc_mlir.interpreter.itc import (  # noqa: F401
+    contraction,
+    elementwise,
+    indexing,
+    movement,
+    normalization,
+    pooling,
+    quantization,
+    reduction,
+)
