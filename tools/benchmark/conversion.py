@@ -1,0 +1,91 @@
+"""Turn a workload into each peer's model file, with the peer's own tools, and cache it."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+
+from tools.workloads import Workload
+
+_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "itc" / "benchmark"
+_PACKAGES = ("torch", "transformers", "openvino", "nncf", "onnxruntime")
+
+
+def peer_file(peer: str, workload: Workload, precision: str) -> Path:
+    """The peer's model file. It is converted once for each set of library versions."""
+    name, write = _WRITERS[peer, precision]
+    versions = "_".join(f"{package}-{version(package)}" for package in _PACKAGES)
+    folder = _CACHE / versions / f"{workload.name}-{peer}-{precision}"
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            unfinished = Path(scratch, "model")
+            unfinished.mkdir()
+            write(workload, unfinished / name)
+            unfinished.rename(folder)
+    return folder / name
+
+
+def _openvino_fp32(workload: Workload, path: Path) -> None:
+    import openvino
+
+    example = workload.example()
+    shapes = [list(tensor.shape) for tensor in example]
+    model = openvino.convert_model(workload.model(), example_input=example, input=shapes)
+    openvino.save_model(model, path, compress_to_fp16=False)
+
+
+def _openvino_int8(workload: Workload, path: Path) -> None:
+    import nncf
+    import openvino
+
+    nncf.set_log_level(logging.ERROR)
+    nncf.disable_logging()
+    data = [tuple(tensor.numpy() for tensor in inputs) for inputs in workload.calibration()]
+    model = nncf.quantize(
+        openvino.Core().read_model(peer_file("openvino", workload, "fp32")),
+        nncf.Dataset(data),
+        subset_size=len(data),
+        model_type=nncf.ModelType.TRANSFORMER if workload.transformer else None,
+    )
+    openvino.save_model(model, path, compress_to_fp16=False)
+
+
+def _onnxruntime_fp32(workload: Workload, path: Path) -> None:
+    torch.onnx.export(
+        workload.model(), workload.example(), path, external_data=False, verbose=False
+    )
+
+
+def _onnxruntime_int8(workload: Workload, path: Path) -> None:
+    """As its documentation advises: dynamic for transformers, static for CNNs."""
+    import onnx
+    from onnxruntime import quantization
+
+    model = onnx.load(peer_file("onnxruntime", workload, "fp32"))
+    # The quantizer transposes weights without updating their recorded shapes.
+    del model.graph.value_info[:]
+    options = {"per_channel": True, "weight_type": quantization.QuantType.QInt8}
+    if workload.transformer:
+        quantization.quantize_dynamic(model, path, op_types_to_quantize=["MatMul"], **options)
+        return
+    feeds = ({model.graph.input[0].name: pixels.numpy()} for (pixels,) in workload.calibration())
+
+    class Reader(quantization.CalibrationDataReader):
+        def get_next(self) -> dict | None:
+            return next(feeds, None)
+
+    unsigned = quantization.QuantType.QUInt8
+    quantization.quantize_static(model, path, Reader(), activation_type=unsigned, **options)
+
+
+_WRITERS: dict[tuple[str, str], tuple[str, Callable[[Workload, Path], None]]] = {
+    ("openvino", "fp32"): ("model.xml", _openvino_fp32),
+    ("openvino", "int8"): ("model.xml", _openvino_int8),
+    ("onnxruntime", "fp32"): ("model.onnx", _onnxruntime_fp32),
+    ("onnxruntime", "int8"): ("model.onnx", _onnxruntime_int8),
+}

@@ -1,0 +1,113 @@
+"""Measure the engines on one workload at one precision."""
+
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import itc_mlir as itc
+from itc_mlir.timing import median_latencies
+from tools.benchmark.conversion import peer_file
+from tools.benchmark.memory import resident_megabytes
+from tools.benchmark.runtimes import LOADERS, Runner
+from tools.workloads import Inputs, Workload
+
+ENGINES = ("itc", "openvino", "onnxruntime", "eager")
+PRECISIONS = ("fp32", "int8")
+_INT8_PRESET = "w8a8"
+
+
+@dataclass(frozen=True)
+class Settings:
+    engines: Sequence[str]
+    threads: int
+    seconds: float
+    quality: bool
+    memory: bool
+    target: str | None
+
+
+@dataclass
+class Race:
+    workload: str
+    precision: str
+    figures: dict[str, dict[str, float]] = field(default_factory=dict)
+    """For each engine, what was measured: `latency_ms`, `sqnr_db` and so on."""
+
+    @property
+    def speedup(self) -> float | None:
+        """ITC's speed as a multiple of the fastest other engine's."""
+        others = {engine: figures["latency_ms"] for engine, figures in self.figures.items()}
+        ours = others.pop("itc", None)
+        return min(others.values()) / ours if ours and others else None
+
+
+def run_race(workload: Workload, precision: str, settings: Settings) -> Race:
+    torch.set_num_threads(settings.threads)
+    model, race = workload.model(), Race(workload.name, precision)
+    runners: dict[str, Runner] = {}
+    for engine in settings.engines:
+        if engine != "eager" or precision == "fp32":
+            runners[engine], seconds = _prepared(engine, workload, model, precision, settings)
+            race.figures[engine] = {"compile_s": seconds}
+    arrays = _arrays(workload.example())
+    calls = {engine: partial(run, *arrays) for engine, run in runners.items()}
+    for engine, seconds in median_latencies(calls, settings.seconds).items():
+        race.figures[engine]["latency_ms"] = 1e3 * seconds
+    if settings.quality:
+        data = workload.evaluation()
+        expected = _outputs(_eager(model), data)
+        for engine, run in runners.items():
+            race.figures[engine] |= workload.quality(data, expected, _outputs(run, data))
+    for engine in runners.keys() & LOADERS if settings.memory else ():
+        race.figures[engine]["memory_mb"] = _memory(engine, workload, model, precision, settings)
+    return race
+
+
+def _prepared(
+    engine: str, workload: Workload, model: torch.nn.Module, precision: str, settings: Settings
+) -> tuple[Runner, float]:
+    """The runner, and the time to get it: ITC's from the PyTorch model, a peer's from its file."""
+    if engine == "eager":
+        return _eager(model), 0.0
+    if engine == "itc":
+        options = {"threads": settings.threads, "target": settings.target}
+        if precision == "int8":
+            options |= {"quantize": _INT8_PRESET, "calibration": workload.calibration()}
+        prepare = partial(itc.compile, model, workload.example(), **options)
+    else:
+        prepare = partial(LOADERS[engine], peer_file(engine, workload, precision), settings.threads)
+    start = time.perf_counter()
+    return prepare(), time.perf_counter() - start
+
+
+def _memory(
+    engine: str, workload: Workload, model: torch.nn.Module, precision: str, settings: Settings
+) -> float:
+    example = workload.example()
+    with tempfile.TemporaryDirectory() as folder:
+        if engine == "itc":
+            module, path = itc.import_torch(model, example), Path(folder, "model.mlir")
+            if precision == "int8":
+                itc.quantize(module, _INT8_PRESET, workload.calibration())
+            itc.save(module, path)
+        else:
+            path = peer_file(engine, workload, precision)
+        return resident_megabytes(engine, path, _arrays(example), settings.threads)
+
+
+def _eager(model: torch.nn.Module) -> Runner:
+    return torch.inference_mode()(lambda *arrays: model(*map(torch.from_numpy, arrays)).numpy())
+
+
+def _outputs(run: Runner, data: list[Inputs]) -> torch.Tensor:
+    return torch.cat([torch.tensor(run(*_arrays(inputs))) for inputs in data])
+
+
+def _arrays(inputs: Inputs) -> list[np.ndarray]:
+    return [tensor.numpy() for tensor in inputs]

@@ -1,0 +1,160 @@
+"""The models and data of the benchmark. Each model takes plain tensors and returns one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+import transformers
+from torch import Tensor, nn
+
+from itc_mlir.metrics import centred_sqnr, mean_cosine
+from tools.architectures import ResNet18, as_if_trained
+from tools.samples import crops, sentences
+
+Inputs = tuple[Tensor, ...]
+
+
+class Classifier(nn.Module):
+    def __init__(self, net: nn.Module) -> None:
+        super().__init__()
+        self.net = net
+
+    def forward(self, pixel_values: Tensor) -> Tensor:
+        return self.net(pixel_values=pixel_values).logits
+
+
+class Encoder(nn.Module):
+    def __init__(self, net: nn.Module) -> None:
+        super().__init__()
+        self.net = net
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        return self.net(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
+
+
+@dataclass(frozen=True)
+class Workload(ABC):
+    name: str
+    build: Callable[[], nn.Module]
+    transformer: ClassVar[bool]
+    """Whether the peers should quantize it in their modes for transformers."""
+
+    def model(self) -> nn.Module:
+        return self.build().float().eval().requires_grad_(False)
+
+    @abstractmethod
+    def example(self) -> Inputs:
+        """The input to compile for and to time."""
+
+    @abstractmethod
+    def calibration(self) -> list[Inputs]: ...
+
+    @abstractmethod
+    def evaluation(self) -> list[Inputs]: ...
+
+    def quality(self, inputs: list[Inputs], expected: Tensor, got: Tensor) -> dict[str, float]:
+        """How closely the outputs for `inputs`, joined along the batch, follow eager's."""
+        return {"sqnr_db": centred_sqnr(expected.numpy(), got.numpy())}
+
+
+@dataclass(frozen=True)
+class Images(Workload):
+    batch: int = 1
+    size: int = 224
+    transformer = False
+
+    def example(self) -> Inputs:
+        return (crops(self.batch, 1, self.size),)
+
+    def calibration(self) -> list[Inputs]:
+        return [(pixels,) for pixels in crops(64, 0, self.size).split(self.batch)]
+
+    def evaluation(self) -> list[Inputs]:
+        return [(pixels,) for pixels in crops(104, 1, self.size).split(self.batch)]
+
+
+class Patches(Images):
+    transformer = True
+
+
+@dataclass(frozen=True)
+class Text(Workload):
+    tokenizer: str
+    tokens: int
+    transformer = True
+
+    def example(self) -> Inputs:
+        """Has no padding, so that no engine gains by skipping masked tokens."""
+        return self._encoded([" ".join(sentences()[:64])])[0]
+
+    def calibration(self) -> list[Inputs]:
+        return self._encoded(sentences()[:64])
+
+    def evaluation(self) -> list[Inputs]:
+        return self._encoded(sentences()[64:164])
+
+    def quality(self, inputs: list[Inputs], expected: Tensor, got: Tensor) -> dict[str, float]:
+        """Padding is left out, and the cosine is between mask-pooled embeddings."""
+        mask = torch.cat([mask for _, mask in inputs]).bool()
+        pooled = ((states * mask[..., None]).sum(1).numpy() for states in (expected, got))
+        return super().quality(inputs, expected[mask], got[mask]) | {"cosine": mean_cosine(*pooled)}
+
+    def _encoded(self, texts: list[str]) -> list[Inputs]:
+        ids = transformers.AutoTokenizer.from_pretrained(self.tokenizer)(
+            texts,
+            padding="max_length",
+            truncation=True,
+            max_length=self.tokens,
+            return_tensors="pt",
+        )
+        return list(zip(ids["input_ids"].split(1), ids["attention_mask"].split(1), strict=True))
+
+
+def efficientnet_b0_config(**changes: object) -> transformers.EfficientNetConfig:
+    """The class's own defaults are those of B7."""
+    b0 = {"image_size": 224, "width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280}
+    return transformers.EfficientNetConfig(**b0 | {"num_labels": 1000} | changes)
+
+
+def _pretrained(repository: str) -> Callable[[], nn.Module]:
+    auto = transformers.AutoModelForImageClassification
+    return lambda: Classifier(auto.from_pretrained(repository))
+
+
+def _untrained(config: transformers.PretrainedConfig) -> Callable[[], nn.Module]:
+    """Seeded weights: good for measuring speed, less so for the quality of int8."""
+
+    def build() -> nn.Module:
+        torch.manual_seed(0)
+        net = Classifier(transformers.AutoModelForImageClassification.from_config(config))
+        return as_if_trained(net, crops(16, seed=0))
+
+    return build
+
+
+def _encoder(name: str, repository: str, tokens: int, **options: bool) -> Text:
+    def build() -> nn.Module:
+        return Encoder(transformers.AutoModel.from_pretrained(repository, **options))
+
+    return Text(name, build, repository, tokens)
+
+
+MAIN = (
+    Images("resnet50", _pretrained("microsoft/resnet-50")),
+    Images("mobilenetv2", _untrained(transformers.MobileNetV2Config(num_labels=1001))),
+    _encoder("minilm", "sentence-transformers/all-MiniLM-L6-v2", 128, add_pooling_layer=False),
+)
+HELD_OUT = (
+    Images("resnet18", lambda: ResNet18.from_pretrained("timm/resnet18.a1_in1k")),
+    Images("efficientnet-b0", _untrained(efficientnet_b0_config())),
+    Patches("vit-b16", _pretrained("google/vit-base-patch16-224")),
+    _encoder("distilbert-37", "distilbert/distilbert-base-uncased", 37),
+    _encoder("distilbert-384", "distilbert/distilbert-base-uncased", 384),
+    Images("resnet50-batch8", _pretrained("microsoft/resnet-50"), batch=8),
+    Images("resnet50-160px", _pretrained("microsoft/resnet-50"), size=160),
+)
+"""Work that kernels are not tuned on, which shows whether a gain is general."""
+
+WORKLOADS = {workload.name: workload for workload in MAIN + HELD_OUT}
