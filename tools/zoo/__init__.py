@@ -1,0 +1,1 @@
+"""Well-known models that ITC must compile unmodified."""
