@@ -1,0 +1,17 @@
+"""Converters from ATen ops to `itc` ops, by family. Importing a family registers it."""
+
+from itc_mlir.frontend.converters import (  # noqa: F401
+    activations,
+    arithmetic,
+    convolution,
+    creation,
+    indexing,
+    movement,
+    normalization,
+    pooling,
+    products,
+    reduction,
+)
+from itc_mlir.frontend.converters.registry import CONVERTERS, Call
+
+__all__ = ["CONVERTERS", "Call"]

@@ -1,0 +1,64 @@
+"""New tensors, copies and casts."""
+
+from typing import Any
+
+from itc_mlir.errors import UnsupportedError
+from itc_mlir.frontend.converters.registry import Call, converts
+from itc_mlir.frontend.tensors import copied_array
+from itc_mlir.frontend.values import Operand, Value
+
+
+@converts("alias clone contiguous detach lift_fresh lift_fresh_copy resolve_conj resolve_neg")
+@converts("alias_copy detach_copy prims::view_of prims::clone")
+def identity(call: Call, x: Value) -> Value:
+    return x
+
+
+@converts("to.dtype to.dtype_layout to.device to.other _to_copy type_as")
+@converts("prims::convert_element_type")
+def cast(call: Call, x: Value, *_placement: Any, copy: bool = False) -> Value:
+    dtype = call.results[0].dtype
+    return x if dtype == call.fake_args[0].dtype else call.rounded(x, dtype)
+
+
+@converts("copy")
+def copy(call: Call, _destination: Value, source: Value, _non_blocking: bool) -> Value:
+    dtype = call.results[0].dtype
+    value = source if dtype == call.fake_args[1].dtype else call.rounded(source, dtype)
+    return value.broadcast(call.shape)
+
+
+def _filled(call: Call, fill: Operand) -> Value:
+    return call.rounded(fill, call.results[0].dtype).broadcast(call.shape)
+
+
+@converts("zeros zeros_like new_zeros zero empty.memory_format empty_like new_empty")
+@converts("empty_strided new_empty_strided empty_permuted")
+def zeros(call: Call, *_shape: Any) -> Value:
+    return _filled(call, 0)
+
+
+@converts("ones ones_like new_ones")
+def ones(call: Call, *_shape: Any) -> Value:
+    return _filled(call, 1)
+
+
+@converts("full full_like new_full scalar_tensor fill.Scalar fill.Tensor")
+def full(call: Call, *shape_then_fill: Any) -> Value:
+    return _filled(call, shape_then_fill[-1])
+
+
+@converts("arange arange.start arange.start_step linspace logspace eye eye.m")
+@converts("tril_indices triu_indices fft_fftfreq fft_rfftfreq prims::iota")
+@converts("bartlett_window blackman_window hamming_window hann_window kaiser_window")
+@converts("bartlett_window.periodic blackman_window.periodic hamming_window.periodic")
+@converts("hann_window.periodic kaiser_window.periodic kaiser_window.beta")
+def table(call: Call, *_numbers: Any, **_keywords: Any) -> Value:
+    """An op on numbers alone runs now, in PyTorch."""
+    keywords = {**call.fake_kwargs, "dtype": call.results[0].dtype}
+    return call.builder.constant(copied_array(call.op(*call.fake_args, **keywords)))
+
+
+@converts("_assert_async _assert_async.msg _assert_scalar _linalg_check_errors")
+def assertion(call: Call, *_args: Any, **_keywords: Any) -> None:
+    raise UnsupportedError("it checks the data at run time, and the check would be lost")

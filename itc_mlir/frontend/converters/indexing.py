@@ -1,0 +1,229 @@
+"""Reads and writes at run-time indices, flattened onto one axis."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from itc_mlir.dialects import itc
+from itc_mlir.dialects.types import BOOL, I64, U8, Shape, integer_range
+from itc_mlir.frontend.converters.arithmetic import floor_divide
+from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
+from itc_mlir.frontend.values import Operand, Value
+
+Indices = Sequence[Value | None]
+_COMBINES = {
+    None: "replace",
+    "add": "sum",
+    "sum": "sum",
+    "mean": "sum",
+    "multiply": "prod",
+    "prod": "prod",
+    "amax": "max",
+    "amin": "min",
+}
+
+
+def checked(index: Value, bound: int, wrap: bool = False) -> Value:
+    return index.cast(I64).apply(itc.CheckIndexOp, bound, wrap)
+
+
+@converts("embedding")
+def embedding(call: Call, table: Value, indices: Value, *_for_gradients: Any) -> Value:
+    return table.gather(indices, 0)
+
+
+@converts("index_select")
+def index_select(call: Call, x: Value, dim: int, index: Value) -> Value:
+    return x.with_rank(1).gather(index.flatten(), dim).reshape(call.shape)
+
+
+@converts("take")
+def take(call: Call, x: Value, index: Value) -> Value:
+    return x.flatten().gather(checked(index, x.size, wrap=True), 0)
+
+
+@converts("one_hot")
+def one_hot(call: Call, index: Value, classes: int) -> Value:
+    column = checked(index, classes).reshape([*index.shape, 1])
+    return call.promote(column.eq(np.arange(classes)))
+
+
+@dataclass(frozen=True)
+class _Selection:
+    """What `x[indices]` selects, as rows of the indexed axes merged into one."""
+
+    axes: list[int]
+    others: list[int]
+    rows: Value
+    position: int
+    """Where the axes of `rows` stand in `x[indices]`: in place if the indexed ones are adjacent."""
+
+    @staticmethod
+    def of(x: Value, indices: Indices) -> "_Selection":
+        given = {axis: index for axis, index in enumerate(indices) if index is not None}
+        refuse_if(any(map(_is_mask, given.values())), "how much a mask selects depends on the data")
+        axes = list(given)
+        rows, *inner = (checked(given[axis], x.shape[axis], wrap=True) for axis in axes)
+        for axis, index in zip(axes[1:], inner, strict=True):
+            rows = rows * x.shape[axis] + index
+        others = [axis for axis in range(x.rank) if axis not in given]
+        return _Selection(axes, others, rows, axes[0] if axes[-1] - axes[0] < len(axes) else 0)
+
+    def merged(self, x: Value, position: int) -> Value:
+        """`x` with the indexed axes as one, at `position`."""
+        shape = [x.shape[axis] for axis in self.others]
+        shape.insert(position, prod(x.shape[axis] for axis in self.axes))
+        order = [*self.others[:position], *self.axes, *self.others[position:]]
+        return x.transpose(order).reshape(shape)
+
+
+def _is_mask(index: Value | None) -> bool:
+    return index is not None and index.dtype in (BOOL, U8)
+
+
+@converts("index.Tensor _unsafe_index.Tensor")
+def index(call: Call, x: Value, indices: Indices) -> Value:
+    selection = _Selection.of(x, indices)
+    return selection.merged(x, selection.position).gather(selection.rows, selection.position)
+
+
+@converts("index_put _unsafe_index_put")
+def index_put(call: Call, x: Value, indices: Indices, values: Value, accumulate: bool) -> Value:
+    given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
+    if len(given) == 1 and _is_mask(given[0][1]):
+        return _masked_put(x, *given[0], x.like(values), accumulate)
+    selection = _Selection.of(x, indices)
+    rows, at, target = selection.rows, selection.position, selection.merged(x, 0)
+    row: Shape = target.shape[1:]
+    selected = (*row[:at], *rows.shape, *row[at:])
+    updates = x.like(values).reshape(values.shape[max(values.rank - len(selected), 0) :])
+    updates = updates.broadcast(selected).reshape([*row[:at], rows.size, *row[at:]])
+    written = _scatter(target, rows, updates.move_axis(at, 0), "sum" if accumulate else None)
+    order = [*selection.axes, *selection.others]
+    return written.reshape(x.shape[axis] for axis in order).transpose(np.argsort(order).tolist())
+
+
+def _masked_put(x: Value, axis: int, mask: Value, values: Value, accumulate: bool) -> Value:
+    """`x[mask] = values` has a static meaning if every selected place gets the same values."""
+    trailing = x.rank - axis - mask.rank
+    leading = values.shape[: max(values.rank - trailing, 0)]
+    refuse_if(prod(leading) != 1, "how much a mask selects depends on the data")
+    values = values.reshape(values.shape[len(leading) :])
+    return (x + values if accumulate else values).where(
+        mask.reshape(mask.shape + (1,) * trailing), x
+    )
+
+
+def _flat_elements(x: Value, dim: int, index: Value) -> Value:
+    """The row-major position in `x` of each element that `gather` or `scatter` addresses."""
+    x, index, axis = x.with_rank(1), index.with_rank(1), x.axis(dim)
+    flat = checked(index, x.shape[axis]) * prod(x.shape[axis + 1 :])
+    for other in range(x.rank):
+        if other != axis and index.shape[other] > 1:
+            flat = flat + index.positions(other) * prod(x.shape[other + 1 :])
+    return flat
+
+
+def take_along(x: Value, dim: int, index: Value) -> Value:
+    return x.flatten().gather(_flat_elements(x, dim, index), 0).reshape(index.shape)
+
+
+@converts("gather")
+def gather(call: Call, x: Value, dim: int, index: Value, *, sparse_grad: bool) -> Value:
+    return take_along(x, dim, index) if index.size else x.like(0).broadcast(call.shape)
+
+
+def _scatter(x: Value, rows: Value, updates: Operand, reduce: str | None) -> Value:
+    updates, combine = x.like(updates).broadcast([rows.size, *x.shape[1:]]), _COMBINES[reduce]
+    if x.dtype == BOOL and reduce:
+        ordered = {"sum": "amax", "prod": "amin"}.get(combine, reduce)
+        return _scatter(x.cast(U8), rows, updates, ordered).cast(BOOL)
+    return x.apply(itc.ScatterOp, rows.flatten(), updates, combine)
+
+
+def _reduce_into(
+    call: Call, x: Value, rows: Value, updates: Value, reduce: str | None, include_self: bool
+) -> Value:
+    if not include_self:
+        x = _scatter(x, rows, _identity(x, _COMBINES[reduce]), None)
+    combined = _scatter(x, rows, updates, reduce)
+    if reduce != "mean":
+        return combined
+    counts = _scatter(x.like(include_self).broadcast(x.shape[:1]), rows, 1, "sum")
+    counts = counts.maximum(1).along(0, x.rank)
+    return combined / counts if x.is_float else floor_divide(call, combined, counts)
+
+
+def _identity(x: Value, combine: str) -> float:
+    if x.dtype == BOOL:
+        return combine in ("prod", "min")
+    lowest, highest = (-np.inf, np.inf) if x.is_float else integer_range(x.dtype)
+    return {"sum": 0, "prod": 1, "max": lowest, "min": highest}[combine]
+
+
+@converts("scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_reduce.two")
+def scatter(
+    call: Call,
+    x: Value,
+    dim: int,
+    index: Value,
+    source: Operand,
+    reduce: str | None = None,
+    *,
+    include_self: bool = True,
+) -> Value:
+    if not index.size:
+        return x
+    updates = x.like(source)
+    if updates.rank:
+        for axis, extent in enumerate(index.with_rank(1).shape):
+            updates = updates.slice(axis, 0, extent)
+    rows = _flat_elements(x, dim, index)
+    written = _reduce_into(call, x.flatten(), rows, updates.flatten(), reduce, include_self)
+    return written.reshape(x.shape)
+
+
+@converts("scatter_add")
+def scatter_add(call: Call, x: Value, dim: int, index: Value, source: Value) -> Value:
+    return scatter(call, x, dim, index, source, "sum")
+
+
+@converts("index_copy index_reduce")
+def index_reduce(
+    call: Call,
+    x: Value,
+    dim: int,
+    index: Value,
+    source: Value,
+    reduce: str | None = None,
+    *,
+    include_self: bool = True,
+) -> Value:
+    target, updates = (part.with_rank(1).move_axis(dim, 0) for part in (x, source))
+    written = _reduce_into(call, target, index, updates, reduce, include_self)
+    return written.move_axis(0, dim).reshape(x.shape)
+
+
+@converts("index_add")
+def index_add(
+    call: Call, x: Value, dim: int, index: Value, source: Value, *, alpha: float
+) -> Value:
+    return index_reduce(call, x, dim, index, source if alpha == 1 else source * alpha, "sum")
+
+
+@converts("put")
+def put(call: Call, x: Value, index: Value, source: Value, accumulate: bool) -> Value:
+    rows = checked(index, x.size, wrap=True)
+    written = _scatter(x.flatten(), rows, source.flatten(), "sum" if accumulate else None)
+    return written.reshape(x.shape)
+
+
+@converts("masked_scatter")
+def masked_scatter(call: Call, x: Value, mask: Value, source: Value) -> Value:
+    mask = mask.broadcast(call.shape)
+    taken = mask.flatten().cast(I64).scan("sum", 0).reshape(call.shape)
+    # Slot 0 serves the places before the first write, so that only a short source is an error.
+    return source.flatten().pad(0, 1, 0).gather(taken, 0).where(mask, x)

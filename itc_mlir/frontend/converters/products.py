@@ -1,0 +1,121 @@
+"""Linear layers, matrix products and attention."""
+
+from math import prod
+
+import numpy as np
+
+from itc_mlir.dialects import itc
+from itc_mlir.dialects.types import BOOL, Shape
+from itc_mlir.frontend.converters.activations import TRAINING
+from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
+from itc_mlir.frontend.values import Value
+
+
+@converts("linear")
+def linear(call: Call, x: Value, weight: Value, bias: Value | None) -> Value:
+    x, weight = call.promote(x), call.promote(weight)
+    if weight.rank != 2 or not x.is_float:
+        product = matmul(call, x, weight.transpose(reversed(range(weight.rank))))
+    elif bias is None or bias.shape == weight.shape[:1]:
+        return x.apply(itc.LinearOp, weight, bias and x.like(bias))
+    else:
+        product = x.apply(itc.LinearOp, weight)
+    return product if bias is None else product + bias
+
+
+def _is_weight(matrix: Value) -> bool:
+    return matrix.rank == 2 and matrix.is_float and matrix.builder.is_constant(matrix)
+
+
+@converts("matmul mm bmm mv dot vdot")
+def matmul(call: Call, a: Value, b: Value) -> Value:
+    a, b = call.promote(a), call.promote(b)
+    if _is_weight(b):
+        return linear(call, a, b.transpose([1, 0]), None)
+    columns = b.reshape([b.size, 1]) if b.rank == 1 else b
+    return a.with_rank(2).apply(itc.MatmulOp, columns).reshape(call.shape)
+
+
+@converts("addmm addmv baddbmm")
+def addmm(call: Call, bias: Value, a: Value, b: Value, *, beta: float, alpha: float) -> Value:
+    if _is_weight(b) and alpha == beta == 1:
+        return linear(call, a, b.transpose([1, 0]), bias)
+    return _scaled_sum(bias, beta, matmul(call, a, b), alpha)
+
+
+@converts("addbmm")
+def addbmm(call: Call, bias: Value, a: Value, b: Value, *, beta: float, alpha: float) -> Value:
+    product = a.apply(itc.MatmulOp, b).reduce("sum", [0]).reshape(call.shape)
+    return _scaled_sum(bias, beta, product, alpha)
+
+
+def _scaled_sum(bias: Value, beta: float, product: Value, alpha: float) -> Value:
+    product = product if alpha == 1 else product * alpha
+    if beta == 0:
+        return product  # Even a NaN in the bias is ignored.
+    return product + (bias if beta == 1 else bias * beta)
+
+
+@converts("bilinear")
+def bilinear(call: Call, a: Value, b: Value, weight: Value, bias: Value | None) -> Value:
+    outputs, left, right = weight.shape
+    pairs = a.reshape([*a.shape, 1]) * b.reshape([*b.shape[:-1], 1, right])
+    features = pairs.reshape([*pairs.shape[:-2], left * right])
+    return linear(call, features, weight.reshape([outputs, left * right]), bias)
+
+
+@converts("scaled_dot_product_attention")
+def attention(
+    call: Call,
+    query: Value,
+    key: Value,
+    value: Value,
+    mask: Value | None,
+    dropout: float,
+    causal: bool,
+    *,
+    scale: float | None,
+    enable_gqa: bool,
+) -> Value:
+    refuse_if(dropout, TRAINING)
+    *batch, heads, _, _ = (1, 1, *call.shape)[-max(len(call.shape), 4) :]
+    query, key, value = (x.with_rank(4) for x in (query, key, value))
+    key_heads = key.shape[-3] if key.shape[-3] == value.shape[-3] else heads
+    if mask is not None:
+        mask = mask if mask.dtype == BOOL else query.like(mask)
+        mask = _one_batch_axis(mask, tuple(batch)) if len(batch) > 1 else mask
+    attended = call.builder.add(
+        itc.AttentionOp,
+        _one_batch_axis(_with_heads(query, heads), tuple(batch)),
+        *(_one_batch_axis(_with_heads(x, key_heads), tuple(batch)) for x in (key, value)),
+        mask,
+        scale=max(query.shape[-1], 1) ** -0.5 if scale is None else scale,
+        causal=bool(causal),
+    )
+    return attended.reshape(call.shape)
+
+
+@converts("_scaled_dot_product_flash_attention_for_cpu")
+def flash_attention(
+    call: Call,
+    query: Value,
+    key: Value,
+    value: Value,
+    dropout: float,
+    causal: bool,
+    *,
+    attn_mask: Value | None,
+    scale: float | None,
+) -> tuple[Value, None]:
+    operands = query, key, value, attn_mask
+    return attention(call, *operands, dropout, causal, scale=scale, enable_gqa=True), None
+
+
+def _with_heads(x: Value, heads: int) -> Value:
+    present = x.shape[-3]
+    return x if present == heads else x.gather(np.arange(heads) * present // heads, -3)
+
+
+def _one_batch_axis(x: Value, batch: Shape) -> Value:
+    inner = (1, 1, 1, *x.shape)[-3:]
+    return x.broadcast([*batch, *inner]).reshape([prod(batch), *inner])

@@ -1,0 +1,92 @@
+"""Reductions and running reductions."""
+
+from collections.abc import Sequence
+from math import prod
+
+from itc_mlir.dialects import itc
+from itc_mlir.dialects.types import BOOL
+from itc_mlir.frontend.converters.registry import Call, converts
+from itc_mlir.frontend.values import Value
+
+Dims = int | Sequence[int] | None
+
+
+def _axes(x: Value, dims: Dims) -> Sequence[int]:
+    """No dims, as None or as an empty list, mean all of them."""
+    return [dims] if isinstance(dims, int) else dims or range(x.rank)
+
+
+def _extreme(call: Call) -> str:
+    return "max" if "max" in call.name else "min"
+
+
+@converts("sum sum.dim_IntList prod prod.dim_int mean mean.dim")
+def accumulate(call: Call, x: Value, dims: Dims = None, _keepdim: bool = False) -> Value:
+    if call.dtype == BOOL:
+        return any_or_all(call, x, _axes(x, dims))
+    return call.promote(x).reduce(call.name, _axes(x, dims)).reshape(call.shape)
+
+
+@converts("prims::sum prims::prod")
+def accumulate_primitive(call: Call, x: Value, dims: Sequence[int], *, output_dtype: None) -> Value:
+    return call.promote(x).reduce(call.name, dims).reshape(call.shape)
+
+
+@converts("amax amin max min")
+def extreme(call: Call, x: Value, dims: Dims = None, _keepdim: bool = False) -> Value:
+    return x.reduce(_extreme(call), _axes(x, dims)).reshape(call.shape)
+
+
+@converts("argmax argmin")
+def arg_extreme(call: Call, x: Value, dim: int | None, _keepdim: bool = False) -> Value:
+    x = x.flatten() if dim is None else x.with_rank(1)
+    return call.builder.add(itc.ArgReduceOp, _extreme(call), x, x.axis(dim or 0)).reshape(
+        call.shape
+    )
+
+
+@converts("max.dim min.dim")
+def extreme_and_index(call: Call, x: Value, dim: int, _keepdim: bool) -> tuple[Value, Value]:
+    return extreme(call, x, dim), arg_extreme(call, x, dim)
+
+
+@converts("any any.dim any.dims all all.dim all.dims")
+def any_or_all(call: Call, x: Value, dims: Dims = None, _keepdim: bool = False) -> Value:
+    is_any = call.name in ("any", "sum")
+    if not x.size:
+        return call.promote(not is_any).broadcast(call.shape)
+    # Unlike the other reductions, these take an empty list to mean no axis.
+    axes = [] if isinstance(dims, Sequence) and not dims else _axes(x, dims)
+    return call.promote(x.cast(BOOL).reduce("max" if is_any else "min", axes).reshape(call.shape))
+
+
+def mean_and_variance(x: Value, dims: Dims, correction: float | None) -> tuple[Value, Value]:
+    """In two passes, which stays accurate where the mean dwarfs the spread."""
+    axes = _axes(x, dims)
+    count = prod(x.with_rank(1).shape[axis] for axis in axes)
+    mean = x.reduce("mean", axes)
+    deviation = x - mean
+    freedom = max(count - (1 if correction is None else correction), 0)
+    return mean, (deviation * deviation).reduce("sum", axes) / freedom
+
+
+@converts("var.correction std.correction var_mean.correction std_mean.correction")
+def spread(
+    call: Call, x: Value, dims: Dims, *, correction: float | None, keepdim: bool
+) -> list[Value]:
+    mean, variance = mean_and_variance(x, dims, correction)
+    results = [variance.apply(itc.SqrtOp) if "std" in call.name else variance, mean]
+    return [result.reshape(call.shape) for result in results[: len(call.results)]]
+
+
+@converts("cumsum cumprod")
+def running(call: Call, x: Value, dim: int) -> Value:
+    return call.promote(x).scan(call.name.removeprefix("cum"), dim)
+
+
+@converts("cummax cummin")
+def running_extreme(call: Call, x: Value, dim: int) -> tuple[Value, Value]:
+    x = x.with_rank(1)
+    values = x.scan(_extreme(call), dim)
+    latest = x.positions(dim).where(x.eq(values) | x.is_nan(), 0).scan("max", dim)
+    return values.reshape(call.shape), latest.reshape(call.shape)

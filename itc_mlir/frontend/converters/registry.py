@@ -1,0 +1,92 @@
+"""The table of converters, and what a converter knows about the call that it imports.
+
+A converter takes a `Call` and then the op's arguments as its schema orders them, with defaults
+filled in and a `Value` for each tensor. It returns a `Value` for each result, or None for one that
+it cannot give. It refuses by raising `UnsupportedError`; so does an argument that it does not take.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch._ops import OpOverload
+
+from itc_mlir.dialects.types import DType, Shape
+from itc_mlir.errors import UnsupportedError
+from itc_mlir.frontend.tensors import computed_dtype, stored_dtype
+from itc_mlir.frontend.values import Builder, Operand, Value
+
+Converter = TypeVar("Converter", bound=Callable[..., Any])
+
+CONVERTERS: dict[OpOverload, Callable[..., Any]] = {}
+
+_SHOWN_BY_THE_RESULT = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
+"""Keywords that no converter takes, since the traced result already tells their effect."""
+
+
+@dataclass(frozen=True)
+class Call:
+    builder: Builder
+    op: OpOverload
+    results: Sequence[Any]
+    """The fake tensors that the trace gave."""
+    fake_args: Sequence[Any]
+    fake_kwargs: Mapping[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self.op._opname
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of the first result."""
+        return tuple(self.results[0].shape)
+
+    @property
+    def dtype(self) -> DType:
+        """The dtype in which the first result is computed."""
+        return computed_dtype(self.results[0].dtype)
+
+    def promote(self, operand: Operand) -> Value:
+        """A tensor or number in the dtype of the result."""
+        return self.builder.value(operand, self.dtype)
+
+    def rounded(self, operand: Operand, dtype: torch.dtype) -> Value:
+        """The operand with the precision of `dtype`, though half precision stays widened."""
+        return self.builder.value(operand, stored_dtype(dtype)).cast(computed_dtype(dtype))
+
+    def convert(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        positional, keywords = list(args), dict[str, Any]()
+        for argument in self.op._schema.arguments[len(args) :]:
+            value = kwargs.get(argument.name, argument.default_value)
+            if not argument.kwarg_only:
+                positional.append(value)
+            elif argument.name not in _SHOWN_BY_THE_RESULT:
+                keywords[argument.name] = value
+        return CONVERTERS[self.op](self, *positional, **keywords)
+
+
+def converts(names: str) -> Callable[[Converter], Converter]:
+    """Register a converter for ops named as in `"add.Tensor relu prims::neg"`."""
+
+    def register(converter: Converter) -> Converter:
+        for name in names.split():
+            namespace, _, qualified = name.rpartition("::")
+            op, _, overload = qualified.partition(".")
+            packet = getattr(getattr(torch.ops, namespace or "aten"), op)
+            CONVERTERS[getattr(packet, overload or "default")] = converter
+        return converter
+
+    return register
+
+
+def refuse_if(condition: object, reason: str) -> None:
+    if condition:
+        raise UnsupportedError(reason)
+
+
+def per_axis(values: int | Sequence[int], rank: int) -> Shape:
+    """A window option with one entry per axis, where PyTorch also accepts one for all."""
+    listed = [values] if isinstance(values, int) else list(values)
+    return tuple(listed * rank if len(listed) == 1 else listed)

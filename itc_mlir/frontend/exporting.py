@@ -1,0 +1,140 @@
+"""From a model and example inputs to an exported program that is static and has no side effects."""
+
+import logging
+import traceback
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import OutputKind
+from torch.utils import _pytree as pytree
+
+from itc_mlir.errors import InputError, ItcError, UnsupportedError
+from itc_mlir.frontend.mutation import needs_functionalizing
+from itc_mlir.frontend.provenance import users_line
+from itc_mlir.frontend.refusals import summary
+
+Model = torch.nn.Module | ExportedProgram
+Keywords = Mapping[str, Any] | None
+
+
+def export(model: Model, args: Any, kwargs: Keywords) -> ExportedProgram:
+    if isinstance(model, ExportedProgram):
+        program = _specialized(model, args, kwargs)
+    elif isinstance(model, torch.nn.Module):
+        _require_eval_mode(model)
+        program = _trace(model, *_examples(args, kwargs))
+    else:
+        raise InputError(
+            f"the model must be a torch.nn.Module or an ExportedProgram, not {type(model).__name__}"
+        )
+    if needs_functionalizing(program.graph_module):
+        with _reporting_failures():
+            program = program.run_decompositions({})
+    _require_no_mutation(program)
+    return program
+
+
+def _examples(args: Any, kwargs: Keywords) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if isinstance(args, torch.Tensor | np.ndarray):
+        args = (args,)
+    if not isinstance(args, tuple | list | None):
+        raise InputError(f"args must be a tuple of example inputs, not {type(args).__name__}")
+    if not isinstance(kwargs, Mapping | None):
+        raise InputError(f"kwargs must be a dict of example inputs, not {type(kwargs).__name__}")
+    return pytree.tree_map(_distinct, (tuple(args or ()), dict(kwargs or {})))
+
+
+def _distinct(leaf: Any) -> Any:
+    """A new object for each tensor: export would trace one that is passed twice as one input."""
+    if isinstance(leaf, np.ndarray):
+        try:
+            return torch.from_numpy(leaf.copy())
+        except TypeError as error:
+            raise InputError(f"an example input has the unsupported dtype {leaf.dtype}") from error
+    return leaf.detach() if isinstance(leaf, torch.Tensor) else leaf
+
+
+def _specialized(program: ExportedProgram, args: Any, kwargs: Keywords) -> ExportedProgram:
+    """The program itself if it is static and fits the inputs, or else a new trace of it."""
+    inputs = program.graph.find_nodes(op="placeholder")
+    traced = [node.meta.get("val") for node in inputs]
+    is_static = not any(map(_is_symbolic, traced))
+    if args is None and not kwargs:
+        if is_static:
+            return program
+        if program.example_inputs is None:
+            raise InputError("the program has dynamic shapes and no example inputs: pass some")
+        args, kwargs = program.example_inputs
+    examples = _examples(args, kwargs)
+    leaves, spec = pytree.tree_flatten(examples)
+    if spec == program.call_spec.in_spec:
+        given, expected = map(_described, (leaves, traced[len(traced) - len(leaves) :]))
+        if is_static and given != expected:
+            raise InputError(f"the program was exported for {expected}, but was given {given}")
+        if is_static:
+            return program
+    return _trace(program.module(), *examples)
+
+
+def _is_symbolic(value: Any) -> bool:
+    numbers = value.shape if isinstance(value, torch.Tensor) else [value]
+    return any(isinstance(number, torch.SymInt) for number in numbers)
+
+
+def _described(leaves: list[Any]) -> str:
+    return ", ".join(
+        f"{leaf.dtype}{[*leaf.shape]}" if isinstance(leaf, torch.Tensor) else repr(leaf)
+        for leaf in leaves
+    )
+
+
+def _trace(model: torch.nn.Module, args: tuple[Any, ...], kwargs: Keywords) -> ExportedProgram:
+    with _reporting_failures(), torch.no_grad():
+        return torch.export.export(model, args, kwargs, strict=False)
+
+
+@contextmanager
+def _reporting_failures() -> Iterator[None]:
+    """Turn whatever tracing raises into one short error, in place of PyTorch's pages of logs."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except ItcError:
+        raise
+    except Exception as error:
+        file, line = users_line("".join(traceback.format_tb(error.__traceback__)))
+        place = f" at {file}:{line}" if file else ""
+        raise UnsupportedError(
+            f"torch.export cannot trace the model{place}: {summary(error)}\n"
+            "hint: check that the model runs on these inputs; if it branches on its data, use "
+            'torch.compile(model, backend="itc")'
+        ) from error
+    finally:
+        logging.disable(disabled)
+
+
+def _require_eval_mode(model: torch.nn.Module) -> None:
+    for path, module in model.named_modules():
+        if module.training:
+            subject = f"the submodule {path!r}" if path else "the model"
+            raise InputError(f"{subject} is in training mode: call model.eval() first")
+
+
+def _require_no_mutation(program: ExportedProgram) -> None:
+    written = [
+        f"{'input' if spec.kind == OutputKind.USER_INPUT_MUTATION else 'state'} {spec.target!r}"
+        for spec in program.graph_signature.output_specs
+        if spec.kind.name.endswith("_MUTATION")
+    ]
+    if written:
+        raise UnsupportedError(
+            f"the model writes to its {' and its '.join(written)}, which a compiled model cannot "
+            "do\nhint: write to a clone(), and return any new state as a result"
+        )

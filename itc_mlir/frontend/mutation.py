@@ -1,0 +1,51 @@
+"""Which in-place ops can be read as their pure forms, so that no second trace is needed."""
+
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.fx import GraphModule, Node
+
+from itc_mlir.frontend.decomposition import is_composite, is_mutating
+
+_IN_PLACE = """
+    add_ sub_ mul_ div_ clamp_ relu_ relu6_ hardtanh_ leaky_relu_ elu_ gelu_ silu_ mish_ sigmoid_
+    tanh_ hardswish_ hardsigmoid_
+""".split()  # noqa: SIM905
+
+# A composite op may return its input, as dropout does, without saying so in its schema.
+_COMPOSITES_THAT_ALLOCATE = """
+    conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d linear matmul
+    batch_norm group_norm instance_norm layer_norm max_pool2d relu6
+""".split()  # noqa: SIM905
+
+
+def needs_functionalizing(module: GraphModule) -> bool:
+    graphs = (part.graph for part in module.modules() if isinstance(part, GraphModule))
+    return any(is_mutating(pure_target(node)) for graph in graphs for node in graph.nodes)
+
+
+def pure_target(node: Node) -> Any:
+    """The node's op, or its pure form where nothing else can observe the write."""
+    op = node.target
+    if op is torch.ops.aten.detach_.default:
+        return torch.ops.aten.detach.default
+    if not isinstance(op, OpOverload) or op.namespace != "aten" or op._opname not in _IN_PLACE:
+        return op
+    written = node.args[0]
+    dtypes = {getattr(source.meta.get("val"), "dtype", None) for source in node.all_input_nodes}
+    if not (isinstance(written, Node) and _is_private(written) and len(dtypes) == 1):
+        return op
+    return getattr(getattr(torch.ops.aten, op._opname[:-1]), op._overloadname, op)
+
+
+def _is_private(node: Node) -> bool:
+    """Whether the node's memory is new and has one reader."""
+    op = node.target
+    if len(node.users) != 1 or not isinstance(op, OpOverload) or op.namespace != "aten":
+        return False
+    # An earlier in-place op is judged on its own, and is then as good as its pure form.
+    if op._opname in _IN_PLACE or op._opname in _COMPOSITES_THAT_ALLOCATE:
+        return True
+    aliases = any(result.alias_info for result in op._schema.returns)
+    return not (aliases or is_composite(op) or op is torch.ops.aten._unsafe_view.default)

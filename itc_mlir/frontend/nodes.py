@@ -1,0 +1,209 @@
+"""Imports the nodes of an FX graph: each by its converter, or else by decomposing it."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_arg
+from torch.utils import _pytree as pytree
+
+from itc_mlir.dialects.types import tensor_type
+from itc_mlir.errors import UnsupportedError
+from itc_mlir.frontend.converters import CONVERTERS, Call
+from itc_mlir.frontend.decomposition import Decomposer, is_mutating
+from itc_mlir.frontend.mutation import pure_target
+from itc_mlir.frontend.provenance import origin_of
+from itc_mlir.frontend.refusals import Refusal, summary
+from itc_mlir.frontend.tensors import computed_dtype, copied_array, static_shape
+from itc_mlir.frontend.values import Builder, Value
+
+_BODY_POSITION = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
+"""Ops that run a graph in a mode that does not matter here, and which argument is that graph."""
+
+
+class _NoValue:
+    """Stands for a result that could not be imported, for a reason that is already on record."""
+
+
+class NodeImporter:
+    """Builds what it can and lists the rest in `refusals`, so that one error names them all."""
+
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self.refusals: list[Refusal] = []
+        self._decomposer = Decomposer()
+        self._expanding: list[OpOverload] = []
+
+    def import_graph(self, module: GraphModule, inputs: Sequence[Any]) -> list[Any]:
+        """The graph's results, given a `Value` or Python constant for each placeholder."""
+        values = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
+        for node in live_nodes(module):
+            if node.op == "get_attr":
+                values[node] = self._attribute(module, str(node.target))
+            elif node.op not in ("placeholder", "output"):
+                args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+                values[node] = self.import_node(node, args, kwargs)
+        results = module.graph.output_node().args[0]
+        return pytree.tree_leaves(map_arg(results, values.__getitem__))
+
+    def import_node(self, node: Node, args: Any, kwargs: Any) -> Any:
+        if self._expanding:
+            return self._import_part(node, args, kwargs)
+        if any(leaf is _NoValue for leaf in pytree.tree_leaves((args, kwargs))):
+            return self.stand_in(node)
+        origin = self.builder.origin = origin_of(node)
+        try:
+            return self._import(node, args, kwargs)
+        except Exception as error:  # Whatever a converter or PyTorch raises is a refusal.
+            reason = str(error) if isinstance(error, UnsupportedError) else summary(error)
+            self.refusals.append(Refusal(_name(node), origin, reason))
+            return self.stand_in(node)
+
+    def stand_in(self, node: Node) -> Any:
+        """Arbitrary values of the node's types, with which its readers can still be tried."""
+
+        def argument(fake: Any) -> Any:
+            if not isinstance(fake, torch.Tensor):
+                return fake if isinstance(fake, bool | int | float) else _NoValue
+            try:
+                type_ = tensor_type(static_shape(fake), computed_dtype(fake.dtype))
+            except UnsupportedError:
+                return _NoValue
+            return self.builder.argument(type_)
+
+        return pytree.tree_map(argument, node.meta.get("val"))
+
+    def _attribute(self, module: GraphModule, path: str) -> Any:
+        found = operator.attrgetter(path)(module)
+        is_tensor = isinstance(found, torch.Tensor)
+        return self.builder.constant(copied_array(found)) if is_tensor else found
+
+    def _import_part(self, node: Node, args: Any, kwargs: Any) -> Any:
+        """Import one node of a decomposition, which stands or falls as a whole."""
+        try:
+            return self._import(node, args, kwargs)
+        except UnsupportedError as error:
+            raise UnsupportedError(str(error) or f"it needs {_name(node)}") from error
+
+    def _import(self, node: Node, args: Any, kwargs: Any) -> Any:
+        op = pure_target(node)
+        if op is operator.getitem:
+            if args[0][args[1]] is None:
+                raise UnsupportedError(f"result {args[1]} of {_name(node.all_input_nodes[0])}")
+            return args[0][args[1]]
+        if isinstance(op, OpOverload):
+            return self._import_operator(op, node, args, kwargs)
+        name = getattr(op, "__name__", "")
+        if name in _BODY_POSITION:
+            body, *operands = args[_BODY_POSITION[name] :]
+            return self.import_graph(body, operands)
+        if op is torch.ops.higher_order.cond:
+            return self._import_cond(*args)
+        raise UnsupportedError("")
+
+    def _import_cond(
+        self, condition: Value, if_true: GraphModule, if_false: GraphModule, operands: Any
+    ) -> list[Value]:
+        """There is no control flow, so both branches run."""
+        branches = [self.import_graph(branch, operands) for branch in (if_true, if_false)]
+        if any(a.shape != b.shape for a, b in zip(*branches, strict=True)):
+            raise UnsupportedError("its result's shape depends on the data")
+        return [a.where(condition.reshape(()), b) for a, b in zip(*branches, strict=True)]
+
+    def _import_operator(self, op: OpOverload, node: Node, args: Any, kwargs: Any) -> Any:
+        if is_mutating(op):
+            raise UnsupportedError("it writes to a tensor in place")
+        expected = node.meta.get("val")
+        fakes = pytree.tree_leaves(expected)
+        _require_static(fakes)
+        fake_args = map_arg((node.args, node.kwargs), lambda source: source.meta.get("val"))
+        call = Call(self.builder, op, fakes, *fake_args)  # pyright: ignore[reportGeneralTypeIssues]
+        if op in CONVERTERS:
+            results = pytree.tree_leaves(call.convert(args, kwargs))
+        else:
+            results = self._decompose(call, pytree.tree_leaves((args, dict(kwargs))))
+        if expected is None:
+            return None
+        for result, fake in zip(results, fakes, strict=True):
+            _require_agreement(result, fake)
+        return results if isinstance(expected, list | tuple) else results[0]
+
+    def _decompose(self, call: Call, leaves: list[Any]) -> list[Any]:
+        if self._expanding.count(call.op) > 1:
+            raise UnsupportedError("")
+        graph = self._decomposer.expand(call.op, call.fake_args, call.fake_kwargs)
+        self._expanding.append(call.op)
+        try:
+            return self.import_graph(graph, [leaf for leaf in leaves if isinstance(leaf, Value)])
+        finally:
+            self._expanding.pop()
+
+
+def why_unsupported(node: Node) -> str | None:
+    """Why ITC cannot import an ATen node with its `val` metadata, or None if it can."""
+    if node.op != "call_function":
+        return "it is not a call to an operator"
+    importer = NodeImporter(Builder())
+    args, kwargs = map_arg((node.args, node.kwargs), importer.stand_in)
+    if any(leaf is _NoValue for leaf in pytree.tree_leaves((args, kwargs))):
+        return "an operand is not a dense CPU tensor of static shape and supported dtype"
+    if is_mutating(node.target):
+        return "it writes to a tensor in place"
+    results = importer.import_node(node, args, kwargs)
+    if isinstance(results, list):
+        for reader in node.users:
+            if reader.target is operator.getitem and reader.users:
+                importer.import_node(reader, (results, reader.args[1]), {})
+    return (importer.refusals[0].reason or "ITC has no such op") if importer.refusals else None
+
+
+def is_supported(node: Node) -> bool:
+    return why_unsupported(node) is None
+
+
+def live_nodes(module: GraphModule) -> list[Node]:
+    """The nodes that the results need, and those that run for their effect, such as assertions."""
+    live = set[Node]()
+    for node in reversed(module.graph.nodes):
+        if node in live or node.op == "output" or _has_effect(node):
+            live.update([node, *node.all_input_nodes])
+    return [node for node in module.graph.nodes if node in live]
+
+
+def _has_effect(node: Node) -> bool:
+    op = pure_target(node)
+    if op is torch.ops.aten._assert_tensor_metadata.default:
+        return False  # Shapes and dtypes are static, so the trace has settled it.
+    if isinstance(op, OpOverload):
+        return is_mutating(op) or not op._schema.returns
+    return isinstance(op, torch._ops.HigherOrderOperator)
+
+
+def _name(node: Node) -> str:
+    op = node.target
+    return (
+        str(op.overloadpacket) if isinstance(op, OpOverload) else getattr(op, "__name__", str(op))
+    )
+
+
+def _require_static(fakes: list[Any]) -> None:
+    for fake in fakes:
+        if isinstance(fake, torch.Tensor):
+            static_shape(fake)
+            computed_dtype(fake.dtype)
+        elif fake is not None:
+            raise UnsupportedError("it turns a tensor's data into a Python value")
+
+
+def _require_agreement(result: Value | None, fake: torch.Tensor | None) -> None:
+    """Turn a fault in a converter into a refusal, before it can become a wrong answer."""
+    if result is None or fake is None:
+        return
+    shape, dtype = static_shape(fake), computed_dtype(fake.dtype)
+    if (result.shape, result.dtype) != (shape, dtype):
+        raise UnsupportedError(
+            f"ITC would give {result.dtype}{[*result.shape]} where PyTorch gives {dtype}{[*shape]}"
+        )

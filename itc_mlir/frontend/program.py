@@ -1,0 +1,135 @@
+"""Imports a whole program: its inputs, weights and results, and the structure of a call."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, InputSpec, TensorArgument
+from torch.utils import _pytree as pytree
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Block, Region
+
+from itc_mlir.dialects.origin import Origin
+from itc_mlir.dialects.types import tensor_type
+from itc_mlir.errors import UnsupportedError
+from itc_mlir.frontend.exporting import Keywords, Model, export
+from itc_mlir.frontend.nodes import NodeImporter, live_nodes
+from itc_mlir.frontend.refusals import unsupported
+from itc_mlir.frontend.tensors import computed_dtype, copied_array, static_shape, stored_dtype
+from itc_mlir.frontend.values import Builder, Value
+
+
+class _Leaf(Enum):
+    TENSOR = "tensor"
+
+
+TENSOR = _Leaf.TENSOR
+"""Marks a leaf that is passed to @main or returned by it."""
+
+
+@dataclass(frozen=True)
+class ImportedProgram:
+    """A module, and how a call of the model maps onto its @main and back.
+
+    Each leaf is `TENSOR`, or the Python value that is baked into the module. The tensors are the
+    arguments and results of @main, in order.
+    """
+
+    module: ModuleOp
+    input_spec: pytree.TreeSpec
+    """The structure of `(args, kwargs)`."""
+    input_leaves: tuple[Any, ...]
+    output_spec: pytree.TreeSpec
+    output_leaves: tuple[Any, ...]
+
+
+def import_torch(model: Model, args: Any = None, kwargs: Keywords = None) -> ModuleOp:
+    """Trace a model on example inputs, and give it as a module whose @main is in `itc` ops.
+
+    The model is an `nn.Module` in eval mode, or an `ExportedProgram`, which needs no examples.
+    The module holds its own copy of the weights.
+    """
+    return import_program(model, args, kwargs).module
+
+
+def import_program(model: Model, args: Any = None, kwargs: Keywords = None) -> ImportedProgram:
+    program = export(model, args, kwargs)
+    builder = Builder()
+    inputs = _Inputs(program, builder)
+    importer = NodeImporter(builder)
+    results = importer.import_graph(program.graph_module, inputs.values)
+    if importer.refusals:
+        raise unsupported(importer.refusals)
+    returned = zip(results, program.graph.output_node().args[0], strict=True)  # pyright: ignore[reportArgumentType]
+    outputs = [
+        result.cast(stored_dtype(node.meta["val"].dtype))
+        for result, node in returned
+        if isinstance(result, Value)
+    ]
+    return ImportedProgram(
+        _module(builder.block, inputs.names, outputs),
+        program.call_spec.in_spec,
+        tuple(inputs.leaves),
+        program.call_spec.out_spec,
+        tuple(TENSOR if isinstance(result, Value) else result for result in results),
+    )
+
+
+class _Inputs:
+    """A value for each of a program's placeholders: the caller's inputs, and the weights."""
+
+    def __init__(self, program: ExportedProgram, builder: Builder) -> None:
+        self.names: list[str] = []
+        self.leaves: list[Any] = []
+        self.values: list[Any] = []
+        self._builder = builder
+        self._weights = {**program.constants, **program.state_dict}
+        self._first_names: dict[Any, str] = {}
+        self._parameters: dict[str, Value] = {}
+        live = set(live_nodes(program.graph_module))
+        nodes = program.graph.find_nodes(op="placeholder")
+        for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True):
+            try:
+                if spec.kind == InputKind.USER_INPUT:
+                    self.values.append(self._user_input(spec, node.meta.get("val")))
+                else:
+                    self.values.append(self._weight(spec, node in live))
+            except UnsupportedError as error:
+                raise UnsupportedError(f"{spec.target or node.name!r}: {error}") from None
+
+    def _user_input(self, spec: InputSpec, fake: Any) -> Any:
+        if not isinstance(spec.arg, TensorArgument):
+            self.leaves.append(getattr(spec.arg, "value", fake))
+            return self.leaves[-1]
+        self.names.append(spec.arg.name)
+        self.leaves.append(TENSOR)
+        self._builder.origin = Origin("")
+        type_ = tensor_type(static_shape(fake), stored_dtype(fake.dtype))
+        return self._builder.argument(type_).cast(computed_dtype(fake.dtype))
+
+    def _weight(self, spec: InputSpec, is_used: bool) -> Value | None:
+        tensor = self._weights.get(spec.target or "")
+        if not isinstance(tensor, torch.Tensor):
+            raise UnsupportedError("state that is not a tensor is not supported")
+        name = str(spec.target)
+        if tensor.layout == torch.strided:
+            memory = tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+            name = self._first_names.setdefault(memory, name)
+        if is_used and name not in self._parameters:
+            self._builder.origin = Origin(name.rpartition(".")[0])
+            self._parameters[name] = self._builder.parameter(name, copied_array(tensor))
+        return self._parameters.get(name)
+
+
+def _module(block: Block, input_names: list[str], outputs: list[Value]) -> ModuleOp:
+    terminator = ReturnOp(*(output.ssa for output in outputs))
+    block.add_op(terminator)
+    for op in reversed(list(block.ops)):
+        if op is not terminator and all(result.first_use is None for result in op.results):
+            block.erase_op(op)
+    names = ArrayAttr(DictionaryAttr({"itc.name": StringAttr(name)}) for name in input_names)
+    signature = block.arg_types, terminator.operand_types
+    return ModuleOp([FuncOp("main", signature, Region(block), arg_attrs=names or None)])

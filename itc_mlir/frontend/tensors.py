@@ -1,0 +1,53 @@
+"""PyTorch's dtypes and tensors as NumPy's."""
+
+import numpy as np
+import torch
+
+from itc_mlir.dialects import types
+from itc_mlir.dialects.types import Array, DType, Shape
+from itc_mlir.errors import UnsupportedError
+
+_DTYPES = {
+    torch.bool: types.BOOL,
+    torch.uint8: types.U8,
+    torch.uint16: types.U16,
+    torch.int8: types.I8,
+    torch.int16: types.I16,
+    torch.int32: types.I32,
+    torch.int64: types.I64,
+    torch.float16: types.F16,
+    torch.bfloat16: types.BF16,
+    torch.float32: types.F32,
+    torch.float64: types.F64,
+}
+
+
+def stored_dtype(dtype: torch.dtype) -> DType:
+    """The dtype in which callers pass and receive such a tensor."""
+    if dtype not in _DTYPES:
+        raise UnsupportedError(f"{dtype} tensors are not supported")
+    return _DTYPES[dtype]
+
+
+def computed_dtype(dtype: torch.dtype) -> DType:
+    """The dtype that holds such a tensor inside the model: half precision is widened."""
+    return types.F32 if dtype in (torch.float16, torch.bfloat16) else stored_dtype(dtype)
+
+
+def static_shape(tensor: torch.Tensor) -> Shape:
+    """The shape of a real or fake tensor, which must be of a kind that ITC can hold."""
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise UnsupportedError("sparse and nested tensors are not supported")
+    if tensor.device.type != "cpu":
+        raise UnsupportedError(f"tensors must be on the CPU, not on {tensor.device}")
+    if not all(isinstance(extent, int) for extent in tensor.shape):
+        raise UnsupportedError("its result's shape depends on the data")
+    return tuple(tensor.shape)
+
+
+def copied_array(tensor: torch.Tensor) -> Array:
+    """The tensor's values in their computed dtype, sharing no memory with it."""
+    static_shape(tensor)
+    dtype = computed_dtype(tensor.dtype)
+    widened = tensor.detach().float() if dtype == types.F32 else tensor
+    return np.array(widened.numpy(force=True), dtype, order="C")
