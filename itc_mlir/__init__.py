@@ -4,16 +4,60 @@ The public functions load on first use, so that importing this package needs nei
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
-from itc_mlir.errors import ItcError
+from itc_mlir.errors import (
+    ExecutionError,
+    FormatError,
+    InputError,
+    ItcError,
+    MismatchError,
+    UnsupportedError,
+)
 
-_HOME_OF: dict[str, str] = {}
+if TYPE_CHECKING:
+    from itc_mlir.compiler import CompiledModel, compile, export
+    from itc_mlir.frontend import import_torch
+    from itc_mlir.interpreter import interpret
+    from itc_mlir.pipeline import run_pipeline
+    from itc_mlir.storage import load, save
 
-__all__ = ["ItcError"]
+__all__ = [
+    "CompiledModel",
+    "ExecutionError",
+    "FormatError",
+    "InputError",
+    "ItcError",
+    "MismatchError",
+    "UnsupportedError",
+    "compile",
+    "export",
+    "import_torch",
+    "interpret",
+    "load",
+    "run_pipeline",
+    "save",
+]
+
+# No submodule may be named like one of these: importing it would replace the function.
+_HOME_OF = {
+    "CompiledModel": "compiler",
+    "compile": "compiler",
+    "export": "compiler",
+    "import_torch": "frontend",
+    "interpret": "interpreter",
+    "load": "storage",
+    "run_pipeline": "pipeline",
+    "save": "storage",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOME_OF:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOME_OF[name]}"), name)
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOME_OF:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOME_OF[name]), name)
+def __dir__() -> list[str]:
+    return __all__
