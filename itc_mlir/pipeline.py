@@ -1,0 +1,113 @@
+"""The registry of passes, and running them by name."""
+
+import re
+from collections.abc import Iterable
+from difflib import get_close_matches
+from pkgutil import resolve_name
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
+from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException
+
+from itc_mlir.errors import FormatError, InputError
+from itc_mlir.storage import new_context, verify
+
+PASSES = {
+    "default-pipeline": "transforms.default_pipeline:DefaultPipeline",
+    "simplify": "transforms.simplify:Simplify",
+    "fuse-and-lay-out": "transforms.default_pipeline:FuseAndLayOut",
+    "canonicalize": "transforms.canonicalize:Canonicalize",
+    "fold-constants": "transforms.constant_folding:FoldConstants",
+    "cse": "transforms.cse:Cse",
+    "fold-batch-norm": "transforms.batch_norm:FoldBatchNorm",
+    "merge-projections": "transforms.projections:MergeProjections",
+    "fuse-conv-bn-relu": "transforms.fusion:FuseConvBnRelu",
+    "fuse-conv-relu": "transforms.fusion:FuseConvRelu",
+    "fuse-linear-relu": "transforms.fusion:FuseLinearRelu",
+    "fuse-epilogues": "transforms.fusion:FuseEpilogues",
+    "assign-layouts": "transforms.layouts:AssignLayouts",
+    "convert-itc-to-linalg": "lowering.linalg:ConvertItcToLinalg",
+}
+"""Where in `itc_mlir` each pass lives. A pass is imported only when it is asked for."""
+
+Passes = str | ModulePass | Iterable[str | ModulePass]
+
+_TOKEN = re.compile(
+    r"""
+      \{ (?: "(?:\\.|[^"\\])*" | [^"}] )* \}          # a pass's options
+    | (?: builtin\.module | func\.func | any ) \s* \(  # an anchor
+    | (?<=\w) \s+ (?=\w)                               # a missing comma, for the parser to report
+    | \S
+    """,
+    re.VERBOSE,
+)
+
+
+def run_pipeline(module: ModuleOp, passes: Passes) -> None:
+    """Run passes on `module` in place, and verify it before and after each.
+
+    `passes` is a pipeline as mlir-opt spells it, such as `"cse,fuse-conv-relu"`, or a list of
+    such strings and of xDSL `ModulePass` objects, your own included.
+    """
+    resolved = resolve_passes(passes)
+    verify(module)
+    for step in resolved:
+        run_pass(module, step)
+
+
+def run_pass(module: ModuleOp, step: ModulePass) -> None:
+    """Run one pass on a valid module, and verify the result."""
+    name = getattr(step, "name", type(step).__name__)
+    try:
+        step.apply(new_context(), module)
+    except DiagnosticException as error:
+        raise FormatError(f"pass {name} failed: {error}") from error
+    try:
+        verify(module)
+    except FormatError as error:
+        raise FormatError(f"the module is invalid after pass {name}: {error}") from error
+
+
+def resolve_passes(passes: Passes) -> list[ModulePass]:
+    resolved = list[ModulePass]()
+    is_list = isinstance(passes, Iterable) and not isinstance(passes, str)
+    for item in passes if is_list else [passes]:
+        if isinstance(item, ModulePass):
+            resolved.append(item)
+        elif isinstance(item, str):
+            resolved += map(_instantiate, _parse(item))
+        else:
+            raise InputError(f"expected a pass's name or an instance of ModulePass, not {item!r}")
+    return resolved
+
+
+def pass_class(name: str) -> type[ModulePass]:
+    if name not in PASSES:
+        nearest = get_close_matches(name, PASSES, n=1)
+        hint = f"did you mean {nearest[0]!r}?" if nearest else "`itc-opt --help` lists the passes"
+        raise InputError(f"unknown pass {name!r}; {hint}")
+    return resolve_name(f"itc_mlir.{PASSES[name]}")
+
+
+def _parse(pipeline: str) -> list[ArgSpec]:
+    """Every pass runs on the whole module, so anchors such as `builtin.module(...)` only group."""
+    flat, depth = "", 0
+    for token in _TOKEN.findall(pipeline):
+        depth += token.endswith("(") - (token == ")")
+        if depth < 0:
+            break
+        flat += "" if token.endswith(("(", ")")) else token
+    if depth:
+        raise InputError(f"the parentheses do not balance in the pipeline {pipeline!r}")
+    try:
+        return list(parse_pipeline(flat))
+    except ArgSpecParseError as error:
+        raise InputError(str(error).strip()) from None
+
+
+def _instantiate(spec: ArgSpec) -> ModulePass:
+    try:
+        return pass_class(spec.name).from_spec(spec)
+    except ValueError as error:
+        raise InputError(f"bad options for pass {spec.name}: {error}") from None

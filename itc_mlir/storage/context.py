@@ -1,0 +1,18 @@
+"""The dialects that a module may use. Each loads when it is first needed."""
+
+from xdsl.context import Context
+from xdsl.dialects import get_all_dialects
+from xdsl.dialects.builtin import Builtin
+
+from itc_mlir.dialects.itc import ITC
+
+_UPSTREAM = ("arith", "cf", "func", "linalg", "math", "memref", "scf", "tensor", "vector")
+
+
+def new_context() -> Context:
+    context, upstream = Context(), get_all_dialects()
+    context.load_dialect(Builtin)
+    context.load_dialect(ITC)
+    for name in _UPSTREAM:
+        context.register_dialect(name, upstream[name])
+    return context

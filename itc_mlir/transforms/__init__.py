@@ -1,0 +1,1 @@
+"""Passes from `itc` to `itc`: simplification, fusion, layouts and quantization."""

@@ -1,0 +1,124 @@
+"""Applies rules to a module until none matches.
+
+A rule is a function from an op to the value that replaces its result, or to None. The annotation
+of its parameter says which ops it sees. It checks everything first, and then builds ops without
+placing them: the driver inserts them, gives them locations, and erases what is no longer read.
+Rules see the ops of function bodies, never those inside an `itc.fused`.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+from typing import Any, get_type_hints
+
+from xdsl.dialects.builtin import ModuleOp, UnknownLoc
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, OpResult, SSAValue
+
+from itc_mlir.dialects.itc import ConstantOp, ItcOp, ParameterOp, inputs_of
+from itc_mlir.dialects.origin import describe, merged_location
+from itc_mlir.errors import ItcError
+
+Rule = Callable[[Any], SSAValue | None]
+
+_MOST_REWRITES_PER_OP = 100
+
+
+def function_blocks(module: ModuleOp) -> Iterator[Block]:
+    for op in module.ops:
+        if isinstance(op, FuncOp):
+            yield from op.body.blocks
+        elif isinstance(op, ModuleOp):
+            yield from function_blocks(op)
+
+
+def apply_rules(module: ModuleOp, rules: Sequence[Rule]) -> None:
+    """Rewrite `module` in place. Of the rules that match an op, the first wins."""
+
+    @cache
+    def rules_for(kind: type[Operation]) -> list[Rule]:
+        return [rule for rule in rules if issubclass(kind, _matched_ops(rule))]
+
+    remove_dead_ops(module)
+    for block in function_blocks(module):
+        allowance = _MOST_REWRITES_PER_OP * len(block.ops)
+        while rewrites := _sweep(block, rules_for, allowance):
+            allowance -= rewrites
+
+
+def replace(op: Operation, value: SSAValue) -> list[Operation]:
+    """Put `value` in the place of `op`'s result, and give the ops that this inserted."""
+    (result,) = op.results
+    if value.type != result.type:
+        raise ItcError(f"a rewrite turned {describe(op)} from {result.type} into {value.type}")
+    inserted = insert_before(op, value)
+    result.replace_all_uses_with(value)
+    erased = [dead for dead in erase_if_dead([op]) if not _is_constant(dead)] or [op]
+    for new in inserted:
+        if isinstance(new.location, UnknownLoc) and not _is_constant(new):
+            # A convolution that absorbs its neighbours is still known by its own name.
+            sources = sorted(erased, key=lambda old, new=new: old.name != new.name)
+            new.location = merged_location(sources) if len(sources) > 1 else sources[0].location
+    return inserted
+
+
+def insert_before(anchor: Operation, value: SSAValue) -> list[Operation]:
+    """Place the unplaced ops that compute `value`, operands first."""
+    assert anchor.parent is not None
+    inserted, pending = list[Operation](), _unplaced([value])
+    while pending:
+        if pending[-1].parent is not None:
+            pending.pop()
+        elif operands := _unplaced(pending[-1].operands):
+            pending += reversed(operands)
+        else:
+            inserted.append(pending.pop())
+            anchor.parent.insert_op_before(inserted[-1], anchor)
+    return inserted
+
+
+def erase_if_dead(ops: Iterable[Operation]) -> list[Operation]:
+    """Erase those of `ops` that nothing reads, then whatever only they read."""
+    erased, pending = list[Operation](), list(ops)
+    while pending:
+        op = pending.pop()
+        if op.parent and isinstance(op, ItcOp) and not any(result.uses for result in op.results):
+            read = inputs_of(op) if op.regions else op.operands
+            pending += [value.op for value in reversed(read) if isinstance(value, OpResult)]
+            op.parent.erase_op(op)
+            erased.append(op)
+    return erased
+
+
+def remove_dead_ops(module: ModuleOp) -> None:
+    for block in function_blocks(module):
+        erase_if_dead(block.ops)
+
+
+def _sweep(block: Block, rules_for: Callable[[type], list[Rule]], allowance: int) -> int:
+    """Visit each op in order, new ones included, and count the rewrites."""
+    rewrites, op = 0, block.first_op
+    while op is not None:
+        following = op.next_op
+        for rule in rules_for(type(op)):
+            if (value := rule(op)) is None:
+                continue
+            rewrites += 1
+            if rewrites > allowance:
+                raise ItcError(f"rewriting does not settle: {rule.__name__} on {describe(op)}")
+            following = next(iter(replace(op, value)), following)
+            break
+        op = following
+    return rewrites
+
+
+@cache
+def _matched_ops(rule: Rule) -> Any:
+    return next(iter(get_type_hints(rule).values()))
+
+
+def _unplaced(values: Iterable[SSAValue]) -> list[Operation]:
+    return [v.op for v in values if isinstance(v, OpResult) and v.op.parent is None]
+
+
+def _is_constant(op: Operation) -> bool:
+    return isinstance(op, ConstantOp | ParameterOp)

@@ -1,0 +1,37 @@
+"""The first half of the default pipeline."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from itc_mlir.transforms import canonicalize
+from itc_mlir.transforms.batch_norm import expand_batch_norm, fold_batch_norm
+from itc_mlir.transforms.constant_folding import fold_constant
+from itc_mlir.transforms.cse import Cse
+from itc_mlir.transforms.driver import apply_rules
+from itc_mlir.transforms.projections import MergeProjections
+
+
+@dataclass(frozen=True)
+class Simplify(ModulePass):
+    """Everything before fusion, and before quantization where there is any.
+
+    Canonicalizes, folds constants and batch norms, merges identical ops, recognizes patterns and
+    merges projections. A batch norm that cannot fold becomes a product and a sum.
+    """
+
+    name = "simplify"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        # Folding waits, so that a weight that is transposed twice is never copied.
+        apply_rules(op, [fold_batch_norm])
+        apply_rules(op, canonicalize.RULES)
+        Cse().apply(ctx, op)
+        rules = [*canonicalize.RULES, fold_constant, fold_batch_norm]
+        apply_rules(op, rules)
+        Cse().apply(ctx, op)
+        apply_rules(op, [*rules, expand_batch_norm])
+        Cse().apply(ctx, op)
+        MergeProjections().apply(ctx, op)

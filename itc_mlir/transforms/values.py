@@ -1,0 +1,119 @@
+"""Questions that rules ask about values, and short ways to build new ones."""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import TypeVar
+
+import numpy as np
+from xdsl.ir import Operation, SSAValue
+
+from itc_mlir.dialects.itc import (
+    BroadcastOp,
+    ItcOp,
+    ParameterOp,
+    ReshapeOp,
+    SliceOp,
+    TransposeOp,
+    constant_op,
+    constant_value,
+)
+from itc_mlir.dialects.types import Array, Shape, shape_of
+
+OpT = TypeVar("OpT", bound=Operation)
+ViewOp = ReshapeOp | TransposeOp | SliceOp | BroadcastOp
+"""The ops that native code turns into strides, where it can."""
+
+
+def made_by(value: SSAValue | None, kind: type[OpT]) -> OpT | None:
+    return value.owner if value is not None and isinstance(value.owner, kind) else None
+
+
+def readers(value: SSAValue) -> Iterator[Operation]:
+    return (use.operation for use in value.uses)
+
+
+def either_order(op: Operation) -> list[tuple[SSAValue, SSAValue]]:
+    lhs, rhs = op.operands
+    return [(lhs, rhs), (rhs, lhs)]
+
+
+def size_of(value: SSAValue) -> int:
+    return prod(shape_of(value))
+
+
+def with_rank(shape: Shape, rank: int) -> Shape:
+    """The shape as broadcasting sees it."""
+    return (1,) * (rank - len(shape)) + shape
+
+
+def uniform_value(value: SSAValue | None) -> float | None:
+    """The number that fills a constant, or None if there is no such number."""
+    array = constant_value(value)
+    if array is None or not array.size:
+        return None
+    first = array.flat[0]
+    return first.item() if first == array.flat[-1] and (array == first).all() else None
+
+
+def without_repeats(array: Array) -> Array:
+    """The smallest array of the same rank that broadcasts to `array`, bit for bit."""
+    for axis in range(array.ndim):
+        bits = np.moveaxis(array.view(f"u{array.itemsize}"), axis, 0)
+        if len(bits) > 1 and (bits[0] == bits[-1]).all() and (bits == bits[0]).all():
+            array = array.take([0], axis)
+    return array
+
+
+def parameter_name(value: SSAValue | None) -> str | None:
+    parameter = made_by(value, ParameterOp)
+    return parameter.weight.data.name if parameter else None
+
+
+def derived(array: Array, source: SSAValue | None, how: str) -> SSAValue:
+    """A constant computed from `source`. It takes over the name if it takes over the role."""
+    name = parameter_name(source)
+    if source is None or name is None:
+        name = "constant"
+    elif not source.has_one_use() or shape_of(source) != array.shape:
+        name = f"{name.partition(':')[0]}:{how}"
+    return constant_op(np.asarray(array, order="C"), name).result
+
+
+def reshaped(value: SSAValue, shape: Sequence[int]) -> SSAValue:
+    return value if shape_of(value) == tuple(shape) else ReshapeOp(value, shape).result
+
+
+def broadcast(value: SSAValue, shape: Sequence[int]) -> SSAValue:
+    return value if shape_of(value) == tuple(shape) else BroadcastOp(value, shape).result
+
+
+def with_operands(op: ItcOp, operands: Sequence[SSAValue]) -> SSAValue:
+    """The result of a copy of `op` that reads `operands`, which may have other shapes."""
+    copy = op.create(
+        operands=operands, result_types=op.result_types, properties=dict(op.properties)
+    )
+    type_ = copy.shape_rule()
+    assert not isinstance(type_, tuple)
+    copy.results[0]._type = type_
+    return copy.results[0]
+
+
+def reshaped_strides(shape: Shape, strides: Shape, new_shape: Shape) -> Shape | None:
+    """The strides of a reshaped view, or None if it needs a copy. Unit axes get stride 0."""
+    if 0 in shape:
+        return None
+    runs = list[tuple[int, int]]()
+    for extent, stride in zip(shape, strides, strict=True):
+        if runs and runs[-1][1] == extent * stride and extent > 1:
+            runs[-1] = (runs[-1][0] * extent, stride)
+        elif extent > 1:
+            runs.append((extent, stride))
+    new_strides = list[int]()
+    for extent in reversed(new_shape):
+        length, stride = runs.pop() if extent > 1 else (1, 0)
+        if length % extent:
+            return None
+        if length > extent:
+            runs.append((length // extent, stride * extent))
+        new_strides.append(stride)
+    return tuple(reversed(new_strides))
