@@ -1,10 +1,11 @@
 """From a model and example inputs to an exported program that is static and has no side effects."""
 
+import io
 import logging
 import traceback
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from typing import Any
 
 import numpy as np
@@ -104,7 +105,7 @@ def _reporting_failures() -> Iterator[None]:
     disabled = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
             yield
     except ItcError:
         raise
@@ -112,12 +113,21 @@ def _reporting_failures() -> Iterator[None]:
         file, line = users_line("".join(traceback.format_tb(error.__traceback__)))
         place = f" at {file}:{line}" if file else ""
         raise UnsupportedError(
-            f"torch.export cannot trace the model{place}: {summary(error)}\n"
+            f"torch.export cannot trace {_failed_call(error)}{place}: {summary(error)}\n"
             "hint: check that the model runs on these inputs; if it branches on its data, use "
             'torch.compile(model, backend="itc")'
         ) from error
     finally:
         logging.disable(disabled)
+
+
+def _failed_call(error: Exception) -> str:
+    """The outermost PyTorch function that the error passed through."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_code.co_name == "__torch_function__" and "func" in frame.f_locals:
+            function = frame.f_locals["func"]
+            return torch.overrides.resolve_name(function) or function.__name__
+    return "the model"
 
 
 def _require_eval_mode(model: torch.nn.Module) -> None:

@@ -6,11 +6,15 @@ from itc_mlir.frontend.converters import (  # noqa: F401
     convolution,
     creation,
     indexing,
+    maths,
     movement,
     normalization,
     pooling,
     products,
+    recurrent,
     reduction,
+    resizing,
+    sorting,
 )
 from itc_mlir.frontend.converters.registry import CONVERTERS, Call
 
