@@ -19,6 +19,7 @@ from xdsl.irdl import IRDLOperation, traits_def
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
+from itc_mlir.dialects.itc.layout import LAYOUT, layout_of
 from itc_mlir.dialects.types import DType, Shape, dtype_of, shape_of
 
 Property = Attribute | bool | int | float | Iterable[int] | None
@@ -61,7 +62,12 @@ class ItcOp(IRDLOperation, ABC):
 
     def verify_(self) -> None:
         for value in (*self.operands, *self.results):
-            require(min(shape_of(value), default=0) >= 0, f"{value.type} has no static shape")
+            # Printing a type is slow, so the message is not built in advance.
+            if min(shape_of(value), default=0) < 0:
+                raise VerifyException(f"{value.type} has no static shape")
+        if LAYOUT in self.attributes:
+            for result in self.results:
+                layout_of(result)
         for result, expected in zip(self.results, self._result_types(), strict=True):
             if result.type != expected:
                 raise VerifyException(f"the result must be {expected}, not {result.type}")

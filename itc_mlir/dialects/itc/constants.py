@@ -91,7 +91,9 @@ class ParameterOp(ItcOp):
 
     def shape_rule(self) -> TensorType:
         array = self.weight.data.array
-        return self.result.type if array is None else tensor_type(array.shape, array.dtype)
+        if array is None:
+            return tensor_type(shape_of(self.result), dtype_of(self.result))
+        return tensor_type(array.shape, array.dtype)
 
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
@@ -176,10 +178,11 @@ def dense_literal(array: Array) -> str:
     """What stands inside `dense<>`. Unlike xDSL's own printing, it parses back bit for bit."""
     if array.size == 0:
         return ""
-    if array.dtype in FLOATS and not np.isfinite(array).all():
-        return f'"0x{array.tobytes().hex().upper()}"'
     bits = np.ascontiguousarray(array).reshape(-1).view(f"u{array.itemsize}")
-    return _nested(array.reshape(-1)[0] if (bits == bits[0]).all() else array)
+    shown = array.reshape(-1)[0] if (bits == bits[0]).all() else array
+    if array.dtype in FLOATS and not np.isfinite(shown).all():
+        return f'"0x{shown.tobytes().hex().upper()}"'
+    return _nested(shown)
 
 
 def _nested(item: Array) -> str:

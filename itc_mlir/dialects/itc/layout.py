@@ -2,9 +2,9 @@
 
 from xdsl.dialects.builtin import DenseArrayBase, i64
 from xdsl.ir import Operation, SSAValue
+from xdsl.utils.exceptions import VerifyException
 
 from itc_mlir.dialects.types import Shape, shape_of
-from itc_mlir.errors import FormatError
 
 LAYOUT = "itc.layout"
 
@@ -16,7 +16,7 @@ def layout_of(value: SSAValue) -> Shape:
     if layout is None:
         return row_major
     if not isinstance(layout, DenseArrayBase) or tuple(sorted(layout.get_values())) != row_major:
-        raise FormatError(f"{LAYOUT} = {layout} does not permute the axes of {value.type}")
+        raise VerifyException(f"{LAYOUT} = {layout} does not permute the axes of {value.type}")
     return tuple(int(axis) for axis in layout.get_values())
 
 
