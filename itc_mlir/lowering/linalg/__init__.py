@@ -1,0 +1,26 @@
+"""Lowering from `itc` to linalg on tensors.
+
+Only these ops are emitted, so that a back end has little to cover:
+
+- `linalg.generic` with linear indexing maps, whose leading loops are parallel and index the
+  results, and whose body holds arith, math, `linalg.index`, `tensor.extract` and `cf.assert`;
+- `linalg.fill`, `tensor.empty` and `arith.constant`;
+- static `tensor.collapse_shape`, `expand_shape`, `extract_slice` and `insert_slice`;
+- for scans and scatters, `scf.for` nests of scalar `tensor.extract` and `tensor.insert`, which
+  carry a tensor that nothing else reads.
+"""
+
+from itc_mlir.lowering.linalg import (  # noqa: F401 (registers the rules)
+    contraction,
+    elementwise,
+    indexing,
+    movement,
+    normalization,
+    pooling,
+    quantization,
+    reduction,
+    sorting,
+)
+from itc_mlir.lowering.linalg.conversion import ConvertItcToLinalg, lower_op
+
+__all__ = ["ConvertItcToLinalg", "lower_op"]

@@ -1,0 +1,180 @@
+"""Builds linalg and tensor ops from what they compute."""
+
+from collections.abc import Callable, Sequence
+from functools import singledispatch
+from itertools import accumulate, pairwise
+from math import prod
+from operator import mul
+
+from xdsl.dialects import arith, tensor
+from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr, IntegerAttr, TensorType, i64
+from xdsl.dialects.linalg import ops as linalg
+from xdsl.dialects.linalg.attrs import IteratorTypeAttr
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir.affine import AffineExpr, AffineMap
+
+from itc_mlir.dialects.itc.constants import dense_attribute
+from itc_mlir.dialects.origin import describe
+from itc_mlir.dialects.types import F32, F64, Array, DType, Shape, dtype_of
+from itc_mlir.errors import UnsupportedError
+from itc_mlir.lowering.linalg.bodies import Body, Code, Elements, Tensor
+from itc_mlir.lowering.scalar import Value, combine, identity_of, signless_type
+from itc_mlir.lowering.scalar.builder import Number
+
+# Added one by one, this many f32 terms lose about two of their seven digits.
+_MOST_SINGLE_PRECISION_TERMS = 4096
+
+
+def signless_tensor(shape: Shape, dtype: DType) -> TensorType:
+    return TensorType(signless_type(dtype), shape)
+
+
+def signless_array(array: Array) -> Array:
+    """The array as it is stored at this stage: the same bits, or a byte for each 4-bit value."""
+    stored = dtype_of(signless_type(array.dtype))
+    return array.view(stored) if array.dtype.kind == "u" else array.astype(stored, copy=False)
+
+
+class TensorBuilder:
+    """Appends ops to a block. No op that it makes loops over an empty tensor."""
+
+    def __init__(self) -> None:
+        self.code = Code(Block())
+
+    def constant(self, array: Array) -> Tensor:
+        constant = arith.ConstantOp(dense_attribute(signless_array(array)))
+        return Tensor(self.code.add(constant), array.dtype)
+
+    def empty(self, shape: Shape, dtype: DType) -> Tensor:
+        return Tensor(self.code.add(tensor.EmptyOp([], signless_tensor(shape, dtype))), dtype)
+
+    def fill(self, shape: Shape, number: Number, dtype: DType) -> Tensor:
+        target = self.empty(shape, dtype)
+        if 0 in shape:
+            return target
+        element = self.code.constant(number, dtype)
+        return Tensor(self.code.add(linalg.FillOp([element.ssa], [target.ssa])), dtype)
+
+    def store(self, elements: Elements | Tensor) -> Tensor:
+        if isinstance(elements, Tensor):
+            return elements
+        return self.map(elements.shape, elements.at)
+
+    def map(self, shape: Shape, element: Callable[[Body], Value]) -> Tensor:
+        return self.map_several(shape, lambda body: [element(body)])[0]
+
+    def map_several(
+        self, shape: Shape, elements: Callable[[Body], Sequence[Value]]
+    ) -> list[Tensor]:
+        """One parallel loop nest that gives a tensor for each of `elements`."""
+        body = Body(shape)
+        values = elements(body)
+        outputs = [self.empty(shape, value.dtype) for value in values]
+        if 0 in shape:
+            body.block.drop_all_references()
+            return outputs
+        for value in values:
+            body.block.insert_arg(value.ssa.type, len(body.block.args))
+        return self._generic(body, outputs, values)
+
+    def reduce(
+        self, kind: str, shape: Shape, reduced: Shape, term: Callable[[Body], Value]
+    ) -> Tensor:
+        """For each position in `shape`, combine the terms of the loops with extents `reduced`."""
+        body = Body(shape, reduced)
+        value = term(body)
+        start = self.fill(shape, identity_of(kind, value.dtype), value.dtype)
+        if 0 in body.extents:
+            body.block.drop_all_references()
+            return start
+        # linalg takes each loop's extent from an operand that the loop alone subscripts.
+        if not {*body.taps} <= {subscript for _, row in body.inputs for subscript in row}:
+            body.read(self.empty(reduced, F32), body.taps)
+        total = body.block.insert_arg(value.ssa.type, len(body.block.args))
+        combined = combine(body, kind, body.wrap(total, value.dtype), value)
+        return self._generic(body, [start], [combined])[0]
+
+    def sum(self, shape: Shape, reduced: Shape, term: Callable[[Body], Value]) -> Tensor:
+        """A `reduce` that gives `f64` if it has too many terms for `f32`."""
+
+        def widened(body: Body) -> Value:
+            value, long = term(body), prod(reduced) > _MOST_SINGLE_PRECISION_TERMS
+            return value.to(F64) if long and value.dtype == F32 else value
+
+        return self.reduce("sum", shape, reduced, widened)
+
+    def reshape(self, source: Tensor, shape: Shape) -> Tensor:
+        """Collapse only as far as the two shapes demand, then expand."""
+        if source.shape == shape:
+            return source
+        if 0 in shape:
+            return self.empty(shape, source.dtype)
+        if prod(shape) == 1:
+            # xDSL's verifier rejects an expansion from rank 0.
+            origin = [AffineExpr.constant(0)] * len(source.shape)
+            return self.map(shape, lambda body: body.read(source, origin))
+        cuts = {1} | {*accumulate(source.shape, mul)} & {*accumulate(shape, mul)}
+        common = tuple(after // before for before, after in pairwise(sorted(cuts)))
+        value = source.ssa
+        if source.shape != common:
+            collapse = tensor.CollapseShapeOp.create(
+                operands=[value],
+                result_types=[signless_tensor(common, source.dtype)],
+                properties={"reassociation": _reassociation(source.shape, common)},
+            )
+            value = self.code.add(collapse)
+        if shape != common:
+            groups, type_ = _reassociation(shape, common), signless_tensor(shape, source.dtype)
+            value = self.code.add(tensor.ExpandShapeOp(value, [], groups, shape, type_))
+        return Tensor(value, source.dtype)
+
+    def slice(self, source: Tensor, start: Shape, shape: Shape, steps: Shape) -> Tensor:
+        if source.shape == shape:
+            return source
+        type_ = signless_tensor(shape, source.dtype)
+        part = tensor.ExtractSliceOp(source.ssa, start, shape, steps, type_)
+        return Tensor(self.code.add(part), source.dtype)
+
+    def insert(self, part: Tensor, target: Tensor, start: Shape) -> Tensor:
+        if 0 in part.shape:
+            return target
+        inserted = tensor.InsertSliceOp.from_static_parameters(
+            part.ssa, target.ssa, start, part.shape, (1,) * len(start)
+        )
+        return Tensor(self.code.add(inserted), target.dtype)
+
+    def _generic(
+        self, body: Body, outputs: Sequence[Tensor], values: Sequence[Value]
+    ) -> list[Tensor]:
+        body.block.add_op(linalg.YieldOp(*(value.ssa for value in values)))
+        inputs: list[SSAValue] = [source for source, _ in body.inputs]
+        rows = [row for _, row in body.inputs] + [body.axes] * len(outputs)
+        generic = linalg.GenericOp(
+            inputs,
+            [output.ssa for output in outputs],
+            Region(body.block),
+            [AffineMapAttr(AffineMap(len(body.extents), 0, row)) for row in rows],
+            [IteratorTypeAttr.parallel()] * len(body.axes)
+            + [IteratorTypeAttr.reduction()] * len(body.taps),
+            [output.ssa.type for output in outputs],
+        )
+        self.code.add(generic)
+        return [Tensor(r, output.dtype) for r, output in zip(generic.results, outputs, strict=True)]
+
+
+Lowered = Tensor | Elements | tuple[Tensor, ...]
+
+
+@singledispatch
+def lowering(op: Operation, b: TensorBuilder, *operands: Tensor) -> Lowered:
+    """How an op's results are computed from `values_read(op)`. Each op registers its rule here."""
+    raise UnsupportedError(f"{describe(op)} cannot be lowered to linalg")
+
+
+def _reassociation(expanded: Shape, collapsed: Shape) -> ArrayAttr[ArrayAttr[IntegerAttr]]:
+    """The axes of `expanded` that make up each axis of `collapsed`, which has no extent of 1."""
+    groups: list[list[int]] = [[] for _ in collapsed]
+    ends = list(accumulate(collapsed, mul))
+    for axis, size in enumerate(accumulate(expanded, mul)):
+        groups[sum(end < size for end in ends)].append(axis)
+    return ArrayAttr(ArrayAttr(IntegerAttr(axis, i64) for axis in group) for group in groups)

@@ -1,0 +1,150 @@
+"""Replacing one `itc` op, and the pass that replaces them all."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects import arith, func, tensor
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    DenseIntOrFPElementsAttr,
+    DictionaryAttr,
+    ModuleOp,
+    TensorType,
+    UnrealizedConversionCastOp,
+)
+from xdsl.dialects.linalg import ops as linalg
+from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from itc_mlir.dialects import itc
+from itc_mlir.dialects.itc.constants import dense_array
+from itc_mlir.dialects.itc.layout import LAYOUT
+from itc_mlir.dialects.module import ELEMENT_TYPE
+from itc_mlir.dialects.origin import merged_location
+from itc_mlir.dialects.types import dtype_of, shape_of
+from itc_mlir.interpreter import values_read
+from itc_mlir.lowering.linalg.bodies import Tensor
+from itc_mlir.lowering.linalg.builder import TensorBuilder, lowering, signless_tensor
+from itc_mlir.lowering.scalar.builder import Number
+
+_SCAFFOLDING = (UnrealizedConversionCastOp, arith.ConstantOp)
+
+
+@dataclass(frozen=True)
+class ConvertItcToLinalg(ModulePass):
+    """Lower every `itc` op but `itc.parameter` to linalg on tensors of signless elements."""
+
+    name = "convert-itc-to-linalg"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in op.ops:
+            if isinstance(function, func.FuncOp) and function.body.blocks:
+                _convert_function(function)
+
+
+def lower_op(op: Operation) -> None:
+    """Replace one `itc` op in place. Unrealized casts bridge the types that are not signless."""
+    if isinstance(op, itc.ParameterOp) and op.result.type == _signless(op.result.type):
+        return
+    b = TensorBuilder()
+    results = [
+        _converted(b, lowered.ssa, result.type)
+        for lowered, result in zip(_lower(b, op), op.results, strict=True)
+    ]
+    created = list(b.code.block.ops)
+    for new in created:
+        new.detach()
+    _annotate(created, op)
+    Rewriter.replace_op(op, created, results)
+
+
+def _lower(b: TensorBuilder, op: Operation) -> Sequence[Tensor]:
+    if all(0 in shape_of(result) for result in op.results):
+        return [b.empty(shape_of(result), dtype_of(result)) for result in op.results]
+    lowered = lowering(op, b, *(_operand(b, value) for value in values_read(op)))
+    return lowered if isinstance(lowered, tuple) else [b.store(lowered)]
+
+
+def _operand(b: TensorBuilder, value: SSAValue) -> Tensor:
+    stored = _converted(b, value, _signless(value.type))
+    return Tensor(stored, dtype_of(value), _only_element(value))
+
+
+def _converted(b: TensorBuilder, value: SSAValue, type_: Attribute) -> SSAValue:
+    if value.type == type_:
+        return value
+    if _before_cast(value).type == type_:
+        return _before_cast(value)
+    return b.code.add(UnrealizedConversionCastOp.get([value], [type_]))
+
+
+def _before_cast(value: SSAValue) -> SSAValue:
+    return value.owner.inputs[0] if isinstance(value.owner, UnrealizedConversionCastOp) else value
+
+
+def _only_element(value: SSAValue) -> Number | None:
+    """The number in a constant of one element. Bodies hold it, and need not read it."""
+    source = _before_cast(value).owner
+    if not isinstance(source, itc.ConstantOp | arith.ConstantOp) or {*shape_of(value)} - {1}:
+        return None
+    if not isinstance(source.value, DenseIntOrFPElementsAttr):
+        return None
+    return dense_array(source.value).astype(dtype_of(value)).item()
+
+
+def _annotate(created: Sequence[Operation], original: Operation) -> None:
+    location = merged_location([original]) if original.regions else original.location
+    layout, rank = original.attributes.get(LAYOUT), len(shape_of(original.results[0]))
+    for op in created:
+        for inner in op.walk():
+            inner.location = location
+        allocates = isinstance(op, linalg.GenericOp | linalg.FillOp | tensor.EmptyOp)
+        if layout is not None and allocates and len(shape_of(op.results[0])) == rank:
+            op.attributes[LAYOUT] = layout
+
+
+def _convert_function(function: func.FuncOp) -> None:
+    block = function.body.block
+    inputs, outputs = function.function_type.inputs.data, function.function_type.outputs.data
+    for argument in block.args:
+        if argument.type != _signless(argument.type):
+            _make_signless(argument, InsertPoint.at_start(block))
+    for op in list(block.ops):
+        if isinstance(op, itc.ItcOp):
+            lower_op(op)
+    terminator = function.get_return_op()
+    assert terminator is not None
+    terminator.operands = [_before_cast(value) for value in terminator.operands]
+    for op in reversed(list(block.ops)):
+        if isinstance(op, _SCAFFOLDING) and op.results[0].first_use is None:
+            Rewriter.erase_op(op)
+    function.update_function_type()
+    function.arg_attrs = _with_element_types(function.arg_attrs, inputs)
+    function.res_attrs = _with_element_types(function.res_attrs, outputs)
+
+
+def _make_signless(argument: SSAValue, start: InsertPoint) -> None:
+    real = argument.type
+    argument = Rewriter.replace_value_with_new_type(argument, _signless(real))
+    cast = UnrealizedConversionCastOp.get([argument], [real])
+    Rewriter.insert_op(cast, start)
+    argument.replace_uses_with_if(cast.results[0], lambda use: use.operation is not cast)
+
+
+def _with_element_types(
+    attributes: ArrayAttr[DictionaryAttr] | None, types: Sequence[Attribute]
+) -> ArrayAttr[DictionaryAttr] | None:
+    """Note the element types that callers use, where they are not the signless ones."""
+    entries = [dict(entry.data) for entry in attributes] if attributes else [{} for _ in types]
+    for entry, type_ in zip(entries, types, strict=True):
+        if isinstance(type_, TensorType) and type_ != _signless(type_):
+            entry[ELEMENT_TYPE] = type_.element_type
+    return ArrayAttr(map(DictionaryAttr, entries)) if any(entries) else None
+
+
+def _signless(type_: Attribute) -> Attribute:
+    if not isinstance(type_, TensorType):
+        return type_
+    return signless_tensor(shape_of(type_), dtype_of(type_))

@@ -1,0 +1,95 @@
+"""Sliding windows, and pooling over them."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from math import prod
+from operator import and_, mul
+
+from xdsl.ir.affine import AffineExpr
+
+from itc_mlir.dialects import itc
+from itc_mlir.dialects.types import shape_of
+from itc_mlir.lowering.linalg.bodies import Body, Elements, Tensor
+from itc_mlir.lowering.linalg.builder import TensorBuilder, lowering
+from itc_mlir.lowering.scalar import Value, identity_of
+from itc_mlir.lowering.scalar.builder import Number
+
+
+def pad_for_window(b: TensorBuilder, x: Tensor, window: itc.Window, fill: Number) -> Tensor:
+    space = x.shape[2:]
+    extents = zip(window.pad_before, space, window.reach_after(space), strict=True)
+    shape = (*x.shape[:2], *map(sum, extents))
+    if shape == x.shape:
+        return x
+    return b.insert(x, b.fill(shape, fill, x.dtype), (0, 0, *window.pad_before))
+
+
+def window_subscripts(body: Body, window: itc.Window) -> list[AffineExpr]:
+    """Where the last parallel and the last reduction loops point in the padded input's space."""
+    rank = len(window.size)
+    columns = body.axes[-rank:], window.stride, body.taps[-rank:], window.dilation
+    return [
+        position * stride + tap * dilation
+        for position, stride, tap, dilation in zip(*columns, strict=True)
+    ]
+
+
+def _window_element(
+    b: TensorBuilder, x: Tensor, window: itc.Window, fill: Number
+) -> Callable[[Body], Value]:
+    padded = pad_for_window(b, x, window, fill)
+    return lambda body: body.read(padded, [*body.axes[:2], *window_subscripts(body, window)])
+
+
+@lowering.register
+def _max_pool(op: itc.MaxPoolOp, b: TensorBuilder, x: Tensor) -> Tensor:
+    element = _window_element(b, x, op.window, identity_of("max", x.dtype))
+    return b.reduce("max", shape_of(op.result), op.window.size, element)
+
+
+@lowering.register
+def _avg_pool(op: itc.AvgPoolOp, b: TensorBuilder, x: Tensor) -> Elements:
+    sums = b.sum(shape_of(op.result), op.window.size, _window_element(b, x, op.window, 0))
+    divisors = op.divisors()
+    if divisors.min() == divisors.max():
+        return _averages(sums, x, lambda body: float(divisors.min()))
+    table = b.constant(divisors)
+    return _averages(sums, x, lambda body: body.read(table).to(sums.dtype))
+
+
+@lowering.register
+def _adaptive_avg_pool(op: itc.AdaptiveAvgPoolOp, b: TensorBuilder, x: Tensor) -> Elements:
+    shape, space = shape_of(op.result), range(2, len(x.shape))
+    sizes = tuple(int((ends - starts).max()) for starts, ends in map(op.bounds, space))
+    if all(x.shape[axis] % shape[axis] == 0 for axis in space):
+        ones, zeros = (1,) * len(space), (0,) * len(space)
+        element = _window_element(b, x, itc.Window(sizes, sizes, ones, zeros, zeros), 0)
+        return _averages(b.sum(shape, sizes, element), x, lambda body: prod(sizes))
+
+    def bounds(body: Body) -> Sequence[tuple[Value, Value]]:
+        scaled = [(body.position(body.axes[axis]) * x.shape[axis], axis) for axis in space]
+        return [
+            (start / shape[axis], (start + (x.shape[axis] + shape[axis] - 1)) / shape[axis])
+            for start, axis in scaled
+        ]
+
+    def term(body: Body) -> Value:
+        """Every window is walked as if it were the largest, and what lies beyond it adds zero."""
+        positions, inside = list[Value](), list[Value]()
+        for (start, end), tap in zip(bounds(body), body.taps, strict=True):
+            position = start + body.position(tap)
+            inside.append(position < end)
+            positions.append(body.select(inside[-1], position, start))
+        element = body.extract(x, [*map(body.index, body.axes[:2]), *positions])
+        return body.select(reduce(and_, inside), element, 0)
+
+    sums = b.sum(shape, sizes, term)
+    return _averages(
+        sums,
+        x,
+        lambda body: reduce(mul, (end - start for start, end in bounds(body))).to(sums.dtype),
+    )
+
+
+def _averages(sums: Tensor, x: Tensor, count: Callable[[Body], Value | Number]) -> Elements:
+    return Elements(sums.shape, lambda body: (body.read(sums) / count(body)).to(x.dtype))
