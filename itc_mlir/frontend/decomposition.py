@@ -11,6 +11,7 @@ import torch
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
@@ -39,12 +40,17 @@ class Decomposer:
 
     def expand(self, op: OpOverload, args: Any, kwargs: Any) -> GraphModule:
         """A graph from the tensors among the fake `args` and `kwargs` to the op's flat results."""
-        leaves, spec = pytree.tree_flatten((tuple(args), dict(kwargs)))
+        leaves, spec = pytree.tree_flatten(([*map(_mutable, args)], dict(kwargs)))
         described = [(x.shape, x.dtype) if isinstance(x, torch.Tensor) else x for x in leaves]
         signature = repr((op, spec, described))
         if signature not in self._traces:
             self._traces[signature] = _trace(_definition(op), leaves, spec)
         return self._traces[signature]
+
+
+def _mutable(arg: Any) -> Any:
+    """FX freezes its lists, but some decompositions edit theirs."""
+    return list(arg) if isinstance(arg, list) else arg
 
 
 def _definition(op: OpOverload) -> Callable[..., Any]:
@@ -73,5 +79,5 @@ def _trace(definition: Callable[..., Any], leaves: list[Any], spec: pytree.TreeS
         fakes = [torch.empty(x.shape, dtype=x.dtype) for x in leaves if isinstance(x, torch.Tensor)]
         traced = make_fx(on_tensors)(*fakes)
         if any(is_mutating(node.target) for node in traced.graph.nodes):
-            traced = make_fx(torch.func.functionalize(on_tensors))(*fakes)
+            traced = make_fx(dispatch_functionalize(on_tensors, FunctionalTensorMode()))(*fakes)
     return traced

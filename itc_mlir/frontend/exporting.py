@@ -15,7 +15,7 @@ from torch.export.graph_signature import OutputKind
 from torch.utils import _pytree as pytree
 
 from itc_mlir.errors import InputError, ItcError, UnsupportedError
-from itc_mlir.frontend.mutation import needs_functionalizing
+from itc_mlir.frontend.mutation import functionalized
 from itc_mlir.frontend.provenance import users_line
 from itc_mlir.frontend.refusals import summary
 
@@ -33,9 +33,8 @@ def export(model: Model, args: Any, kwargs: Keywords) -> ExportedProgram:
         raise InputError(
             f"the model must be a torch.nn.Module or an ExportedProgram, not {type(model).__name__}"
         )
-    if needs_functionalizing(program.graph_module):
-        with _reporting_failures():
-            program = program.run_decompositions({})
+    with _reporting_failures():
+        program = functionalized(program)
     _require_no_mutation(program)
     return program
 

@@ -1,9 +1,11 @@
 """Which in-place ops can be read as their pure forms, so that no second trace is needed."""
 
+import copy
 from typing import Any
 
 import torch
 from torch._ops import OpOverload
+from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
 from itc_mlir.frontend.decomposition import is_composite, is_mutating
@@ -20,9 +22,26 @@ _COMPOSITES_THAT_ALLOCATE = """
 """.split()  # noqa: SIM905
 
 
-def needs_functionalizing(module: GraphModule) -> bool:
-    graphs = (part.graph for part in module.modules() if isinstance(part, GraphModule))
-    return any(is_mutating(pure_target(node)) for graph in graphs for node in graph.nodes)
+def functionalized(program: ExportedProgram) -> ExportedProgram:
+    """The program with no write that `pure_target` leaves standing."""
+    if not any(is_mutating(pure_target(node)) for node in _all_nodes(program.graph_module)):
+        return program
+    module = copy.deepcopy(program.graph_module)
+    for node in _all_nodes(module):
+        # Eager dropout returns its input, so a later write reaches both. Export's would copy it.
+        if node.target is torch.ops.aten.dropout.default and not all(node.args[1:]):
+            node.target, node.args = torch.ops.aten.alias.default, node.args[:1]
+    for part in _graph_modules(module):
+        part.recompile()
+    return program._update(module, program.graph_signature).run_decompositions({})
+
+
+def _graph_modules(module: GraphModule) -> list[GraphModule]:
+    return [part for part in module.modules() if isinstance(part, GraphModule)]
+
+
+def _all_nodes(module: GraphModule) -> list[Node]:
+    return [node for part in _graph_modules(module) for node in part.graph.nodes]
 
 
 def pure_target(node: Node) -> Any:

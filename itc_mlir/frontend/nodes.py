@@ -91,8 +91,9 @@ class NodeImporter:
     def _import(self, node: Node, args: Any, kwargs: Any) -> Any:
         op = pure_target(node)
         if op is operator.getitem:
-            if args[0][args[1]] is None:
-                raise UnsupportedError(f"result {args[1]} of {_name(node.all_input_nodes[0])}")
+            is_passed_on = self._expanding and all(user.op == "output" for user in node.users)
+            if args[0][args[1]] is None and not is_passed_on:
+                raise UnsupportedError(f"its result {args[1]} serves only for training")
             return args[0][args[1]]
         if isinstance(op, OpOverload):
             return self._import_operator(op, node, args, kwargs)
@@ -184,6 +185,8 @@ def _has_effect(node: Node) -> bool:
 
 def _name(node: Node) -> str:
     op = node.target
+    if op is operator.getitem:
+        return _name(node.all_input_nodes[0])
     return (
         str(op.overloadpacket) if isinstance(op, OpOverload) else getattr(op, "__name__", str(op))
     )

@@ -67,6 +67,11 @@ def dropout(call: Call, x: Value, probability: float, training: bool) -> Value:
     return x
 
 
+@converts("native_dropout")
+def native_dropout(call: Call, x: Value, probability: float, training: bool | None) -> Any:
+    return dropout(call, x, probability, training is not False), None
+
+
 @converts("softmax.int _softmax")
 def softmax(call: Call, x: Value, dim: int, _dtype: Any) -> Value:
     return call.promote(x).with_rank(1).apply(itc.SoftmaxOp, x.axis(dim)).reshape(call.shape)

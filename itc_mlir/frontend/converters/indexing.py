@@ -214,11 +214,55 @@ def index_add(
     return index_reduce(call, x, dim, index, source if alpha == 1 else source * alpha, "sum")
 
 
+@converts("index_fill.int_Scalar index_fill.int_Tensor")
+def index_fill(call: Call, x: Value, dim: int, index: Value, fill: Operand) -> Value:
+    target = x.with_rank(1).move_axis(dim, 0)
+    written = _scatter(target, checked(index, target.shape[0], wrap=True), fill, None)
+    return written.move_axis(0, dim).reshape(x.shape)
+
+
 @converts("put")
 def put(call: Call, x: Value, index: Value, source: Value, accumulate: bool) -> Value:
     rows = checked(index, x.size, wrap=True)
     written = _scatter(x.flatten(), rows, source.flatten(), "sum" if accumulate else None)
     return written.reshape(x.shape)
+
+
+def _segments(starts: Value, length: int) -> Value:
+    """For each of `length` positions, the last of the ascending `starts` that it has reached."""
+    marks = _scatter(starts.builder.constant(0, I64).broadcast([length + 1]), starts, 1, "sum")
+    return marks.slice(0, 0, length).scan("sum", 0) - 1
+
+
+@converts("repeat_interleave.Tensor")
+def repeated_indices(call: Call, repeats: Value, *, output_size: int) -> Value:
+    ends = checked(repeats, output_size + 1).scan("sum", 0)
+    # Zero, or an error if the repeats do not add up to the size.
+    shortfall = checked(output_size - ends.slice(0, -1, None), 1)
+    return call.promote(_segments(ends - repeats, output_size) + shortfall)
+
+
+@converts("_embedding_bag _embedding_bag_forward_only")
+def embedding_bag(
+    call: Call,
+    table: Value,
+    indices: Value,
+    offsets: Value,
+    _scale_gradient: bool,
+    mode: int,
+    _sparse: bool,
+    weights: Value | None,
+    _include_last_offset: bool,
+    padding_index: int,
+) -> tuple[Value, None, None, None]:
+    reduce, count = ("sum", "mean", "amax")[mode], call.shape[0]
+    rows = table.gather(indices, 0)
+    rows = rows if weights is None else rows * weights.along(0, 2)
+    # One spare bag takes the padding and whatever follows the last offset.
+    bags = _segments(offsets, indices.size).where(indices.ne(padding_index), count)
+    empty = table.like(0).broadcast([count + 1, table.shape[1]])
+    filled = _reduce_into(call, empty, bags, rows, reduce, include_self=False)
+    return filled.slice(0, 0, count), None, None, None
 
 
 @converts("masked_scatter")

@@ -129,6 +129,11 @@ def erfc(x: Value) -> Value:
     return tail.where(x > _ERFC_TAIL, 1 - x.apply(itc.ErfOp))
 
 
+@_function("angle")
+def angle(x: Value) -> Value:
+    return x.where(x.is_nan(), x.like(x < 0) * math.pi)
+
+
 @converts("signbit")
 def signbit(call: Call, x: Value) -> Value:
     """A NaN counts as positive: the sign of a computed one differs between CPUs anyway."""

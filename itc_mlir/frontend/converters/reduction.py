@@ -79,6 +79,23 @@ def spread(
     return [result.reshape(call.shape) for result in results[: len(call.results)]]
 
 
+@converts("_cdist_forward")
+def pairwise_distances(call: Call, a: Value, b: Value, p: float, _method: int | None) -> Value:
+    rows = a.reshape([*a.shape[:-1], 1, a.shape[-1]])
+    gaps = abs(rows - b.reshape([*b.shape[:-2], 1, *b.shape[-2:]]))
+    if not gaps.size:
+        return call.promote(0).broadcast(call.shape)
+    if p == float("inf"):
+        norms = gaps.reduce("max", [-1])
+    elif p in (0, 1):
+        norms = (gaps if p else gaps.like(gaps.ne(0))).reduce("sum", [-1])
+    elif p == 2:
+        norms = (gaps * gaps).reduce("sum", [-1]).apply(itc.SqrtOp)
+    else:
+        norms = gaps.pow(p).reduce("sum", [-1]).pow(1 / p)
+    return norms.reshape(call.shape)
+
+
 @converts("cumsum cumprod")
 def running(call: Call, x: Value, dim: int) -> Value:
     return call.promote(x).scan(call.name.removeprefix("cum"), dim)
