@@ -21,6 +21,7 @@ PASSES = {
     "fold-constants": "transforms.constant_folding:FoldConstants",
     "cse": "transforms.cse:Cse",
     "fold-batch-norm": "transforms.batch_norm:FoldBatchNorm",
+    "recognize-patterns": "transforms.recognize:RecognizePatterns",
     "merge-projections": "transforms.projections:MergeProjections",
     "fuse-conv-bn-relu": "transforms.fusion:FuseConvBnRelu",
     "fuse-conv-relu": "transforms.fusion:FuseConvRelu",

@@ -6,7 +6,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from itc_mlir.transforms import canonicalize
+from itc_mlir.transforms import canonicalize, recognize
 from itc_mlir.transforms.batch_norm import expand_batch_norm, fold_batch_norm
 from itc_mlir.transforms.constant_folding import fold_constant
 from itc_mlir.transforms.cse import Cse
@@ -25,13 +25,14 @@ class Simplify(ModulePass):
     name = "simplify"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        # Folding waits, so that a weight that is transposed twice is never copied.
+        # Batch norms go first, while a 3-D convolution is still next to its own.
         apply_rules(op, [fold_batch_norm])
+        # Folding waits, so that a weight that is transposed twice is never copied.
         apply_rules(op, canonicalize.RULES)
         Cse().apply(ctx, op)
         rules = [*canonicalize.RULES, fold_constant, fold_batch_norm]
         apply_rules(op, rules)
         Cse().apply(ctx, op)
-        apply_rules(op, [*rules, expand_batch_norm])
+        apply_rules(op, [*rules, *recognize.RULES, expand_batch_norm])
         Cse().apply(ctx, op)
         MergeProjections().apply(ctx, op)
