@@ -57,7 +57,7 @@ def run_block(
     return tuple(values[value] for value in terminator.operands)
 
 
-def check(condition: Array, op: Operation, failure: str) -> None:
+def check(condition: Array | bool, op: Operation, failure: str) -> None:
     """Stop the run unless `condition` holds everywhere."""
     if not np.all(condition):
         raise ExecutionError(f"{describe(op)}: {failure}")

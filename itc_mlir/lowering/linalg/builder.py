@@ -7,7 +7,14 @@ from math import prod
 from operator import mul
 
 from xdsl.dialects import arith, tensor
-from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr, IntegerAttr, TensorType, i64
+from xdsl.dialects.builtin import (
+    AffineMapAttr,
+    ArrayAttr,
+    IntegerAttr,
+    LocationAttr,
+    TensorType,
+    i64,
+)
 from xdsl.dialects.linalg import ops as linalg
 from xdsl.dialects.linalg.attrs import IteratorTypeAttr
 from xdsl.ir import Block, Operation, Region, SSAValue
@@ -40,6 +47,12 @@ class TensorBuilder:
 
     def __init__(self) -> None:
         self.code = Code(Block())
+
+    def take_ops(self, location: LocationAttr) -> list[Operation]:
+        """Hand over the ops built so far, detached and placed at `location`."""
+        for op in self.code.block.walk():
+            op.location = location
+        return [self.code.block.detach_op(op) for op in list(self.code.block.ops)]
 
     def constant(self, array: Array) -> Tensor:
         constant = arith.ConstantOp(dense_attribute(signless_array(array)))

@@ -53,10 +53,8 @@ def lower_op(op: Operation) -> None:
         _converted(b, lowered.ssa, result.type)
         for lowered, result in zip(_lower(b, op), op.results, strict=True)
     ]
-    created = list(b.code.block.ops)
-    for new in created:
-        new.detach()
-    _annotate(created, op)
+    created = b.take_ops(merged_location([op]) if op.regions else op.location)
+    _copy_layout(op, created)
     Rewriter.replace_op(op, created, results)
 
 
@@ -94,12 +92,9 @@ def _only_element(value: SSAValue) -> Number | None:
     return dense_array(source.value).astype(dtype_of(value)).item()
 
 
-def _annotate(created: Sequence[Operation], original: Operation) -> None:
-    location = merged_location([original]) if original.regions else original.location
+def _copy_layout(original: Operation, created: Sequence[Operation]) -> None:
     layout, rank = original.attributes.get(LAYOUT), len(shape_of(original.results[0]))
     for op in created:
-        for inner in op.walk():
-            inner.location = location
         allocates = isinstance(op, linalg.GenericOp | linalg.FillOp | tensor.EmptyOp)
         if layout is not None and allocates and len(shape_of(op.results[0])) == rank:
             op.attributes[LAYOUT] = layout

@@ -1,0 +1,106 @@
+"""One self-contained file of upstream MLIR, for tools such as mlir-opt and IREE."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from typing import TextIO
+
+import numpy as np
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, DenseResourceAttr, ModuleOp
+from xdsl.ir import Operation
+from xdsl.rewriter import Rewriter
+
+from itc_mlir.dialects.itc import ParameterOp, Weight
+from itc_mlir.dialects.itc.constants import dense_array
+from itc_mlir.dialects.itc.layout import LAYOUT
+from itc_mlir.dialects.module import main_function
+from itc_mlir.dialects.origin import describe
+from itc_mlir.dialects.types import BOOL, I8, Array, tensor_type
+from itc_mlir.errors import UnsupportedError
+from itc_mlir.files import PathLike, replacing
+from itc_mlir.lowering.linalg import ConvertItcToLinalg
+from itc_mlir.lowering.linalg.bodies import Tensor
+from itc_mlir.lowering.linalg.builder import TensorBuilder
+from itc_mlir.storage import new_context, print_module, verify
+
+_MOST_INLINE_ELEMENTS = 64
+_BYTES_PER_WRITE = 1 << 22
+_ALIGNMENT = (64).to_bytes(4, "little")
+
+
+def export_linalg(module: ModuleOp, path: PathLike) -> None:
+    """Write `module` as linalg on tensors, with its weights inside. The module stays as it is."""
+    verify(module)
+    main_function(module)
+    lowered = module.clone()
+    ConvertItcToLinalg().apply(new_context(), lowered)
+    resources = _Resources()
+    for op in list(lowered.walk()):
+        op.attributes.pop(LAYOUT, None)
+        if (weight := _weight_of(op)) is not None:
+            _load_from_resource(op, weight, resources)
+        elif op.dialect_name() == "itc":
+            raise UnsupportedError(f"{describe(op)} cannot be exported from inside another op")
+    with replacing(path) as temporary, temporary.open("w", encoding="utf-8") as stream:
+        print_module(lowered, stream)
+        _write_resources(stream, resources.arrays)
+
+
+class _Resources:
+    """Gives each distinct array a key that is an MLIR identifier, and close to its name."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[str, Array] = {}
+        self._keys: dict[tuple[str, int], str] = {}
+        self._copies = Counter[str]()
+
+    def key_for(self, weight: Weight) -> str:
+        identity = weight.name, id(weight.array)
+        if identity not in self._keys:
+            key = stem = re.sub(r"[^\w.]|^(?![a-zA-Z_])", "_", weight.name, flags=re.ASCII)
+            while key in self.arrays:
+                self._copies[stem] += 1
+                key = f"{stem}${self._copies[stem]}"
+            self._keys[identity], self.arrays[key] = key, np.asarray(weight.array)
+        return self._keys[identity]
+
+
+def _weight_of(op: Operation) -> Weight | None:
+    if isinstance(op, ParameterOp):
+        return Weight(op.weight.data.name, op.array)
+    if isinstance(op, arith.ConstantOp) and isinstance(op.value, DenseIntOrFPElementsAttr):
+        array = dense_array(op.value)
+        return Weight("constant", array) if array.size > _MOST_INLINE_ELEMENTS else None
+    return None
+
+
+def _load_from_resource(op: Operation, weight: Weight, resources: _Resources) -> None:
+    array, b = np.asarray(weight.array), TensorBuilder()
+    if op.results[0].first_use is None:
+        Rewriter.erase_op(op)
+        return
+    # Tools disagree on how `i1` elements are packed, so a mask is stored as bytes.
+    stored = I8 if array.dtype == BOOL else array.dtype
+    value = DenseResourceAttr.from_params(
+        resources.key_for(weight), tensor_type(array.shape, stored)
+    )
+    loaded = Tensor(b.code.add(arith.ConstantOp(value)), stored)
+    result = loaded
+    if stored != array.dtype:
+        result = b.map(array.shape, lambda body: body.read(loaded).to(BOOL))
+    Rewriter.replace_op(op, b.take_ops(op.location), [result.ssa])
+
+
+def _write_resources(stream: TextIO, arrays: Mapping[str, Array]) -> None:
+    """In pieces, since xDSL would need several copies of the weights in memory to print them."""
+    if not arrays:
+        return
+    stream.write("\n{-#\n  dialect_resources: {\n    builtin: {")
+    for position, (key, array) in enumerate(arrays.items()):
+        stream.write(f'{"," if position else ""}\n      {key}: "0x{_ALIGNMENT.hex()}')
+        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+        for start in range(0, len(data), _BYTES_PER_WRITE):
+            stream.write(data[start : start + _BYTES_PER_WRITE].hex())
+        stream.write('"')
+    stream.write("\n    }\n  }\n#-}\n")

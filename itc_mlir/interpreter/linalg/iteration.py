@@ -1,0 +1,77 @@
+"""The iteration space of a `linalg.generic`: operands as views over it, and tiles of it."""
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import product
+from math import prod
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from xdsl.dialects.linalg import ops as linalg
+from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineDimExpr, AffineMap
+
+from itc_mlir.dialects.origin import describe
+from itc_mlir.dialects.types import I64, Array, Shape, shape_of
+from itc_mlir.errors import FormatError, UnsupportedError
+
+Tile = tuple[slice, ...]
+
+_LINEAR = (AffineBinaryOpKind.Add, AffineBinaryOpKind.Mul)
+
+
+def loop_extents(op: linalg.GenericOp) -> Shape:
+    if len(op.indexing_maps) != len(op.operands):
+        raise FormatError(f"{describe(op)} needs one indexing map for each operand")
+    found: list[set[int]] = [set() for _ in op.iterator_types]
+    for operand, attribute in zip(op.operands, op.indexing_maps, strict=True):
+        map_, shape = attribute.data, shape_of(operand) if attribute.data.results else ()
+        if (map_.num_dims, map_.num_symbols, len(map_.results)) != (len(found), 0, len(shape)):
+            raise FormatError(f"{describe(op)}: {map_} does not fit its loops and {operand.type}")
+        for subscript, extent in zip(map_.results, shape, strict=True):
+            if isinstance(subscript, AffineDimExpr):
+                found[subscript.position].add(extent)
+    if any(len(extents) != 1 for extents in found):
+        raise FormatError(f"{describe(op)}: the operands do not give each loop one extent")
+    return tuple(extents.pop() for extents in found)
+
+
+def over_loops(op: linalg.GenericOp, array: Array, map_: AffineMap, extents: Shape) -> Array:
+    """A view with an axis for each loop, of extent 1 where the map does not use the loop."""
+    parts = (part for subscript in map_.results for part in subscript.dfs())
+    if any(isinstance(part, AffineBinaryOpExpr) and part.kind not in _LINEAR for part in parts):
+        raise UnsupportedError(f"{describe(op)}: the indexing map {map_} is not linear")
+    points = np.eye(len(extents) + 1, len(extents), -1, I64).tolist()
+    images = np.array([map_.eval(point, ()) for point in points], I64)
+    origin, steps = images[0], images[1:] - images[0]
+    reach = steps * (np.array(extents, I64) - 1)[:, None]
+    lowest, highest = origin + reach.clip(max=0).sum(0), origin + reach.clip(min=0).sum(0)
+    if len(origin) != array.ndim or (lowest < 0).any() or (highest >= array.shape).any():
+        raise FormatError(f"{describe(op)}: {map_} leaves an operand of shape {[*array.shape]}")
+    shape = np.where(steps.any(axis=1), extents, 1).astype(I64)
+    first = array[*(slice(start, None) for start in origin), ...]
+    # `as_strided` does not know the dtypes of ml_dtypes.
+    bits = as_strided(first.view(f"u{array.itemsize}"), shape, steps @ np.array(array.strides, I64))
+    return bits.view(array.dtype)
+
+
+def tiles(
+    extents: Shape, footprints: Collection[frozenset[int]], limit: int, single: Sequence[int] = ()
+) -> Iterator[Tile]:
+    """Cut the space until no set of loops in `footprints` spans more than `limit` points.
+
+    The `single` loops advance one step at a time.
+    """
+    sizes = [1 if loop in single else extent for loop, extent in enumerate(extents)]
+    for loops in footprints:
+        while prod(sizes[loop] for loop in loops) > limit:
+            longest = max(sorted(loops), key=sizes.__getitem__)
+            sizes[longest] = -(-sizes[longest] // 2)
+    cuts = (
+        [slice(start, min(start + size, extent)) for start in range(0, extent, size)]
+        for size, extent in zip(sizes, extents, strict=True)
+    )
+    return product(*cuts)
+
+
+def in_tile(view: Array, tile: Tile) -> Array:
+    parts = zip(tile, view.shape, strict=True)
+    return view[*(slice(None) if extent == 1 else part for part, extent in parts), ...]
