@@ -1,0 +1,67 @@
+"""Inputs and outputs as `.npy` and `.npz` files, which never hold pickles."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from itc_mlir.dialects.types import BF16, Array
+from itc_mlir.errors import FormatError, InputError
+from itc_mlir.files import replacing
+
+_UNNAMED = re.compile(r"arr_\d+")
+
+
+@dataclass
+class GivenInputs:
+    in_order: list[Array] = field(default_factory=list)
+    by_name: dict[str, Array] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.in_order or self.by_name)
+
+    def arranged(self, names: Sequence[str]) -> tuple[list[Array], dict[str, Array]]:
+        """The arrays for as many of the leading `names` as there are, and the remaining ones."""
+        leading, rest = list(self.in_order), dict(self.by_name)
+        while len(leading) < len(names) and names[len(leading)] in rest:
+            leading.append(rest.pop(names[len(leading)]))
+        return leading, rest
+
+
+def read_inputs(paths: Sequence[str]) -> GivenInputs:
+    given = GivenInputs()
+    for path in paths:
+        for name, array in _read(path).items():
+            if _UNNAMED.fullmatch(name):
+                given.in_order.append(array)
+            elif given.by_name.setdefault(name, array) is not array:
+                raise InputError(f"{path} gives the input {name!r} a second time")
+    return given
+
+
+def _read(path: str) -> dict[str, Array]:
+    try:
+        with open(path, "rb") as file:
+            loaded = np.load(file, allow_pickle=False)
+            arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    except OSError as error:
+        raise FormatError(f"cannot read {path}: {error.strerror or error}") from error
+    except Exception as error:  # NumPy and zipfile raise many kinds, and advise unpickling.
+        raise FormatError(f"{path} is not a whole .npy or .npz file of numbers") from error
+    if not arrays or not all(isinstance(array, np.ndarray) for array in arrays.values()):
+        raise FormatError(f"{path} does not hold NumPy arrays")
+    return arrays
+
+
+def write_outputs(outputs: dict[str, Array], path: str) -> None:
+    # These formats have no bfloat16, and float32 holds every value of it.
+    arrays = {name: a.astype(np.float32) if a.dtype == BF16 else a for name, a in outputs.items()}
+    is_single = path.endswith(".npy")
+    if is_single and len(arrays) != 1:
+        raise InputError(f"the model has {len(arrays)} outputs, so {path} must be a .npz")
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        if is_single:
+            np.save(file, *arrays.values(), allow_pickle=False)
+        else:
+            np.savez(file, allow_pickle=False, **arrays)

@@ -1,0 +1,120 @@
+"""A command's MODEL with its inputs. A `.mlir` never makes the command import torch."""
+
+import argparse
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+import itc_mlir as itc
+from itc_mlir.cli.arrays import GivenInputs, read_inputs
+from itc_mlir.dialects.module import input_types, main_function
+from itc_mlir.dialects.types import FLOATS, Array, dtype_of, shape_of
+from itc_mlir.errors import InputError
+from itc_mlir.interpreter import as_array
+
+
+@dataclass(frozen=True)
+class Subject:
+    model: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_torch(self) -> bool:
+        return not isinstance(self.model, ModuleOp)
+
+    def module(self) -> ModuleOp:
+        return itc.import_torch(self.model, self.args, self.kwargs) if self.is_torch else self.model
+
+    def compile(self, options: argparse.Namespace) -> "itc.CompiledModel":
+        settings = {name: getattr(options, name) for name in ("threads", "target", "verify")}
+        return itc.compile(self.model, self.args, self.kwargs, **settings)
+
+    def call_of(self, model: Callable[..., Any]) -> Callable[[], Any]:
+        return partial(model, *self.args, **self.kwargs)
+
+    def eager_call(self, threads: int) -> Callable[[], Any]:
+        import torch
+
+        from itc_mlir.compiler.torch_model import eager_module
+
+        torch.set_num_threads(threads)
+        return torch.no_grad()(self.call_of(eager_module(self.model)))
+
+    def arrays_in(self, value: Any) -> list[Array]:
+        """The tensors and arrays in the model's arguments or in its result, in order."""
+        if self.is_torch:
+            from torch.utils._pytree import tree_leaves
+
+            return [as_array(leaf) for leaf in tree_leaves(value) if hasattr(leaf, "shape")]
+        return list(value) if isinstance(value, tuple) else [value]
+
+    def input_arrays(self) -> list[Array]:
+        return self.arrays_in((self.args, self.kwargs) if self.is_torch else self.args)
+
+
+def load_subject(options: argparse.Namespace) -> Subject:
+    given = read_inputs(options.inputs)
+    if options.model.endswith(".mlir") and not options.model.startswith("hf:"):
+        module = itc.load(options.model)
+        return Subject(module, tuple(_in_order(module, given) if given else _made_up(module)))
+    return _torch_subject(options.model, given)
+
+
+def _in_order(module: ModuleOp, given: GivenInputs) -> list[Array]:
+    attributes = main_function(module).arg_attrs or ()
+    names = [getattr(entries.data.get("itc.name"), "data", "") for entries in attributes]
+    arrays, rest = given.arranged(names)
+    if rest and any(names):
+        raise InputError(
+            f"cannot place {', '.join(rest)}: the model's inputs are {', '.join(names)}"
+        )
+    return [*arrays, *rest.values()]
+
+
+def _made_up(module: ModuleOp) -> list[Array]:
+    """Seeded floats, and ones for the rest: a full mask, a likely index, a safe divisor."""
+    rng = np.random.default_rng(0)
+    return [
+        (rng.standard_normal if dtype_of(t) in FLOATS else np.ones)(shape_of(t)).astype(dtype_of(t))
+        for t in input_types(module)
+    ]
+
+
+def _torch_subject(name: str, given: GivenInputs) -> Subject:
+    """Given arrays take the place of the example's tensors. Its other arguments stay."""
+    from torch import Tensor
+    from torch.utils import _pytree as pytree
+
+    from itc_mlir.compiler.calls import positional_names
+    from itc_mlir.compiler.tensors import dense_tensor
+    from itc_mlir.compiler.torch_model import eager_module
+    from itc_mlir.frontend.loading import load_model
+
+    loaded = load_model(name)
+    leaves, structure = pytree.tree_flatten((loaded.args, loaded.kwargs))
+    count = sum(isinstance(leaf, Tensor) for leaf in leaves)
+    if not given and not count:
+        raise InputError(f"{name} has no example inputs: give them with --input")
+    if not given:
+        return Subject(loaded.model, loaded.args, loaded.kwargs)
+    keywords = [key for key, value in loaded.kwargs.items() if isinstance(value, Tensor)]
+    positional = positional_names(eager_module(loaded.model))[: len(loaded.args)]
+    arrays, rest = given.arranged(positional + keywords)
+    if len(arrays) == count and not rest:
+        remaining = iter(arrays)
+        replaced = [next(remaining) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+        args, kwargs = structure.unflatten(replaced)
+    else:
+        by_position = len(loaded.args) if count else len(arrays)
+        if len(arrays) > by_position + len(keywords):
+            raise InputError(f"{name} takes {count} inputs, but got {len(arrays)}")
+        constants = {key: value for key, value in loaded.kwargs.items() if key not in keywords}
+        args = tuple(arrays[:by_position])
+        kwargs = dict(zip(keywords, arrays[by_position:], strict=False)) | rest | constants
+    convert = partial(dense_tensor, name="an input")
+    return Subject(loaded.model, *pytree.tree_map_only(np.ndarray, convert, (args, kwargs)))

@@ -1,0 +1,36 @@
+"""The options that several commands share."""
+
+import argparse
+import math
+
+MODEL_HELP = (
+    "MODEL is a .pt2, a .mlir, file.py:function or hf:org/name. The function returns a model, "
+    "(model, args) or (model, args, kwargs)."
+)
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    parser.add_argument(
+        "-i",
+        "--input",
+        dest="inputs",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a .npy for the next input, or a .npz of inputs by name; by default, the example's",
+    )
+
+
+def add_compile_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--threads", type=int, help="by default, all the CPUs that are available")
+    parser.add_argument("--target", help="such as avx2 or avx512; by default, this machine")
+    parser.add_argument(
+        "--no-verify", dest="verify", action="store_false", help="do not compare with eager PyTorch"
+    )
+
+
+def seconds(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text} is not a positive number")
+    return float(text)

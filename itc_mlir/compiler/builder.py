@@ -1,0 +1,32 @@
+"""From a module to machine code."""
+
+import gc
+from dataclasses import dataclass, field
+
+from xdsl.dialects.builtin import ModuleOp
+
+from itc_mlir.backends.native import PackedWeights, compile_native
+from itc_mlir.runtime import Executable
+
+_BYTES_WORTH_COLLECTING = 4 << 20
+
+
+@dataclass(frozen=True)
+class Builder:
+    """Builds every variant of one model, with the same options and the same packed weights."""
+
+    threads: int | None
+    target: str | None
+    weights: PackedWeights = field(default_factory=PackedWeights)
+
+    def build(self, module: ModuleOp) -> Executable:
+        """Consumes the module."""
+        return compile_native(
+            module, target=self.target, threads=self.threads, weights=self.weights
+        )
+
+
+def free_unpacked_weights(executable: Executable) -> None:
+    """IR is cyclic, so the weights in a dropped module stay until the collector next runs."""
+    if sum(constant.nbytes for constant in executable.program.constants) > _BYTES_WORTH_COLLECTING:
+        gc.collect()

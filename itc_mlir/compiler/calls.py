@@ -1,0 +1,113 @@
+"""The arguments of a call to a PyTorch model, and whether they fit the example's."""
+
+import inspect
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
+
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from itc_mlir.compiler.tensors import ArrayValue, dense_tensor
+from itc_mlir.errors import InputError
+
+
+@dataclass(frozen=True)
+class Call:
+    """Flattened arguments, in which every array has become a dense tensor."""
+
+    leaves: list[Any]
+    structure: pytree.TreeSpec
+    wants_arrays: bool
+
+    @classmethod
+    def of(cls, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Call":
+        leaves, structure = pytree.tree_flatten((tuple(args), dict(kwargs)))
+        wants_arrays = not any(isinstance(leaf, Tensor) for leaf in leaves) and any(
+            isinstance(leaf, ArrayValue) for leaf in leaves
+        )
+        dense = [
+            dense_tensor(leaf, f"input {index}") if isinstance(leaf, Tensor | ArrayValue) else leaf
+            for index, leaf in enumerate(leaves)
+        ]
+        return cls(dense, structure, wants_arrays)
+
+    def addresses(self) -> list[int]:
+        return [leaf.data_ptr() for leaf in self.leaves if isinstance(leaf, Tensor)]
+
+    def key(self) -> Hashable:
+        """Equal for the calls that one variant serves. Other leaves are compiled in by value."""
+        leaves = (
+            (leaf.shape, leaf.dtype) if isinstance(leaf, Tensor) else repr(leaf)
+            for leaf in self.leaves
+        )
+        return self.structure, tuple(leaves)
+
+    def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Copies, which the model may write to."""
+        leaves = [leaf.clone() if isinstance(leaf, Tensor) else leaf for leaf in self.leaves]
+        return pytree.tree_unflatten(leaves, self.structure)
+
+    def kinds(self) -> dict[str, str]:
+        """For each leaf's place, what no later call may change."""
+        places, _ = pytree.tree_flatten_with_path(
+            pytree.tree_unflatten(self.leaves, self.structure)
+        )
+        return {_place(path): _kind(leaf) for path, leaf in places}
+
+
+class Signature:
+    """What the example fixed: which arguments there are, and each tensor's dtype and rank."""
+
+    def __init__(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        self._positional = positional_names(model)
+        self._count, self._keywords = len(args), list(kwargs)
+        self._kinds = Call.of(args, kwargs).kinds()
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+        """The call, with each argument passed in the way and the order of the example's."""
+        if len(args) != self._count and max(len(args), self._count) <= len(self._positional):
+            named = dict(zip(self._positional, args, strict=False)) | dict(kwargs)
+            leading = self._positional[: self._count]
+            if len(named) == len(args) + len(kwargs) and named.keys() >= set(leading):
+                args, kwargs = [named.pop(name) for name in leading], named
+        if len(args) != self._count or kwargs.keys() != set(self._keywords):
+            raise InputError(
+                f"the model was compiled for {_arguments(self._count, self._keywords)}, "
+                f"but got {_arguments(len(args), list(kwargs))}"
+            )
+        return Call.of(args, {name: kwargs[name] for name in self._keywords})
+
+    def check(self, call: Call) -> None:
+        kinds = call.kinds()
+        faults = [
+            f"{place} must be {self._kinds.get(place, 'absent')}, "
+            f"but is {kinds.get(place, 'absent')}"
+            for place in self._kinds | kinds
+            if self._kinds.get(place) != kinds.get(place)
+        ]
+        if faults:
+            raise InputError("; ".join(faults))
+
+
+def positional_names(model: Any) -> list[str]:
+    """The leading parameters of `forward` that can be given by position or by name."""
+    parameters = inspect.signature(model.forward).parameters.values()
+    return [p.name for p in takewhile(lambda p: p.kind is p.POSITIONAL_OR_KEYWORD, parameters)]
+
+
+def _arguments(count: int, keywords: Sequence[str]) -> str:
+    positional = f"{count} positional argument{'' if count == 1 else 's'}"
+    return f"{positional} and {', '.join(keywords)}" if keywords else positional
+
+
+def _place(path: pytree.KeyPath) -> str:
+    argument = pytree.keystr(path[1:2])[1:-1]
+    return f"input {argument}{pytree.keystr(path[2:])}"
+
+
+def _kind(leaf: Any) -> str:
+    if isinstance(leaf, Tensor):
+        return f"a tensor of {str(leaf.dtype).removeprefix('torch.')} with rank {leaf.dim()}"
+    return "None" if leaf is None else f"a Python {type(leaf).__name__}"

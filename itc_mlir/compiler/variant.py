@@ -1,0 +1,39 @@
+"""A PyTorch model's native code for one set of input shapes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from itc_mlir.compiler.tensors import torch_dtype
+from itc_mlir.frontend import TENSOR, ImportedProgram
+from itc_mlir.runtime import Executable
+
+_CPU = torch.device("cpu")
+
+
+class Variant:
+    """Keeps nothing of the program but its output structure, so the unpacked weights are freed."""
+
+    def __init__(self, program: ImportedProgram, executable: Executable) -> None:
+        self.executable = executable
+        self.last_use = 0
+        self._outputs = [(spec.shape, torch_dtype(spec.dtype)) for spec in executable.outputs]
+        self._structure = program.output_spec
+        self._leaves = program.output_leaves
+        self._is_one_tensor = self._structure.is_leaf() and self._leaves[0] is TENSOR
+
+    def run(self, input_addresses: list[int]) -> list[Tensor]:
+        """The inputs must be contiguous and of this variant's types: nothing checks them here."""
+        outputs = [torch.empty(shape, dtype=dtype, device=_CPU) for shape, dtype in self._outputs]
+        self.executable.run(input_addresses + [output.data_ptr() for output in outputs])
+        return outputs
+
+    def structured(self, outputs: Sequence[Any]) -> Any:
+        """The outputs as the model itself returns them."""
+        if self._is_one_tensor:
+            return outputs[0]
+        remaining = iter(outputs)
+        leaves = [next(remaining) if leaf is TENSOR else leaf for leaf in self._leaves]
+        return self._structure.unflatten(leaves)

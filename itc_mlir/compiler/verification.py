@@ -1,0 +1,170 @@
+"""Check a compiled model's results against eager PyTorch's.
+
+Most results pass a plain tolerance. The rest may still be right: cancellation, a near tie or a
+threshold can turn one rounding into a large difference. So eager runs again with rounding-sized
+noise in every operand, and an element may differ by as much as that noise moves it.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import keystr, tree_flatten_with_path, tree_map_only
+
+from itc_mlir.compiler.calls import Call
+from itc_mlir.errors import InputError, MismatchError
+from itc_mlir.frontend.refusals import summary
+
+_TOLERANCE = 5e-4
+_FLOOR = 1e-6
+_NOISY_RUNS = 16
+_NOISE_ULPS = 8
+_NOISE_MARGIN = 4
+_LARGEST_EXACT_INTEGER = 256
+
+NamedTensors = dict[str, Tensor]
+
+
+def run_eager(model: torch.nn.Module, call: Call) -> NamedTensors:
+    args, kwargs = call.arguments()
+    try:
+        # A function mode, which a device is, keeps nn.Transformer off its fused path. That path
+        # gives other values at padded positions, and torch.export never traces it.
+        with torch.no_grad(), torch.device("cpu"):
+            return _named_tensors(model(*args, **kwargs))
+    except Exception as error:
+        raise InputError(f"the model fails on these inputs in PyTorch: {summary(error)}") from error
+
+
+def _named_tensors(result: Any) -> NamedTensors:
+    leaves, _ = tree_flatten_with_path(result)
+    return {f"output{keystr(path)}": leaf for path, leaf in leaves if isinstance(leaf, Tensor)}
+
+
+def verify_call(model: torch.nn.Module, call: Call, result: Any) -> None:
+    """Raise MismatchError unless `result` is what the model gives, but for rounding."""
+    expected, got = run_eager(model, call), _named_tensors(result)
+    _refuse(_type_faults(expected, got))
+    doubts = [_Comparison(name, expected[name], got[name]) for name in expected]
+    for run in range(_NOISY_RUNS):
+        doubts = [comparison for comparison in doubts if comparison.wrong.any()]
+        if not doubts:
+            return
+        # Runs come in opposite pairs, so that both sides of every threshold are tried.
+        try:
+            with _RoundingNoise(seed=run // 2, sign=(-1) ** run):
+                noisy = run_eager(model, call)
+        except InputError:  # The noise has pushed an index out of its range, say.
+            continue
+        for comparison in doubts:
+            comparison.excuse(noisy[comparison.name])
+    _refuse([comparison.fault() for comparison in doubts if comparison.wrong.any()])
+
+
+def _type_faults(expected: NamedTensors, got: NamedTensors) -> list[str]:
+    if expected.keys() != got.keys():
+        return [f"the outputs are {list(got)}, but eager gives {list(expected)}"]
+    return [
+        f"{name} is {_type(got[name])}, but eager gives {_type(expected[name])}"
+        for name in expected
+        if _type(got[name]) != _type(expected[name])
+    ]
+
+
+def _type(tensor: Tensor) -> str:
+    return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
+
+
+def _refuse(faults: Sequence[str]) -> None:
+    if faults:
+        raise MismatchError(
+            "the compiled model disagrees with eager PyTorch\n"
+            + "".join(f"  {fault}\n" for fault in faults)
+            + "hint: unless the model is random or keeps state, this is a fault in ITC; "
+            "verify=False skips the check"
+        )
+
+
+class _Comparison:
+    """One output, and which of its elements are wrong as far as is known."""
+
+    def __init__(self, name: str, expected: Tensor, got: Tensor) -> None:
+        self.name, self._expected, self._got = name, expected, got
+        self._distance = self._distance_to(got)
+        self.wrong = self._distance > self._tolerance()
+
+    def excuse(self, noisy: Tensor) -> None:
+        moved = self._distance_to(noisy)
+        self.wrong &= self._distance > _NOISE_MARGIN * moved
+
+    def fault(self) -> str:
+        worst = torch.where(self.wrong, self._distance, -1).argmax()
+        index = tuple(int(i) for i in torch.unravel_index(worst, self.wrong.shape))
+        return (
+            f"{self.name}: {int(self.wrong.sum())} of {self.wrong.numel()} elements differ; at "
+            f"{list(index)} it is {self._got[index].item()}, "
+            f"but eager gives {self._expected[index].item()}"
+        )
+
+    def _distance_to(self, other: Tensor) -> Tensor:
+        """Infinite between unequal integers, and wherever NaN or infinity does not match."""
+        expected = self._expected
+        same = (other == expected) | (other.isnan() & expected.isnan())
+        if not expected.is_floating_point():
+            return torch.where(same, 0.0, math.inf)
+        difference = (_widened(other) - _widened(expected)).abs()
+        return difference.nan_to_num_(nan=math.inf, posinf=math.inf).masked_fill_(same, 0)
+
+    def _tolerance(self) -> Tensor | float:
+        if not self._expected.is_floating_point():
+            return 0.0
+        limits = torch.finfo(self._expected.dtype)
+        size = _widened(self._expected).abs().nan_to_num_(nan=0, posinf=0)
+        relative = max(_TOLERANCE, 2 * limits.eps)
+        return relative * size + _absolute_tolerance(size, relative) + limits.tiny
+
+
+def _absolute_tolerance(size: Tensor, relative: float) -> float:
+    """Follows the typical element, so that masks and outliers do not hide errors in the rest."""
+    ordinary = size[(size > 0) & (size < size.max())] if size.numel() else size
+    if not ordinary.numel():
+        return 0.0
+    return relative * float(ordinary.median()) + _FLOOR * float(ordinary.double().mean())
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+class _RoundingNoise(TorchDispatchMode):
+    """Moves the floats that each op reads by a few units in the last place."""
+
+    def __init__(self, seed: int, sign: int) -> None:
+        super().__init__()
+        self._frequency, self._sign = 1e7 * math.sqrt(2 + seed), sign
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        # Views and in-place ops must get the very tensor that they alias.
+        aliased = {i for i, argument in enumerate(func._schema.arguments) if argument.alias_info}
+        noisy = [
+            arg if i in aliased else tree_map_only(Tensor, self._moved, arg)
+            for i, arg in enumerate(args)
+        ]
+        return func(*noisy, **(kwargs or {}))
+
+    def _moved(self, tensor: Tensor) -> Tensor:
+        """The noise is a function of the value and spares small integers, so exact ties stay."""
+        if not tensor.is_floating_point():
+            return tensor
+        limits, exact = torch.finfo(tensor.dtype), tensor.double()
+        # Half precision is computed in float32, so only eager's own rounding is in doubt.
+        size = limits.eps * (_NOISE_ULPS if limits.bits > 16 else 1)
+        noise = self._sign * size * torch.sin(torch.frexp(exact).mantissa * self._frequency)
+        moved = (exact * (1 + noise)).to(tensor.dtype)
+        whole = (exact == exact.round()) & (exact.abs() <= _LARGEST_EXACT_INTEGER)
+        return torch.where(whole | ~moved.isfinite(), tensor, moved)

@@ -1,0 +1,149 @@
+"""A PyTorch model and its example inputs, from a `.pt2`, `file.py:function` or `hf:org/name`."""
+
+import importlib.util
+import inspect
+import sys
+import traceback
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from itc_mlir.errors import FormatError, InputError, ItcError
+from itc_mlir.frontend.exporting import Model, _examples, _reporting_failures
+from itc_mlir.frontend.refusals import summary
+
+_TOKENS = 128
+_PIXELS = 224
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    model: Model
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+
+def load_model(name: str) -> LoadedModel:
+    """Loading runs code: a Python file's, and whatever a `.pt2` has pickled."""
+    if name.startswith("hf:"):
+        return _from_hub(name.removeprefix("hf:"))
+    if name.endswith(".pt2"):
+        return _from_archive(_existing(name))
+    file, _, function = name.rpartition(":")
+    if file.endswith(".py") and function:
+        return _from_function(_existing(file), function)
+    raise InputError(f"{name!r} is not a .pt2, a .mlir, file.py:function or hf:org/name")
+
+
+def _existing(name: str) -> Path:
+    if not Path(name).is_file():
+        raise FormatError(f"cannot read {name}: there is no such file")
+    return Path(name)
+
+
+@contextmanager
+def _loading(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except ItcError:
+        raise
+    except Exception as error:
+        raise FormatError(f"cannot load {subject}: {summary(error)}") from error
+
+
+def _from_archive(path: Path) -> LoadedModel:
+    if not zipfile.is_zipfile(path):
+        raise FormatError(f"cannot load {path}: it is not an archive from torch.export.save")
+    with suppress(ImportError):
+        # Registers the classes that a model from transformers returns.
+        import transformers.modeling_outputs  # noqa: F401
+    with _reporting_failures(), _loading(str(path)):
+        program = torch.export.load(path)
+    return LoadedModel(program, *_examples(*(program.example_inputs or ((), {}))))
+
+
+def _from_function(path: Path, name: str) -> LoadedModel:
+    spec = importlib.util.spec_from_file_location(f"itc_model_{path.stem}", path)
+    assert spec and spec.loader
+    source = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    # As when Python runs the file, it can import its neighbours.
+    sys.path.insert(0, str(path.resolve().parent))
+    with _users_code(path):
+        spec.loader.exec_module(source)
+    if not callable(function := getattr(source, name, None)):
+        raise InputError(f"{path} has no function {name!r}")
+    with _users_code(path):
+        returned = function()
+    match returned:
+        case torch.nn.Module():
+            return LoadedModel(returned)
+        case (torch.nn.Module() as model, dict() as kwargs):
+            return LoadedModel(model, *_examples((), kwargs))
+        case (torch.nn.Module() as model, args):
+            return LoadedModel(model, *_examples(args, {}))
+        case (torch.nn.Module() as model, args, kwargs):
+            return LoadedModel(model, *_examples(args, kwargs))
+    raise InputError(
+        f"{path}:{name} must return a model, (model, args) or (model, args, kwargs), "
+        f"not {type(returned).__name__}"
+    )
+
+
+@contextmanager
+def _users_code(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if Path(frame.filename) == path.absolute()]
+        place = f"{path}:{lines[-1]}" if lines else path
+        raise InputError(f"{place}: {type(error).__name__}: {summary(error)}") from error
+
+
+def _from_hub(repository: str) -> LoadedModel:
+    """The checkpoint's own architecture in float32. Code from the repository never runs."""
+    try:
+        import transformers
+    except ImportError:
+        raise InputError(
+            "hf: models need the transformers package: install ITC's hf extra"
+        ) from None
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    with _loading(f"hf:{repository}"):
+        config = transformers.AutoConfig.from_pretrained(repository, trust_remote_code=False)
+        architecture = (config.architectures or ["AutoModel"])[0]
+        model = getattr(transformers, architecture, transformers.AutoModel).from_pretrained(
+            repository, dtype=torch.float32, trust_remote_code=False
+        )
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        return LoadedModel(model.eval(), (), _typical_inputs(model))
+
+
+def _typical_inputs(model: Any) -> dict[str, Any]:
+    config, inputs = model.config, {}
+    parameters = inspect.signature(model.forward).parameters
+    match model.main_input_name:
+        case "input_ids":
+            tokens = min(_TOKENS, getattr(config, "max_position_embeddings", _TOKENS))
+            inputs["input_ids"] = torch.randint(config.vocab_size, (1, tokens))
+            inputs["attention_mask"] = torch.ones(1, tokens, dtype=torch.int64)
+        case "pixel_values":
+            size = getattr(config, "image_size", _PIXELS)
+            extents = (size, size) if isinstance(size, int) else size
+            inputs["pixel_values"] = torch.randn(1, getattr(config, "num_channels", 3), *extents)
+        case "input_features" if hasattr(config, "num_mel_bins"):
+            frames = 2 * config.max_source_positions
+            inputs["input_features"] = torch.randn(1, config.num_mel_bins, frames)
+    if "decoder_input_ids" in parameters:
+        inputs["decoder_input_ids"] = torch.zeros(1, 1, dtype=torch.int64)
+    # torch.export cannot return a cache.
+    if "use_cache" in parameters or getattr(config, "use_cache", False):
+        inputs["use_cache"] = False
+    return inputs

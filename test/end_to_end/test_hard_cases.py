@@ -1,0 +1,9 @@
+import pytest
+from support.hard_cases import CASES
+from support.paths import PATHS, assert_matches_eager
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("name", CASES)
+def test_matches_eager(name, path):
+    assert_matches_eager(path, *CASES[name]())
