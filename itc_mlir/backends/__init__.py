@@ -1,0 +1,1 @@
+"""What a module can become: native code, or a file for other tools."""

@@ -1,0 +1,43 @@
+"""Places buffers in one arena, so that those that are never alive together share memory."""
+
+from bisect import insort
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from itc_mlir.runtime.memory import aligned
+
+
+@dataclass(frozen=True)
+class Lifetime:
+    size: int
+    first_step: int
+    last_step: int
+
+
+def plan_arena(buffers: Sequence[Lifetime]) -> tuple[list[int], int]:
+    """Each buffer's offset, and the arena's size. The lowest gap that fits is the warmest in cache."""
+    offsets, total = [0] * len(buffers), 0
+    taken: list[tuple[int, int]] = []
+    starting, ending = defaultdict[int, list[int]](list), defaultdict[int, list[int]](list)
+    for number, buffer in enumerate(buffers):
+        starting[buffer.first_step].append(number)
+        ending[buffer.last_step].append(number)
+    for step in sorted({*starting, *ending}):
+        for number in starting[step]:
+            size = aligned(buffers[number].size)
+            offsets[number] = _first_gap(taken, size)
+            insort(taken, (offsets[number], size))
+            total = max(total, offsets[number] + size)
+        for number in ending[step]:
+            taken.remove((offsets[number], aligned(buffers[number].size)))
+    return offsets, total
+
+
+def _first_gap(taken: Sequence[tuple[int, int]], size: int) -> int:
+    end = 0
+    for offset, length in taken:
+        if offset - end >= size:
+            break
+        end = max(end, offset + length)
+    return end

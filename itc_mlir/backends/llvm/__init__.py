@@ -1,0 +1,1 @@
+"""From the loop stage to machine code, through LLVM."""

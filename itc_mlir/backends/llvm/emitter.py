@@ -1,0 +1,341 @@
+"""Turns one kernel's scf, vector, memref and arith ops into LLVM IR, by table."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.dialects import arith, cf, func, memref, scf, vector
+from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, IndexType
+from xdsl.ir import Block, Operation, SSAValue
+
+from itc_mlir.backends.llvm import intrinsics
+from itc_mlir.backends.llvm.function import Function, Operand, Type, literal, llvm_type, splat
+from itc_mlir.dialects import kernel
+from itc_mlir.dialects.origin import describe
+from itc_mlir.dialects.types import dtype_of, shape_of
+from itc_mlir.errors import UnsupportedError
+from itc_mlir.runtime.memory import aligned
+
+
+def _table(dialect: str, pairs: str) -> dict[str, str]:
+    """Op names to LLVM names, from `name:llvm_name`, or from `name` where the two are the same."""
+    split = (pair.partition(":") for pair in pairs.split())
+    return {f"{dialect}.{name}": llvm_name or name for name, _, llvm_name in split}
+
+
+_BINARY = _table(
+    "arith",
+    "addi:add subi:sub muli:mul divsi:sdiv divui:udiv remsi:srem remui:urem andi:and ori:or "
+    "xori:xor shli:shl shrsi:ashr shrui:lshr addf:fadd subf:fsub mulf:fmul divf:fdiv remf:frem",
+)
+_CONVERSIONS = _table(
+    "arith",
+    "extsi:sext extui:zext trunci:trunc extf:fpext truncf:fptrunc sitofp uitofp bitcast",
+) | _table("vector", "bitcast")
+_INTRINSICS = _table(
+    "arith",
+    "maxsi:smax maxui:umax minsi:smin minui:umin maximumf:maximum minimumf:minimum "
+    "maxnumf:maxnum minnumf:minnum",
+) | _table(
+    "math", "absf:fabs sqrt fma floor ceil trunc roundeven round copysign exp log sin cos powf:pow"
+)
+_LIBM = _table("math", "erf tanh expm1 log1p atan2")
+
+_POINTER, _I32 = Type("ptr"), Type("i32")
+_Emitter = Callable[[Function, Any], Operand | None]
+_EMITTERS: dict[str, _Emitter] = {}
+
+
+def emit_kernel(f: Function, source: func.FuncOp) -> str:
+    """The text of a kernel after its name, with the signature that `scheduler.ll` calls."""
+    task, *buffers = source.args
+    f.values[task] = Operand(Type("i64"), "%task")
+    for position, buffer in enumerate(buffers):
+        entry = f.assign(_POINTER, f"getelementptr i32, ptr %arguments, i64 {position}")
+        slot = f.assign(_I32, f"load i32, {entry}")
+        address = f.assign(_POINTER, f"getelementptr ptr, ptr %slots, {slot}")
+        f.values[buffer] = f.assign(_POINTER, f"load ptr, {address}")
+    _emit_block(f, source.body.block)
+    signature = "(ptr %slots, ptr %arguments, i64 %task, ptr %scratch, ptr %failure) #0"
+    return "\n".join([f"{signature} {{", "entry:", *f.lines, "  ret void", "}"])
+
+
+def _emit_block(f: Function, block: Block) -> list[Operand]:
+    """Emit a block's ops, and give what it yields."""
+    for op in block.ops:
+        if isinstance(op, scf.YieldOp | func.ReturnOp):
+            return [f[operand] for operand in op.operands]
+        name = _function_name(op)
+        if name not in _EMITTERS:
+            raise UnsupportedError(f"{describe(op)}: {name} has no native code")
+        if (result := _EMITTERS[name](f, op)) is not None:
+            f.values[op.results[0]] = result
+    return []
+
+
+def _function_name(op: Operation) -> str:
+    return op.function.data if isinstance(op, kernel.LanewiseOp) else op.name
+
+
+def _emits(*names: str) -> Callable[[_Emitter], _Emitter]:
+    def register(emitter: _Emitter) -> _Emitter:
+        _EMITTERS.update(dict.fromkeys(names, emitter))
+        return emitter
+
+    return register
+
+
+def _operands(f: Function, op: Operation) -> list[Operand]:
+    return [f[operand] for operand in op.operands]
+
+
+def _result_type(op: Operation) -> Type:
+    return llvm_type(op.results[0].type)
+
+
+@_emits("arith.constant")
+def _constant(f: Function, op: arith.ConstantOp) -> Operand:
+    type_ = _result_type(op)
+    if not isinstance(op.value, DenseIntOrFPElementsAttr):
+        return Operand(type_, literal(op.value.value.data, op.result.type))  # pyright: ignore[reportAttributeAccessIssue]
+    numbers = np.frombuffer(op.value.data.data, dtype_of(op.result)).tolist()
+    lanes = (f"{type_.element} {literal(number, op.result.type)}" for number in numbers)
+    return Operand(type_, f"<{', '.join(lanes)}>")
+
+
+@_emits(*_BINARY)
+def _binary(f: Function, op: Operation) -> Operand:
+    instruction, flags = _BINARY[_function_name(op)], op.properties.get("fastmath")
+    if (
+        isinstance(flags, arith.FastMathFlagsAttr)
+        and arith.FastMathFlag.ALLOW_CONTRACT in flags.data
+    ):
+        instruction += " contract"
+    elif isinstance(op.results[0].type, IndexType) and instruction in ("add", "mul"):
+        instruction += " nsw"
+    return f.binary(instruction, *_operands(f, op))
+
+
+@_emits(*_CONVERSIONS)
+def _conversion(f: Function, op: Operation) -> Operand:
+    return f.convert(_CONVERSIONS[_function_name(op)], f[op.operands[0]], _result_type(op))
+
+
+@_emits("arith.fptosi", "arith.fptoui")
+def _float_to_integer(f: Function, op: Operation) -> Operand:
+    instruction = _function_name(op).removeprefix("arith.")
+    converted = f.convert(instruction, f[op.operands[0]], _result_type(op))
+    # Out of range, the result is poison, which could remove a later bounds check.
+    return f.compute(converted.type, f"freeze {converted}")
+
+
+@_emits("arith.index_cast")
+def _index_cast(f: Function, op: Operation) -> Operand:
+    instruction = "sext" if isinstance(op.results[0].type, IndexType) else "trunc"
+    return f.convert(instruction, f[op.operands[0]], _result_type(op))
+
+
+@_emits(*_INTRINSICS)
+def _intrinsic(f: Function, op: Operation) -> Operand:
+    type_ = _result_type(op)
+    name = f"llvm.{_INTRINSICS[_function_name(op)]}.{type_.suffix}"
+    return f.call(name, type_, *_operands(f, op))
+
+
+@_emits(*_LIBM)
+def _library_call(f: Function, op: Operation) -> Operand:
+    type_ = _result_type(op)
+    scalar = Type(type_.element)
+    name = _LIBM[_function_name(op)] + ("f" if type_.element == "float" else "")
+    if not type_.lanes:
+        return f.call(name, scalar, *_operands(f, op))
+    result = Operand(type_, "poison")
+    for lane in range(type_.lanes):
+        arguments = (f.compute(scalar, f"extractelement {x}, i32 {lane}") for x in _operands(f, op))
+        element = f.call(name, scalar, *arguments)
+        result = f.compute(type_, f"insertelement {result}, {element}, i32 {lane}")
+    return result
+
+
+@_emits("arith.negf")
+def _negate(f: Function, op: Operation) -> Operand:
+    return f.compute(_result_type(op), f"fneg {f[op.operands[0]]}")
+
+
+@_emits("arith.cmpi", "arith.cmpf")
+def _compare(f: Function, op: arith.CmpiOp) -> Operand:
+    instruction, predicates = {
+        "arith.cmpi": ("icmp", arith.CMPI_COMPARISON_OPERATIONS),
+        "arith.cmpf": ("fcmp", arith.CMPF_COMPARISON_OPERATIONS),
+    }[_function_name(op)]
+    lhs, rhs = _operands(f, op)
+    predicate = predicates[op.predicate.value.data]
+    return f.compute(_result_type(op), f"{instruction} {predicate} {lhs}, {rhs.name}")
+
+
+@_emits("arith.select")
+def _select(f: Function, op: Operation) -> Operand:
+    return f.compute(_result_type(op), f"select {', '.join(map(str, _operands(f, op)))}")
+
+
+@_emits("vector.fma")
+def _vector_fma(f: Function, op: Operation) -> Operand:
+    return f.call(f"llvm.fma.{_result_type(op).suffix}", _result_type(op), *_operands(f, op))
+
+
+@_emits("vector.broadcast")
+def _broadcast(f: Function, op: vector.BroadcastOp) -> Operand:
+    x, type_ = f[op.source], _result_type(op)
+    if not x.type.lanes:
+        if not x.name.startswith("%"):
+            return splat(x.name, type_)
+        single = Type(type_.element, 1)
+        x = f.compute(single, f"insertelement {single} poison, {x}, i32 0")
+    return f.shuffle(x, x, [lane % x.type.lanes for lane in range(type_.lanes)])
+
+
+@_emits("vector.shuffle")
+def _shuffle(f: Function, op: vector.ShuffleOp) -> Operand:
+    first, second = _operands(f, op)
+    if first.type != second.type:
+        first = second = f.concat(first, second)
+    return f.shuffle(first, second, op.mask.get_values())
+
+
+@_emits("vector.extract")
+def _extract(f: Function, op: vector.ExtractOp) -> Operand:
+    lane = (
+        f[op.dynamic_position[0]]
+        if op.dynamic_position
+        else f"i32 {op.static_position.get_values()[0]}"
+    )
+    return f.compute(_result_type(op), f"extractelement {f[op.vector]}, {lane}")
+
+
+@_emits("kernel.dot")
+def _dot(f: Function, op: kernel.DotOp) -> Operand:
+    return intrinsics.dot(f, op.kind.data, *_operands(f, op))
+
+
+@_emits("kernel.round")
+def _round(f: Function, op: kernel.RoundOp) -> Operand:
+    return intrinsics.round_to_integer(f, f[op.input])
+
+
+def _address(f: Function, buffer: SSAValue, index: Sequence[SSAValue]) -> Operand:
+    """The address of an element, or of one for each lane of a vector index."""
+    if len(shape_of(buffer)) != 1:
+        raise UnsupportedError(f"a kernel's buffers must be flat, unlike {buffer.type}")
+    element, address = f"[{dtype_of(buffer).itemsize} x i8]", f[buffer]
+    (position,) = index
+    # A constant part in a step of its own becomes the instruction's displacement.
+    total = position.owner
+    splits = isinstance(total, arith.AddiOp) and isinstance(total.rhs.owner, arith.ConstantOp)
+    for part in total.operands if splits else index:
+        type_ = Type("ptr", f[part].type.lanes)
+        address = f.compute(type_, f"getelementptr {element}, {address}, {f[part]}")
+    return address
+
+
+@_emits("memref.alloca")
+def _scratch(f: Function, op: memref.AllocaOp) -> Operand:
+    offset, f.scratch_bytes = (
+        f.scratch_bytes,
+        f.scratch_bytes + aligned(kernel.byte_size(op.memref)),
+    )
+    return f.compute(_POINTER, f"getelementptr i8, ptr %scratch, i64 {offset}")
+
+
+@_emits("memref.load", "vector.load")
+def _load(f: Function, op: Operation) -> Operand:
+    address = _address(f, op.operands[0], op.operands[1:])
+    return f.assign(_result_type(op), f"load {_result_type(op)}, {address}, align 1")
+
+
+@_emits("memref.store", "vector.store")
+def _store(f: Function, op: Operation) -> None:
+    f.add(f"store {f[op.operands[0]]}, {_address(f, op.operands[1], op.operands[2:])}, align 1")
+
+
+@_emits("kernel.gather")
+def _gather(f: Function, op: kernel.GatherOp) -> Operand:
+    type_, addresses = _result_type(op), _address(f, op.buffer, [op.positions])
+    name = f"llvm.masked.gather.{type_.suffix}.{addresses.type.suffix}"
+    return f.call(name, type_, addresses, _all_lanes(type_), Operand(type_, "poison"))
+
+
+@_emits("kernel.scatter")
+def _scatter(f: Function, op: kernel.ScatterOp) -> None:
+    value, addresses = f[op.value], _address(f, op.buffer, [op.positions])
+    name = f"llvm.masked.scatter.{value.type.suffix}.{addresses.type.suffix}"
+    f.call(name, Type("void"), value, addresses, _all_lanes(value.type))
+
+
+def _all_lanes(type_: Type) -> Operand:
+    return splat("true", Type("i1", type_.lanes))
+
+
+@_emits("kernel.prefetch")
+def _prefetch(f: Function, op: kernel.PrefetchOp) -> None:
+    read, locality, data = (splat(n, _I32) for n in (0, max(0, min(3, 4 - op.level.value.data)), 1))
+    address = _address(f, op.buffer, [op.position])
+    f.call("llvm.prefetch.p0", Type("void"), address, read, locality, data)
+
+
+@_emits("cf.assert")
+def _assert(f: Function, op: cf.AssertOp) -> None:
+    if op.msg.data not in f.failures:
+        f.failures.append(op.msg.data)
+    failed, passed = f.fresh("failed"), f.fresh("checked")
+    f.add(f"br {f[op.arg]}, label %{passed}, label %{failed}")
+    f.start_block(failed)
+    # The first failure is the cause; those after it may only be its effects.
+    number = f.failures.index(op.msg.data) + 1
+    f.assign(_I32, f"cmpxchg ptr %failure, i32 0, i32 {number} monotonic monotonic")
+    f.add(f"br label %{passed}")
+    f.start_block(passed)
+
+
+@_emits("scf.for")
+def _for(f: Function, op: scf.ForOp) -> None:
+    body, done, before = f.fresh("loop"), f.fresh("done"), f.label
+    start, stop, step, *initial = _operands(f, op)
+    entered = f.assign(Type("i1"), f"icmp slt {start}, {stop.name}")
+    f.add(f"br {entered}, label %{body}, label %{done}")
+    f.start_block(body)
+    phis_at, arguments = len(f.lines), op.body.block.args
+    for argument in arguments:
+        f.values[argument] = Operand(llvm_type(argument.type), f.fresh("%v"))
+    yielded = _emit_block(f, op.body.block)
+    following = f.binary("add nsw", f[arguments[0]], step)
+    again = f.assign(Type("i1"), f"icmp slt {following}, {stop.name}")
+    f.add(f"br {again}, label %{body}, label %{done}")
+    last = f.label
+    f.lines[phis_at:phis_at] = [
+        f"  {f[argument].name} = {_phi(first, before, later, last)}"
+        for argument, first, later in zip(
+            arguments, [start, *initial], [following, *yielded], strict=True
+        )
+    ]
+    f.start_block(done)
+    for result, first, later in zip(op.results, initial, yielded, strict=True):
+        f.values[result] = f.assign(first.type, _phi(first, before, later, last))
+
+
+@_emits("scf.if")
+def _if(f: Function, op: scf.IfOp) -> None:
+    labels, done = (f.fresh("then"), f.fresh("else")), f.fresh("done")
+    f.add(f"br {f[op.cond]}, label %{labels[0]}, label %{labels[1]}")
+    ends: list[tuple[list[Operand], str]] = []
+    for label, region in zip(labels, op.regions, strict=True):
+        f.start_block(label)
+        ends.append((_emit_block(f, region.block) if region.blocks else [], f.label))
+        f.add(f"br label %{done}")
+    f.start_block(done)
+    (if_true, true_end), (if_false, false_end) = ends
+    for result, a, b in zip(op.results, if_true, if_false, strict=True):
+        f.values[result] = f.assign(a.type, _phi(a, true_end, b, false_end))
+
+
+def _phi(a: Operand, from_a: str, b: Operand, from_b: str) -> str:
+    return f"phi {a.type} [ {a.name}, %{from_a} ], [ {b.name}, %{from_b} ]"

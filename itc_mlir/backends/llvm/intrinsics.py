@@ -1,0 +1,96 @@
+"""The `kernel` ops whose best instruction differs from one target to the next."""
+
+from collections.abc import Callable
+from functools import reduce
+
+from itc_mlir.backends.llvm.function import Function, Operand, Type, splat
+
+
+def dot(f: Function, kind: str, total: Operand, lhs: Operand, rhs: Operand) -> Operand:
+    if f.target.architecture == "aarch64":
+        recipe = _sdot if kind == f.target.byte_dot else _portable_dot
+    elif f.target.byte_dot and kind != "i8":
+        recipe = _vnni_dot
+    else:
+        recipe = _pmaddwd_dot
+    return _by_register(f, lambda *operands: recipe(f, kind, *operands), total, lhs, rhs)
+
+
+def round_to_integer(f: Function, x: Operand) -> Operand:
+    integers = Type("i32", f.target.lanes)
+
+    def convert(part: Operand) -> Operand:
+        if f.target.architecture == "aarch64":
+            lowest = splat("-2147483648.0", part.type)
+            part = f.call("llvm.maxnum.v4f32", part.type, part, lowest)
+            return f.call("llvm.aarch64.neon.fcvtns.v4i32.v4f32", integers, part)
+        if f.target.vector_bytes == 32:
+            return f.call("llvm.x86.avx.cvt.ps2dq.256", integers, part)
+        unmasked = splat(0, integers), splat(-1, Type("i16"))
+        current_rounding = splat(4, Type("i32"))
+        name = "llvm.x86.avx512.mask.cvtps2dq.512"
+        return f.call(name, integers, part, *unmasked, current_rounding)
+
+    return _by_register(f, convert, x)
+
+
+def relax(architecture: str) -> str:
+    """The definition of the function that a waiting thread calls."""
+    pause = "@llvm.aarch64.hint(i32 1)" if architecture == "aarch64" else "@llvm.x86.sse2.pause()"
+    return f"define internal void @itc_relax() nounwind {{\n  call void {pause}\n  ret void\n}}"
+
+
+def _by_register(f: Function, apply: Callable[..., Operand], *operands: Operand) -> Operand:
+    """Apply an instruction that takes exactly one register of 32-bit lanes to any number."""
+    lanes, width = operands[0].type.lanes, f.target.lanes
+    parts = [
+        apply(*(f.resized(operand, width, start) for operand in operands))
+        for start in range(0, lanes, width)
+    ]
+    while len(parts) > 1:
+        parts = [reduce(f.concat, parts[at : at + 2]) for at in range(0, len(parts), 2)]
+    return f.resized(parts[0], lanes)
+
+
+def _as(f: Function, x: Operand, bits: int) -> Operand:
+    return f.convert("bitcast", x, Type(f"i{bits}", f.target.vector_bytes * 8 // bits))
+
+
+def _vnni_dot(f: Function, kind: str, total: Operand, lhs: Operand, rhs: Operand) -> Operand:
+    instruction, bits = ("vpdpwssd", 16) if kind == "i16" else ("vpdpbusd", 8)
+    name = f"llvm.x86.avx512.{instruction}.{f.target.vector_bytes * 8}"
+    return f.call(name, total.type, total, _as(f, lhs, bits), _as(f, rhs, bits))
+
+
+def _pmaddwd_dot(f: Function, kind: str, total: Operand, lhs: Operand, rhs: Operand) -> Operand:
+    """Widen to 16 bits first: `vpmaddubsw` is shorter, but saturates on full-range bytes."""
+
+    def halves(x: Operand, shift_right: str) -> list[Operand]:
+        words = _as(f, x, 16)
+        if kind == "i16":
+            return [words]
+        eight = splat(8, words.type)
+        return [f.binary(shift_right, w, eight) for w in (f.binary("shl", words, eight), words)]
+
+    wide = f.target.vector_bytes == 64
+    name = "llvm.x86.avx512.pmaddw.d.512" if wide else "llvm.x86.avx2.pmadd.wd"
+    for a, b in zip(
+        halves(lhs, "lshr" if kind == "u8" else "ashr"), halves(rhs, "ashr"), strict=True
+    ):
+        total = f.binary("add", total, f.call(name, total.type, a, b))
+    return total
+
+
+def _sdot(f: Function, kind: str, total: Operand, lhs: Operand, rhs: Operand) -> Operand:
+    name = "llvm.aarch64.neon.sdot.v4i32.v16i8"
+    return f.call(name, total.type, total, _as(f, lhs, 8), _as(f, rhs, 8))
+
+
+def _portable_dot(f: Function, kind: str, total: Operand, lhs: Operand, rhs: Operand) -> Operand:
+    bits = 16 if kind == "i16" else 8
+    for start in range(0, 32, bits):
+        up, down = splat(32 - bits - start, total.type), splat(32 - bits, total.type)
+        a = f.binary("lshr" if kind == "u8" else "ashr", f.binary("shl", lhs, up), down)
+        b = f.binary("ashr", f.binary("shl", rhs, up), down)
+        total = f.binary("add", total, f.binary("mul", a, b))
+    return total

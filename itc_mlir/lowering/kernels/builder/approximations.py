@@ -1,0 +1,77 @@
+"""`f32` functions as short vector code, since LLVM would call libm once for each lane.
+
+The coefficients are minimax fits of the relative error, lowest power first. Each function is within
+a few units in the last place, and gives NaN for NaN.
+"""
+
+from collections.abc import Sequence
+
+from itc_mlir.dialects.types import F32, I32
+from itc_mlir.lowering.scalar import Value
+
+_EXP = (1.0, 0.999999707, 0.499991495, 0.166676362, 0.0418979307, 0.00829031483)
+_ERF = (
+    (1.12837911, 0.189667523, 0.0526681766, 0.00373837654, 0.000285062997, 2.06646951e-06),
+    (1.0, 0.501421273, 0.113819249, 0.0149143385, 0.00115738378, 3.82700237e-05),
+)
+_TANH = (
+    (1.0, 0.133810267, 0.0034955896, 2.06091063e-05, 1.33546916e-08),
+    (1.0, 0.467143416, 0.0258769877, 0.000328563736, 7.77657135e-07),
+)
+_LOG2_E = 1.44269504
+_LN2_HIGH, _LN2_LOW = 0.693359375, -2.12194440e-4
+_ROUNDER = 1.5 * 2**23
+"""Adding this rounds to a whole number, and leaves that number in the low bits."""
+_EXPONENT_BIAS, _MANTISSA_BITS = 127, 23
+
+
+def exp(x: Value) -> Value:
+    fraction, biased = _split_exp(x.builder.clamp(x, -105.0, 89.0))
+    # Two half-size powers reach subnormal results and infinity, which one exponent field cannot.
+    total = (biased << _MANTISSA_BITS - 1 >> _MANTISSA_BITS - 1) + _EXPONENT_BIAS
+    half = total >> 1
+    return fraction * _power_of_two(half) * _power_of_two(total - half)
+
+
+def exp_of_nonpositive(x: Value) -> Value:
+    """A shorter `exp` for softmax: zero below about 1e-38."""
+    fraction, biased = _split_exp(x.builder.maximum(x, -88.0))
+    return fraction * _power_of_two(biased)
+
+
+def erf(x: Value) -> Value:
+    return _saturating_odd(x, *_ERF, reach=4.2)
+
+
+def tanh(x: Value) -> Value:
+    return _saturating_odd(x, *_TANH, reach=10.0)
+
+
+def _split_exp(x: Value) -> tuple[Value, Value]:
+    """`exp(x)` as a factor near 1, and a power of two's biased exponent in an integer's low bits."""
+    b = x.builder
+    rounded = b.fma(x, _LOG2_E, _ROUNDER + _EXPONENT_BIAS)
+    power = rounded - (_ROUNDER + _EXPONENT_BIAS)
+    rest = b.fma(power, -_LN2_LOW, b.fma(power, -_LN2_HIGH, x))
+    return _polynomial(rest, _EXP), rounded.read_as(I32)
+
+
+def _power_of_two(biased: Value) -> Value:
+    return (biased << _MANTISSA_BITS).read_as(F32)
+
+
+def _saturating_odd(
+    x: Value, numerator: Sequence[float], denominator: Sequence[float], reach: float
+) -> Value:
+    """A rational fit that has just passed 1 at `reach`, so that it saturates exactly."""
+    x = x.builder.clamp(x, -reach, reach)
+    square = x * x
+    ratio = x * _polynomial(square, numerator) / _polynomial(square, denominator)
+    return x.builder.clamp(ratio, -1.0, 1.0)
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    total = x.builder.constant(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        total = x.builder.fma(total, x, coefficient)
+    return total

@@ -1,0 +1,200 @@
+"""Loops and conditions as Python's own `for` and `with`, and variables that live across them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+
+from xdsl.dialects import arith, scf
+from xdsl.dialects.builtin import IndexType, IntegerAttr
+from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
+
+from itc_mlir.dialects.types import I64
+from itc_mlir.lowering.kernels.builder.index import Index, Position, ceil_div
+from itc_mlir.lowering.kernels.builder.vectors import VectorBuilder
+from itc_mlir.lowering.scalar import Value, signless_type
+from itc_mlir.targets import Target
+
+_INDEX = IndexType()
+
+
+class Variable:
+    """A value that can be assigned inside loops and conditions, which then carry it."""
+
+    def __init__(self, builder: "ControlBuilder", initial: Value) -> None:
+        self._builder = builder
+        builder.scopes[-1].values[self] = initial
+
+    @property
+    def value(self) -> Value:
+        scopes = self._builder.scopes
+        known = next(d for d in reversed(range(len(scopes))) if self in scopes[d].values)
+        value = scopes[known].values[self]
+        for scope in scopes[known + 1 :]:
+            scope.entering[self] = value
+            if scope.is_loop:
+                argument = scope.block.insert_arg(value.ssa.type, len(scope.block.args))
+                value, scope.arguments[self] = Value(value.builder, argument, value.dtype), argument
+            scope.values[self] = value
+        return value
+
+    @value.setter
+    def value(self, value: Value) -> None:
+        assert self.value.ssa.type == value.ssa.type, "a variable keeps its type"
+        self._builder.scopes[-1].values[self] = value
+
+
+@dataclass
+class Scope:
+    block: Block
+    is_loop: bool = False
+    values: dict[Variable, Value] = field(default_factory=dict)
+    entering: dict[Variable, Value] = field(default_factory=dict)
+    """What each variable from outside held before this scope."""
+    arguments: dict[Variable, BlockArgument] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Span:
+    """The positions from `start` up to `stop`."""
+
+    start: Position
+    stop: Position
+
+
+class ControlBuilder(VectorBuilder):
+    """The body of each loop runs once in Python, to emit the body of an `scf.for`."""
+
+    def __init__(self, block: Block, target: Target) -> None:
+        super().__init__(block, target)
+        self.scopes = [Scope(block)]
+
+    def variable(self, initial: Value) -> Variable:
+        return Variable(self, initial)
+
+    def loop(
+        self, start: Position, stop: Position | None = None, step: int = 1
+    ) -> Iterator[Position]:
+        """Like `range`."""
+        start, stop = (0, start) if stop is None else (start, stop)
+        length = stop - start
+        if isinstance(length, int) and length <= step:
+            yield from [start] if length > 0 else []
+            return
+        bounds = [self.index_value(bound) for bound in (start, stop, step)]
+        with self._nested(Scope(Block(arg_types=[_INDEX]), is_loop=True)) as scope:
+            yield self.index(scope.block.args[0])
+        for variable, argument in list(scope.arguments.items()):
+            if scope.values[variable].ssa is argument and not _read_by_others(scope, variable):
+                argument.replace_all_uses_with(scope.entering.pop(variable).ssa)
+                scope.block.erase_arg(argument)
+        carried = list(scope.entering)
+        scope.block.add_op(scf.YieldOp(*(scope.values[variable].ssa for variable in carried)))
+        initial = [scope.entering[variable].ssa for variable in carried]
+        self._close(scf.ForOp(bounds[0], bounds[1], bounds[2], initial, scope.block), carried)
+
+    def unrolled(self, count: int, factor: int) -> Iterator[Position]:
+        """Count to `count`, with `factor` copies of the body in each round."""
+        rounds = count // factor
+        for round_ in self.loop(rounds):
+            yield from (round_ * factor + step for step in range(factor))
+        yield from range(rounds * factor, count)
+
+    def tiles(
+        self, extent: int, size: int, span: Span | None = None
+    ) -> Iterator[tuple[Position, int]]:
+        """The start and size of each tile of an axis, or of those in a span of whole tiles.
+
+        A short last tile gets its own copy of the body, so every size is a constant.
+        """
+        span = span or Span(0, extent)
+        whole = extent - extent % size
+        if whole:
+            stop = span.stop if whole == extent else self.least(span.stop, whole)
+            yield from ((start, size) for start in self.loop(span.start, stop, size))
+        if whole < extent and not (isinstance(span.stop, int) and span.stop <= whole):
+            with self.when(True if isinstance(span.stop, int) else self.number(span.stop) > whole):
+                yield whole, extent - whole
+
+    def share(self, part: Position, parts: int, extent: int, unit: int = 1) -> Span:
+        """One of `parts` nearly equal spans of an axis, each made of whole units."""
+        units = ceil_div(extent, unit)
+        start, stop = (end * units // parts * unit for end in (part, part + 1))
+        return Span(start, stop if extent % unit == 0 else self.least(stop, extent))
+
+    @contextmanager
+    def when(self, condition: Value | bool) -> Iterator[None]:
+        if condition is True:
+            yield
+            return
+        assert condition is not False
+        with self._nested(Scope(Block())) as scope:
+            yield
+        changed = [v for v, before in scope.entering.items() if scope.values[v] is not before]
+        results = [scope.values[variable].ssa for variable in changed]
+        scope.block.add_op(scf.YieldOp(*results))
+        unchanged = scf.YieldOp(*(scope.entering[variable].ssa for variable in changed))
+        otherwise = Region([Block([unchanged])] if changed else [])
+        types = [result.type for result in results]
+        self._close(scf.IfOp(condition.ssa, types, Region(scope.block), otherwise), changed)
+
+    def index(self, ssa: SSAValue) -> Index:
+        return Index(self, {ssa: 1})
+
+    def index_op(self, op: type[Operation], lhs: Position, rhs: Position) -> Index:
+        return self.index(self.pure(op, [self.index_value(lhs), self.index_value(rhs)], _INDEX))
+
+    def least(self, a: Position, b: Position) -> Position:
+        gap = a - b
+        return (a if gap < 0 else b) if isinstance(gap, int) else self.index_op(arith.MinSIOp, a, b)
+
+    def index_value(self, position: Position) -> SSAValue:
+        """Emit a position. The constant comes last, where an address can absorb it."""
+        if isinstance(position, int):
+            return self.pure(arith.ConstantOp, [], _INDEX, value=_index_attribute(position))
+        parts = [
+            value
+            if factor == 1
+            else self.pure(arith.MuliOp, [value, self.index_value(factor)], _INDEX)
+            for value, factor in position.terms.items()
+        ]
+        total, *rest = parts + ([self.index_value(position.constant)] if position.constant else [])
+        for part in rest:
+            total = self.pure(arith.AddiOp, [total, part], _INDEX)
+        return total
+
+    def number(self, position: Position) -> Value:
+        """A position as an `i64` value."""
+        if isinstance(position, int):
+            return self.constant(position, I64)
+        cast = self.pure(arith.IndexCastOp, [self.index_value(position)], signless_type(I64))
+        return Value(self, cast, I64)
+
+    def position(self, number: Value) -> Position:
+        """A scalar integer as a position."""
+        if number.known is not None:
+            return int(number.known)
+        return self.index(self.pure(arith.IndexCastOp, [number.ssa], _INDEX))
+
+    @contextmanager
+    def _nested(self, scope: Scope) -> Iterator[Scope]:
+        self.scopes.append(scope)
+        self.block, self._emitted = scope.block, self._emitted.new_child()
+        yield scope
+        self.scopes.pop()
+        self.block, self._emitted = self.scopes[-1].block, self._emitted.parents
+
+    def _close(self, op: Operation, variables: Sequence[Variable]) -> None:
+        self.block.add_op(op)
+        for variable, result in zip(variables, op.results, strict=True):
+            variable.value = Value(self, result, variable.value.dtype)
+
+
+def _read_by_others(scope: Scope, variable: Variable) -> bool:
+    argument = scope.arguments[variable]
+    return any(v.ssa is argument for other, v in scope.values.items() if other is not variable)
+
+
+@cache
+def _index_attribute(number: int) -> IntegerAttr:
+    return IntegerAttr(number, _INDEX)

@@ -1,0 +1,83 @@
+"""Positions in loops and buffers, kept as linear sums so that constant offsets stay constant."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from xdsl.dialects import arith
+from xdsl.ir import Operation, SSAValue
+
+
+class IndexEmitter(Protocol):
+    def index_op(self, op: type[Operation], lhs: "Position", rhs: "Position") -> "Index": ...
+
+
+@dataclass(frozen=True, eq=False)
+class Index:
+    """`sum(value * factor) + constant`. It emits no op until something needs its value."""
+
+    emitter: IndexEmitter
+    terms: Mapping[SSAValue, int]
+    constant: int = 0
+
+    def __add__(self, other: "Position") -> "Position":
+        if isinstance(other, int):
+            return Index(self.emitter, self.terms, self.constant + other)
+        terms = dict(self.terms)
+        for value, factor in other.terms.items():
+            terms[value] = terms.get(value, 0) + factor
+        terms = {value: factor for value, factor in terms.items() if factor}
+        constant = self.constant + other.constant
+        return Index(self.emitter, terms, constant) if terms else constant
+
+    def __mul__(self, factor: int) -> "Position":
+        terms = {value: own * factor for value, own in self.terms.items()}
+        return Index(self.emitter, terms, self.constant * factor) if factor else 0
+
+    def __sub__(self, other: "Position") -> "Position":
+        return self + other * -1
+
+    def __rsub__(self, other: int) -> "Position":
+        return self * -1 + other
+
+    def __floordiv__(self, divisor: int) -> "Position":
+        """For a position that is not negative, as with `%`."""
+        if self._is_multiple_of(divisor):
+            terms = {value: factor // divisor for value, factor in self.terms.items()}
+            return Index(self.emitter, terms, self.constant // divisor)
+        return self.emitter.index_op(arith.DivUIOp, self, divisor)
+
+    def __mod__(self, divisor: int) -> "Position":
+        if self._is_multiple_of(divisor):
+            return self.constant % divisor
+        return self.emitter.index_op(arith.RemUIOp, self, divisor)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def _is_multiple_of(self, divisor: int) -> bool:
+        return all(factor % divisor == 0 for factor in self.terms.values())
+
+
+Position = Index | int
+"""An index that is known at run time, or already at compile time."""
+
+
+def unravel(position: Position, extents: tuple[int, ...]) -> tuple[Position, ...]:
+    """The row-major coordinates of `position` in a grid."""
+    coordinates: list[Position] = []
+    for axis in reversed(range(len(extents))):
+        outermost = all(extent == 1 for extent in extents[:axis])
+        coordinates.append(
+            position % extents[axis] if not outermost or extents[axis] == 1 else position
+        )
+        position = position // extents[axis] if not outermost else 0
+    return tuple(reversed(coordinates))
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def round_up(count: int, multiple: int) -> int:
+    return ceil_div(count, multiple) * multiple

@@ -1,0 +1,102 @@
+"""A kernel's access to memory."""
+
+from collections.abc import Sequence
+from functools import cache
+
+from xdsl.dialects import func, memref, vector
+from xdsl.dialects.builtin import IndexType, IntegerAttr, MemRefType, i64
+from xdsl.ir import Block, Region, SSAValue
+
+from itc_mlir.dialects import kernel
+from itc_mlir.dialects.types import BOOL, I8, DType, Shape, storage_dtype
+from itc_mlir.lowering.kernels.builder.control import ControlBuilder
+from itc_mlir.lowering.kernels.builder.index import Position, unravel
+from itc_mlir.lowering.kernels.builder.vectors import lanes_of, value_type
+from itc_mlir.lowering.kernels.builder.view import Buffer, View
+from itc_mlir.lowering.scalar import Value
+from itc_mlir.targets import CACHE_LINE, Target
+
+
+class KernelBuilder(ControlBuilder):
+    """Builds one kernel. Each buffer that it touches becomes an argument.
+
+    Loads and stores take a view and a full index. Their lanes run along the view's last axis.
+    """
+
+    def __init__(self, target: Target, grid: Shape) -> None:
+        super().__init__(Block(arg_types=[IndexType()]), target)
+        self.task = unravel(self.index(self._entry.args[0]), grid)
+        """The coordinates of the running task in the launch's grid."""
+        self.buffers: list[Buffer] = []
+        self._memrefs: dict[Buffer, SSAValue] = {}
+
+    def finish(self, name: str) -> func.FuncOp:
+        self._entry.add_op(func.ReturnOp())
+        signature = ([argument.type for argument in self._entry.args], [])
+        return func.FuncOp(name, signature, Region(self._entry), "private")
+
+    def scratch(self, shape: Sequence[int], dtype: DType) -> View:
+        """Memory of this task alone, with room to read one vector past its end."""
+        view = View.allocate(shape, dtype)
+        element = value_type(_stored(dtype), 0)
+        allocation = memref.AllocaOp.get(element, shape=[view.size + CACHE_LINE])
+        self._entry.add_op(allocation)
+        self._memrefs[view.buffer] = allocation.memref
+        return view
+
+    def load(self, view: View, *index: Position, lanes: int = 0) -> Value:
+        """Without `lanes`, or where the last axis is a broadcast, the result is a scalar."""
+        stride = view.strides[-1] if lanes > 1 else 1
+        lanes = lanes if stride else 0
+        if view.buffer.array is not None and view.buffer.size == 1:
+            return self.constant(
+                view.buffer.array.view(storage_dtype(view.dtype)).item(), view.dtype
+            )
+        offset = view[index].offset
+        if lanes and stride != 1:
+            return self.gather(view, self.number(offset) + self.lane_numbers(lanes) * stride)
+        operands = [self._memref(view.buffer), self.index_value(offset)]
+        return self._read(vector.LoadOp if lanes else memref.LoadOp, operands, view.dtype, lanes)
+
+    def gather(self, view: View, offsets: Value) -> Value:
+        """Load from the view's buffer at a vector of offsets from its start."""
+        operands = [self._memref(view.buffer), offsets.ssa]
+        return self._read(kernel.GatherOp, operands, view.dtype, lanes_of(offsets))
+
+    def store(self, value: Value, view: View, *index: Position, lanes: int = 0) -> None:
+        """`lanes` is needed only where `value` may be a scalar that stands for a vector."""
+        lanes = lanes or lanes_of(value)
+        stored = self.broadcast(value.to(I8) if value.dtype == BOOL else value, lanes).ssa
+        offset, buffer = view[index].offset, self._memref(view.buffer)
+        if lanes > 1 and view.strides[-1] != 1:
+            offsets = self.number(offset) + self.lane_numbers(lanes) * view.strides[-1]
+            self.block.add_op(kernel.ScatterOp.create(operands=[stored, buffer, offsets.ssa]))
+        else:
+            op = vector.StoreOp if lanes else memref.StoreOp
+            self.block.add_op(op.create(operands=[stored, buffer, self.index_value(offset)]))
+
+    def prefetch(self, view: View, *index: Position, level: int = 1) -> None:
+        operands = [self._memref(view.buffer), self.index_value(view[index].offset)]
+        properties = {"level": IntegerAttr(level, i64)}
+        self.block.add_op(kernel.PrefetchOp.create(operands=operands, properties=properties))
+
+    def _read(self, op: type, operands: list[SSAValue], dtype: DType, lanes: int) -> Value:
+        load = op.create(operands=operands, result_types=[value_type(_stored(dtype), lanes)])
+        self.block.add_op(load)
+        return Value(self, load.results[0], _stored(dtype)).to(dtype)
+
+    def _memref(self, buffer: Buffer) -> SSAValue:
+        if buffer not in self._memrefs:
+            self.buffers.append(buffer)
+            type_ = _memref_type(buffer.dtype, buffer.size)
+            self._memrefs[buffer] = self._entry.insert_arg(type_, len(self._entry.args))
+        return self._memrefs[buffer]
+
+
+def _stored(dtype: DType) -> DType:
+    return I8 if dtype == BOOL else dtype
+
+
+@cache
+def _memref_type(dtype: DType, size: int) -> MemRefType:
+    return MemRefType(value_type(_stored(dtype), 0), [size])

@@ -1,0 +1,201 @@
+"""Scalar arithmetic widened to vectors: an operand without lanes is repeated across them."""
+
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, reduce
+from math import isnan
+
+import numpy as np
+from xdsl.dialects import arith, math, vector
+from xdsl.dialects.builtin import (
+    BytesAttr,
+    DenseArrayBase,
+    DenseIntOrFPElementsAttr,
+    StringAttr,
+    VectorType,
+    i64,
+)
+from xdsl.ir import Attribute, Block, SSAValue
+
+from itc_mlir.dialects import kernel
+from itc_mlir.dialects.types import BF16, F32, I16, I32, I64, U16, U32, DType, integer_range
+from itc_mlir.lowering.kernels.builder import approximations
+from itc_mlir.lowering.scalar import ScalarBuilder, Value, signless_type
+from itc_mlir.lowering.scalar.builder import Number, OpClass
+from itc_mlir.targets import Target
+
+_SCALAR_ONLY = {
+    *(arith.CmpfOp, arith.CmpiOp, arith.SelectOp, arith.BitcastOp),
+    *(arith.ExtSIOp, arith.ExtUIOp, arith.TruncIOp, arith.ExtFOp, arith.TruncFOp),
+    *(arith.SIToFPOp, arith.UIToFPOp, arith.FPToSIOp, arith.FPToUIOp),
+}
+_APPROXIMATIONS: dict[OpClass, Callable[[Value], Value]] = {
+    math.ExpOp: approximations.exp,
+    math.ErfOp: approximations.erf,
+    math.TanhOp: approximations.tanh,
+}
+_CONTRACT = arith.FastMathFlagsAttr([arith.FastMathFlag.ALLOW_CONTRACT])
+
+
+def lanes_of(value: Value) -> int:
+    """The number of lanes, or 0 for a scalar."""
+    type_ = value.ssa.type
+    return type_.shape.data[0].data if isinstance(type_, VectorType) else 0
+
+
+@cache
+def value_type(dtype: DType, lanes: int) -> Attribute:
+    return VectorType(signless_type(dtype), [lanes]) if lanes else signless_type(dtype)
+
+
+class VectorBuilder(ScalarBuilder):
+    """Builds vector code for a target, and never emits the same pure op twice in one scope."""
+
+    def __init__(self, block: Block, target: Target) -> None:
+        super().__init__(block)
+        self.target = target
+        self.contract = False
+        """Whether a multiply and an add may share one rounding."""
+        self._entry = block
+        self._emitted = ChainMap[Hashable, SSAValue]()
+
+    def pure(
+        self, op: OpClass, operands: Sequence[SSAValue], type_: Attribute, **properties: Attribute
+    ) -> SSAValue:
+        """The result of an op without effects. One without operands goes to the kernel's top."""
+        key = (op, *operands, id(type_), *properties.values())
+        emitted = self._emitted if operands else self._emitted.maps[-1]
+        if key not in emitted:
+            created = op.create(operands=operands, result_types=[type_], properties=properties)
+            if operands or self._entry.first_op is None:
+                (self.block if operands else self._entry).add_op(created)
+            else:
+                self._entry.insert_op_before(created, self._entry.first_op)
+            emitted[key] = created.results[0]
+        return emitted[key]
+
+    def emit(
+        self, op: OpClass, operands: Sequence[Value], dtype: DType, **properties: Attribute
+    ) -> Value:
+        if (expanded := self._expand(op, operands, dtype)) is not None:
+            return expanded
+        lanes = max(map(lanes_of, operands), default=0)
+        if self.contract and op in (arith.AddfOp, arith.SubfOp, arith.MulfOp):
+            properties["fastmath"] = _CONTRACT
+        if lanes and op in _SCALAR_ONLY:
+            properties.pop("fastmath", None)
+            properties.pop("overflowFlags", None)
+            op, properties["function"] = kernel.LanewiseOp, StringAttr(op.name)
+        widened = [self.broadcast(operand, lanes).ssa for operand in operands]
+        return Value(self, self.pure(op, widened, value_type(dtype, lanes), **properties), dtype)
+
+    def broadcast(self, x: Value, lanes: int) -> Value:
+        if lanes_of(x) == lanes:
+            return x
+        repeated = self.pure(vector.BroadcastOp, [x.ssa], value_type(x.dtype, lanes))
+        return Value(self, repeated, x.dtype, x.known)
+
+    def splat(self, number: Number, dtype: DType, lanes: int) -> Value:
+        return self.broadcast(self.constant(number, dtype), lanes)
+
+    def lane_numbers(self, lanes: int) -> Value:
+        type_ = value_type(I64, lanes)
+        numbers = BytesAttr(np.arange(lanes, dtype=I64).tobytes())
+        value = DenseIntOrFPElementsAttr(type_, numbers)  # pyright: ignore[reportArgumentType]
+        return Value(self, self.pure(arith.ConstantOp, [], type_, value=value), I64)
+
+    def shuffle(self, first: Value, second: Value, picks: Sequence[int]) -> Value:
+        """The lanes that `picks` names, counting through `first` and then `second`."""
+        mask, type_ = DenseArrayBase.from_list(i64, picks), value_type(first.dtype, len(picks))
+        shuffled = self.pure(vector.ShuffleOp, [first.ssa, second.ssa], type_, mask=mask)
+        return Value(self, shuffled, first.dtype)
+
+    def take(self, x: Value, count: int, start: int = 0) -> Value:
+        return x if count == lanes_of(x) else self.shuffle(x, x, range(start, start + count))
+
+    def padded(self, x: Value, lanes: int) -> Value:
+        """A short vector with zeros after it. A scalar stays one."""
+        own = lanes_of(x)
+        if own in (0, lanes):
+            return x
+        return self.shuffle(x, self.splat(0, x.dtype, own), [min(n, own) for n in range(lanes)])
+
+    def concat(self, parts: Sequence[Value]) -> Value:
+        if len(parts) == 1:
+            return parts[0]
+        half = (len(parts) + 1) // 2
+        first, second = self.concat(parts[:half]), self.concat(parts[half:])
+        return self.shuffle(first, second, range(lanes_of(first) + lanes_of(second)))
+
+    def lane(self, x: Value, position: int) -> Value:
+        place = DenseArrayBase.from_list(i64, [position])
+        scalar = self.pure(vector.ExtractOp, [x.ssa], signless_type(x.dtype), static_position=place)
+        return Value(self, scalar, x.dtype)
+
+    def reinterpret(self, x: Value, dtype: DType) -> Value:
+        """A vector's bytes as lanes of another width."""
+        lanes = lanes_of(x) * x.dtype.itemsize // dtype.itemsize
+        return Value(self, self.pure(vector.BitcastOp, [x.ssa], value_type(dtype, lanes)), dtype)
+
+    def across_lanes(self, x: Value, combine: Callable[[Value, Value], Value]) -> Value:
+        """Reduce a vector to a scalar, by halves."""
+        strays: list[Value] = []
+        while (lanes := lanes_of(x)) > 1:
+            if lanes % 2:
+                strays.append(self.lane(x, lanes - 1))
+            x = combine(self.take(x, lanes // 2), self.take(x, lanes // 2, lanes // 2))
+        return reduce(combine, strays, self.lane(x, 0) if lanes else x)
+
+    def transposed(self, rows: Sequence[Value]) -> list[Value]:
+        """Transpose a square of vectors whose number is a power of two."""
+        count, half = len(rows), len(rows) // 2
+        low = [lane + side for lane in range(half) for side in (0, count)]
+        high = [pick + half for pick in low]
+        for _ in range(count.bit_length() - 1):
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [self.shuffle(a, b, picks) for a, b in pairs for picks in (low, high)]
+        return list(rows)
+
+    def dot(self, kind: str, total: Value, lhs: Value, rhs: Value) -> Value:
+        """A `kernel.dot` of `i32` vectors."""
+        return self.emit(kernel.DotOp, [total, lhs, rhs], I32, kind=StringAttr(kind))
+
+    def larger(self, a: Value, b: Value) -> Value:
+        """The maximum in one instruction. If either is NaN it gives `b`."""
+        return self.select(a > b, a, b)
+
+    def require(self, condition: Value, message: str) -> None:
+        super().require(self.across_lanes(condition, Value.__and__), message)
+
+    def round_to_grid(self, x: Value, zero_point: Value) -> Value:
+        if not lanes_of(x) or x.dtype != F32:
+            return super().round_to_grid(x, zero_point)
+        low, high = integer_range(zero_point.dtype)
+        # Only a value too high for i32 converts to the wrong end. LLVM turns the integer clamp and
+        # the narrowing into saturating packs.
+        rounded = self.emit(kernel.RoundOp, [self.minimum(x, high - low)], I32)
+        if zero_point.known != 0:
+            rounded = self.maximum(rounded, low - high) + zero_point.to(I32)
+        return self.clamp(rounded, low, high).to(zero_point.dtype)
+
+    def _expand(self, op: OpClass, operands: Sequence[Value], dtype: DType) -> Value | None:
+        """Spell out an op for which LLVM's own code is slow or calls a library."""
+        if op in _APPROXIMATIONS and dtype == F32:
+            return _APPROXIMATIONS[op](*operands)
+        if op is arith.MaximumfOp or op is arith.MinimumfOp:
+            x, bound = operands
+            picked = self.select(bound > x if op is arith.MaximumfOp else bound < x, bound, x)
+            if bound.known is not None and not isnan(bound.known):
+                return picked
+            return self.select(self.compare("ne", bound, bound), bound, picked)
+        if op is arith.ExtFOp and operands[0].dtype == BF16:
+            return (operands[0].read_as(U16).to(U32) << 16).read_as(F32).to(dtype)
+        if op is arith.TruncFOp and dtype == BF16:
+            x = operands[0].to(F32)
+            bits = x.read_as(U32)
+            nearest_even = (bits + ((bits >> 16 & 1) + 0x7FFF)) >> 16
+            quiet_nan = 0x7FC0
+            return (
+                self.select(self.compare("ne", x, x), quiet_nan, nearest_even).to(I16).read_as(BF16)
+            )
+        return None

@@ -1,0 +1,1 @@
+"""The general vectorizer, which runs whatever has been lowered to linalg."""

@@ -1,0 +1,36 @@
+"""Moving data, for when a view cannot give a kernel the arrangement that it needs."""
+
+from collections.abc import Sequence
+
+from itc_mlir.dialects.types import Shape
+from itc_mlir.lowering.kernels.builder import View
+from itc_mlir.lowering.kernels.general.loop_nest import LoopNest, run_nest
+from itc_mlir.lowering.kernels.program import ProgramBuilder
+
+
+def copy(program: ProgramBuilder, source: View, destination: View) -> View:
+    run_nest(program, "copy", LoopNest([source], [destination], lambda k, at, read, _: read))
+    return destination
+
+
+def in_layout(program: ProgramBuilder, view: View, layout: Shape | None = None) -> View:
+    """The view's elements, dense in `layout` (row-major by default). Readers share one copy."""
+    layout = layout or tuple(range(len(view.shape)))
+    if view.permuted(layout).is_dense():
+        return view
+    if view.array is not None:
+        moved = View.constant(view.array.transpose(layout).astype(view.dtype), view.buffer.name)
+        return moved.permuted([layout.index(axis) for axis in range(len(layout))])
+    key = (view.buffer, view.offset, view.shape, view.strides, view.dtype, layout)
+    if key not in program.copies:
+        program.copies[key] = copy(program, view, View.allocate(view.shape, view.dtype, layout))
+    return program.copies[key]
+
+
+def reshaped(program: ProgramBuilder, view: View, shape: Sequence[int]) -> View:
+    return view.reshaped(shape) or in_layout(program, view).in_shape(*shape)
+
+
+def with_dense_rows(program: ProgramBuilder, view: View) -> View:
+    """The view, or a copy whose last axis is contiguous."""
+    return view if view.is_dense(len(view.shape) - 1) else in_layout(program, view)

@@ -1,0 +1,216 @@
+"""Kernels and views for the linalg and tensor ops that `convert-itc-to-linalg` emits."""
+
+from dataclasses import replace
+from functools import singledispatch
+
+import numpy as np
+from xdsl.dialects import arith, scf, tensor
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, TensorType, UnrealizedConversionCastOp
+from xdsl.dialects.linalg import ops as linalg
+from xdsl.ir import Operation, SSAValue
+from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineDimExpr, AffineMap
+
+from itc_mlir.dialects import itc
+from itc_mlir.dialects.origin import describe
+from itc_mlir.dialects.types import SIGNED, Shape, dtype_of, shape_of
+from itc_mlir.errors import FormatError, UnsupportedError
+from itc_mlir.lowering.kernels.builder import KernelBuilder, View
+from itc_mlir.lowering.kernels.general.copies import copy, reshaped
+from itc_mlir.lowering.kernels.general.loop_nest import LoopNest, Point, run_nest
+from itc_mlir.lowering.kernels.general.reduction import Combiner
+from itc_mlir.lowering.kernels.general.scalar_code import ScalarCode
+from itc_mlir.lowering.kernels.program import ProgramBuilder
+from itc_mlir.lowering.scalar import Value
+
+_COMBINER_KINDS: dict[type[Operation], str] = {
+    **dict.fromkeys((arith.AddfOp, arith.AddiOp), "sum"),
+    **dict.fromkeys((arith.MulfOp, arith.MuliOp), "prod"),
+    **dict.fromkeys((arith.MaximumfOp, arith.MaxSIOp, arith.MaxUIOp), "max"),
+    **dict.fromkeys((arith.MinimumfOp, arith.MinSIOp, arith.MinUIOp), "min"),
+}
+
+
+@singledispatch
+def lower_general(op: Operation, program: ProgramBuilder) -> None:
+    raise UnsupportedError(f"{describe(op)} has no native code")
+
+
+@lower_general.register
+def _constant(
+    op: arith.ConstantOp | itc.ConstantOp | itc.ParameterOp, program: ProgramBuilder
+) -> None:
+    """Whatever reads a constant looks it up."""
+
+
+@lower_general.register
+def _empty(op: tensor.EmptyOp, program: ProgramBuilder) -> None:
+    program.allocate(op.tensor)
+
+
+@lower_general.register
+def _fill(op: linalg.FillOp, program: ProgramBuilder) -> None:
+    (result,) = op.results
+    program.alias(result, _operand_view(op.inputs[0], program).broadcast_to(shape_of(result)))
+
+
+@lower_general.register
+def _cast(op: UnrealizedConversionCastOp, program: ProgramBuilder) -> None:
+    program.alias(op.results[0], replace(program.view(op.inputs[0]), dtype=dtype_of(op.results[0])))
+
+
+@lower_general.register
+def _reshape(
+    op: itc.ReshapeOp | tensor.CollapseShapeOp | tensor.ExpandShapeOp, program: ProgramBuilder
+) -> None:
+    source, result = program.view(op.operands[0]), op.results[0]
+    program.alias(result, reshaped(program, source, shape_of(result)))
+
+
+@lower_general.register
+def _transpose(op: itc.TransposeOp, program: ProgramBuilder) -> None:
+    program.alias(op.result, program.view(op.input).permuted(op.permutation.get_values()))
+
+
+@lower_general.register
+def _broadcast(op: itc.BroadcastOp, program: ProgramBuilder) -> None:
+    program.alias(op.result, program.view(op.input).broadcast_to(shape_of(op.result)))
+
+
+@lower_general.register
+def _slice(op: itc.SliceOp, program: ProgramBuilder) -> None:
+    source = program.view(op.input)
+    program.alias(op.result, source.sliced(op.start.get_values(), shape_of(op.result), op.steps))
+
+
+@lower_general.register
+def _extract_slice(op: tensor.ExtractSliceOp, program: ProgramBuilder) -> None:
+    part = _static_slice(op, program.view(op.source))
+    program.alias(op.result, reshaped(program, part, shape_of(op.result)))
+
+
+@lower_general.register
+def _insert_slice(op: tensor.InsertSliceOp, program: ProgramBuilder) -> None:
+    source = program.view(op.source)
+    part = _static_slice(op, _updatable(op.dest, op.result, program))
+    copy(program, reshaped(program, source, part.shape), part)
+
+
+@lower_general.register
+def _sequential(op: scf.ForOp, program: ProgramBuilder) -> None:
+    updated = {
+        initial: _updatable(initial, result, program)
+        for initial, result in zip(op.iter_args, op.results, strict=True)
+        if isinstance(initial.type, TensorType)
+    }
+    with program.kernel("sequential", (1,)) as k:
+        code = ScalarCode(program, k)
+        code.items.update(updated)
+        code.rebuild(op)
+
+
+@lower_general.register
+def _generic(op: linalg.GenericOp, program: ProgramBuilder) -> None:
+    maps = [attribute.data for attribute in op.indexing_maps]
+    extents, block, count = _loop_extents(op, maps), op.body.block, len(op.inputs)
+
+    def over_loops(views: list[View], maps: list[AffineMap]) -> list[View]:
+        return [
+            _over_loops(op, view, map_, extents) for view, map_ in zip(views, maps, strict=True)
+        ]
+
+    def body(k: KernelBuilder, at: Point, read: list[Value], current: list[Value]) -> list[Value]:
+        code = ScalarCode(program, k, at)
+        return [code.value(item) for item in code.run(block, [*read, *current])]
+
+    reductions = {n for n, kind in enumerate(op.iterator_types) if kind.data.value != "parallel"}
+    reads_outputs = reductions or any(argument.first_use for argument in block.args[count:])
+    initial = [program.view(output) for output in op.outputs]
+    outputs = [program.allocate(result) for result in op.results]
+    if 0 in extents:
+        for result, view in zip(op.results, initial, strict=True):
+            program.alias(result, view)
+    nest = LoopNest(
+        inputs=over_loops([_operand_view(value, program) for value in op.inputs], maps[:count]),
+        outputs=over_loops(outputs, maps[count:]),
+        body=body,
+        initial=over_loops(initial, maps[count:]) if reads_outputs else (),
+        reductions=frozenset(reductions),
+        observed=frozenset(x.dim.value.data for x in op.walk() if isinstance(x, linalg.IndexOp)),
+        combiner=_combiner(op),
+        cost=len(block.ops),
+    )
+    run_nest(program, "reduce" if reductions else "map", nest)
+
+
+def _operand_view(value: SSAValue, program: ProgramBuilder) -> View:
+    match value.owner:
+        case arith.ConstantOp(value=IntegerAttr() | FloatAttr() as number):
+            return View.constant(np.asarray(number.value.data).astype(dtype_of(value)))
+    return program.view(value)
+
+
+def _updatable(value: SSAValue, result: SSAValue, program: ProgramBuilder) -> View:
+    """Memory for `result` that starts as `value`: its own if nothing else reads it, else a copy."""
+    view = program.view(value)
+    if value.has_one_use() and program.may_overwrite(value):
+        return program.own(result, view)
+    return copy(program, view, program.allocate(result, itc.layout_of(value)))
+
+
+def _static_slice(op: tensor.ExtractSliceOp | tensor.InsertSliceOp, whole: View) -> View:
+    if op.offsets or op.sizes or op.strides:
+        raise UnsupportedError(f"{describe(op)} must be static")
+    start, shape, step = (
+        row.get_values() for row in (op.static_offsets, op.static_sizes, op.static_strides)
+    )
+    for first, count, by, extent in zip(start, shape, step, whole.shape, strict=True):
+        if count and not (0 <= first < extent and 0 <= first + (count - 1) * by < extent):
+            raise FormatError(f"{describe(op)} reaches outside its tensor")
+    return whole.sliced(start, shape, step)
+
+
+def _loop_extents(op: linalg.GenericOp, maps: list[AffineMap]) -> Shape:
+    found = {
+        subscript.position: extent
+        for operand, map_ in zip(op.operands, maps, strict=True)
+        if map_.results
+        for subscript, extent in zip(map_.results, shape_of(operand), strict=True)
+        if isinstance(subscript, AffineDimExpr)
+    }
+    if len(found) != len(op.iterator_types) or len(op.results) != len(op.outputs):
+        raise FormatError(f"{describe(op)} needs tensors that give the extent of every loop")
+    return tuple(found[loop] for loop in range(len(found)))
+
+
+def _over_loops(op: Operation, view: View, map_: AffineMap, extents: Shape) -> View:
+    """The view with one axis for each loop, read through a linear indexing map."""
+    linear = (AffineBinaryOpKind.Add, AffineBinaryOpKind.Mul)
+    parts = (part for subscript in map_.results for part in subscript.dfs())
+    if any(isinstance(part, AffineBinaryOpExpr) and part.kind not in linear for part in parts):
+        raise UnsupportedError(f"{describe(op)}: the indexing map {map_} is not linear")
+    origin = np.array(map_.eval([0] * len(extents), []), int)
+    units = np.eye(len(extents), dtype=int).tolist()
+    steps = (
+        np.array([map_.eval(unit, []) for unit in units], int).reshape(len(extents), len(origin))
+        - origin
+    )
+    reach = steps * (np.array(extents, int)[:, None] - 1)
+    lowest, highest = origin + reach.clip(max=0).sum(0), origin + reach.clip(min=0).sum(0)
+    if 0 not in extents and ((lowest < 0).any() or (highest >= view.shape).any()):
+        raise FormatError(f"{describe(op)}: the indexing map {map_} reaches outside its tensor")
+    strides = tuple((steps @ np.array(view.strides, int)).tolist())
+    return replace(view[tuple(origin.tolist())], shape=extents, strides=strides)
+
+
+def _combiner(op: linalg.GenericOp) -> Combiner | None:
+    """Recognize a body of the form `yield combine(total, anything that does not read total)`."""
+    total, terminator = op.body.block.args[-1], op.body.block.last_op
+    if len(op.outputs) != 1 or terminator is None or not total.has_one_use():
+        return None
+    step = terminator.operands[0].owner
+    if not isinstance(step, Operation) or type(step) not in _COMBINER_KINDS:
+        return None
+    dtype = dtype_of(total)
+    if isinstance(step, arith.MaxUIOp | arith.MinUIOp) and dtype in SIGNED:
+        dtype = np.dtype(f"u{dtype.itemsize}")
+    return Combiner(_COMBINER_KINDS[type(step)], dtype) if total in step.operands else None

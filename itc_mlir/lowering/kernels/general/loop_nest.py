@@ -1,0 +1,194 @@
+"""Orders, merges, vectorizes and divides a nest of parallel and reduction loops."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+
+from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
+from itc_mlir.lowering.kernels.builder.index import ceil_div, unravel
+from itc_mlir.lowering.kernels.general.reduction import Combiner, reduce_across_lanes
+from itc_mlir.lowering.kernels.program import ProgramBuilder
+from itc_mlir.lowering.scalar import Value
+
+_BLOCK = 1024
+"""The most elements of the vector loop in one unit of work."""
+_TASKS_PER_THREAD = 2
+
+
+@dataclass(frozen=True)
+class Point:
+    """Where the body runs: the position in each loop, and `lanes` of them along `vector_loop`."""
+
+    positions: dict[int, Position]
+    vector_loop: int
+    lanes: int
+
+
+Body = Callable[[KernelBuilder, Point, list[Value], list[Value]], list[Value]]
+"""Gives the outputs' next values from the inputs' elements and the outputs' values so far."""
+
+
+@dataclass(frozen=True)
+class LoopNest:
+    """Every view has one axis for each loop."""
+
+    inputs: Sequence[View]
+    outputs: Sequence[View]
+    body: Body
+    initial: Sequence[View] = ()
+    """What the outputs start from, if the body reads them."""
+    reductions: frozenset[int] = frozenset()
+    observed: frozenset[int] = frozenset()
+    """The loops whose position the body reads, and which must therefore not merge."""
+    combiner: Combiner | None = None
+    """Set where the reduction may be done in any order."""
+    cost: int = 1
+    """The ops in the body."""
+
+    @property
+    def views(self) -> list[View]:
+        return [*self.outputs, *self.inputs, *self.initial]
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """The nest with its loops merged and put in order: parallel, reducing, then the vector loop."""
+
+    nest: LoopNest
+    loops: tuple[int, ...]
+    """The original loop behind each axis."""
+    parallel: tuple[int, ...]
+    reducing: tuple[int, ...]
+    width: int
+    across_lanes: bool
+    """Whether the vector loop is a reduction."""
+
+    def apply(
+        self, k: KernelBuilder, index: Sequence[Position], lanes: int, current: list[Value]
+    ) -> list[Value]:
+        point = Point(dict(zip(self.loops, index, strict=True)), self.loops[-1], lanes)
+        elements = [k.load(view, *index, lanes=lanes) for view in self.nest.inputs]
+        return [k.broadcast(x, lanes) for x in self.nest.body(k, point, elements, current)]
+
+
+def run_nest(program: ProgramBuilder, kind: str, nest: LoopNest) -> None:
+    shape = nest.outputs[0].shape
+    if 0 in shape:
+        return
+    plan = _plan(nest)
+    blocks = 1 if plan.across_lanes else ceil_div(plan.width, _block_size(program, plan))
+    units = prod(plan.parallel) * blocks
+    threads = program.threads_for(
+        prod(shape) * (nest.cost + len(nest.views)) / program.target.lanes
+    )
+    tasks = min(units, threads * _TASKS_PER_THREAD) if threads > 1 else 1
+    with program.kernel(kind, (tasks,)) as k:
+        share = k.share(k.task[0], tasks, units)
+        for unit in k.loop(share.start, share.stop):
+            *outer, block = unravel(unit, (*plan.parallel, blocks))
+            if plan.across_lanes:
+                _reduce_to_scalar(k, plan, outer)
+                continue
+            lanes = _vector_lanes(k, plan)
+            for start, count in k.tiles(
+                plan.width, lanes, k.share(block, blocks, plan.width, lanes)
+            ):
+                _compute_vector(k, plan, outer, start, count)
+
+
+def _block_size(program: ProgramBuilder, plan: _Plan) -> int:
+    return max(4 * program.target.lanes, _BLOCK // prod(plan.reducing))
+
+
+def _vector_lanes(k: KernelBuilder, plan: _Plan) -> int:
+    """Several registers at once hide a reduction's latency, and fill a register with bytes."""
+    narrow = plan.nest.outputs[0].dtype.itemsize == 1
+    wide = 4 * k.target.lanes
+    return wide if (plan.reducing or narrow) and plan.width % wide == 0 else k.target.lanes
+
+
+def _compute_vector(
+    k: KernelBuilder, plan: _Plan, outer: list[Position], start: Position, lanes: int
+) -> None:
+    place = (*outer, *[0] * len(plan.reducing), start)
+    initial = (k.load(view, *place, lanes=lanes) for view in plan.nest.initial)
+    totals = [k.variable(k.broadcast(value, lanes)) for value in initial]
+    results: list[Value] = []
+    for taps in _nested(k, plan.reducing):
+        results = plan.apply(k, (*outer, *taps, start), lanes, [total.value for total in totals])
+        for total, result in zip(totals, results, strict=False):
+            total.value = result
+    for view, value in zip(plan.nest.outputs, [t.value for t in totals] or results, strict=True):
+        k.store(value, view, *place)
+
+
+def _reduce_to_scalar(k: KernelBuilder, plan: _Plan, outer: list[Position]) -> None:
+    (output,), (initial,), combiner = plan.nest.outputs, plan.nest.initial, plan.nest.combiner
+    assert combiner is not None
+
+    def step(total: Value, index: Sequence[Position], lanes: int) -> Value:
+        return plan.apply(k, (*outer, *index), lanes, [total])[0]
+
+    place = (*outer, *[0] * (len(plan.reducing) + 1))
+    total = reduce_across_lanes(k, combiner, plan.width, step, lambda: _nested(k, plan.reducing))
+    k.store(combiner.combine(k.load(initial, *place), total), output, *place)
+
+
+def _nested(k: KernelBuilder, extents: Sequence[int]) -> Iterator[tuple[Position, ...]]:
+    if not extents:
+        yield ()
+        return
+    for position in k.loop(extents[0]):
+        yield from ((position, *inner) for inner in _nested(k, extents[1:]))
+
+
+def _plan(nest: LoopNest) -> _Plan:
+    output = nest.outputs[0]
+    largest = max(nest.inputs, key=lambda view: view.unbroadcast().size, default=output)
+    parallel = _merged(nest, [loop for loop in output.layout if loop not in nest.reductions])
+    order = largest.layout if nest.combiner else range(len(output.shape))
+    reducing = _merged(nest, [loop for loop in order if loop in nest.reductions])
+    across_lanes = bool(nest.combiner and reducing) and (
+        not parallel or largest.strides[reducing[-1][-1]] == 1 != largest.strides[parallel[-1][-1]]
+    )
+    vector = (reducing if across_lanes else parallel or [[]]).pop()
+    groups = [*parallel, *reducing, vector]
+    extents = tuple(prod(output.shape[loop] for loop in group) for group in groups)
+
+    def regrouped(views: Sequence[View]) -> list[View]:
+        return [
+            replace(
+                view, shape=extents, strides=tuple(view.strides[g[-1]] if g else 0 for g in groups)
+            )
+            for view in views
+        ]
+
+    return _Plan(
+        replace(
+            nest,
+            inputs=regrouped(nest.inputs),
+            outputs=regrouped(nest.outputs),
+            initial=regrouped(nest.initial),
+        ),
+        loops=tuple(group[-1] if group else -1 for group in groups),
+        parallel=extents[: len(parallel)],
+        reducing=extents[len(parallel) : -1],
+        width=extents[-1],
+        across_lanes=across_lanes,
+    )
+
+
+def _merged(nest: LoopNest, loops: Sequence[int]) -> list[list[int]]:
+    """Group neighbouring loops through which every view steps evenly, and drop those of one round."""
+    shape, groups = nest.outputs[0].shape, list[list[int]]()
+    for loop in (loop for loop in loops if shape[loop] > 1):
+        outer = groups[-1][-1] if groups else None
+        if (
+            outer is not None
+            and nest.observed.isdisjoint((outer, loop))
+            and all(view.strides[outer] == view.strides[loop] * shape[loop] for view in nest.views)
+        ):
+            groups[-1].append(loop)
+        else:
+            groups.append([loop])
+    return groups

@@ -1,0 +1,146 @@
+"""Rebuilds the scalar code of a linalg body or an `scf.for` inside a kernel, on vectors."""
+
+from dataclasses import dataclass
+
+from xdsl.dialects import arith, cf, scf, tensor
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr
+from xdsl.dialects.linalg import ops as linalg
+from xdsl.ir import Block, Operation, SSAValue
+
+from itc_mlir.dialects.origin import describe
+from itc_mlir.dialects.types import I64, dtype_of
+from itc_mlir.errors import UnsupportedError
+from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View, lanes_of
+from itc_mlir.lowering.kernels.general.loop_nest import Point
+from itc_mlir.lowering.kernels.program import ProgramBuilder
+from itc_mlir.lowering.scalar import Value
+
+
+@dataclass(frozen=True)
+class Ramp:
+    """An integer that grows by `step` from lane to lane, so that reads through it need no gather."""
+
+    start: Position
+    step: int
+
+
+Item = Value | Ramp | View
+
+
+class ScalarCode:
+    def __init__(
+        self, program: ProgramBuilder, k: KernelBuilder, point: Point | None = None
+    ) -> None:
+        self.program, self.k = program, k
+        self.point = point or Point({}, -1, 0)
+        self.items: dict[SSAValue, Item] = {}
+
+    def run(self, block: Block, arguments: list[Item]) -> list[Item]:
+        """Rebuild a block, and give what it yields."""
+        self.items.update(zip(block.args, arguments, strict=False))
+        *ops, terminator = block.ops
+        for op in ops:
+            self.items.update(zip(op.results, self.rebuild(op), strict=True))
+        return [self._item(operand) for operand in terminator.operands]
+
+    def value(self, item: Item) -> Value:
+        if isinstance(item, Ramp):
+            start = self.k.number(item.start)
+            return start + self.k.lane_numbers(self.point.lanes) * item.step if item.step else start
+        assert isinstance(item, Value)
+        return item
+
+    def rebuild(self, op: Operation) -> list[Item]:
+        operands = [self._item(operand) for operand in op.operands]
+        match op, operands:
+            case arith.ConstantOp(value=IntegerAttr() | FloatAttr() as number), _:
+                return [self.k.constant(number.value.data, dtype_of(op.result))]
+            case linalg.IndexOp(), _:
+                loop = op.dim.value.data
+                return [
+                    Ramp(self.point.positions.get(loop, 0), int(loop == self.point.vector_loop))
+                ]
+            case arith.IndexCastOp(), [source]:
+                dtype = dtype_of(op.result)
+                return [source if dtype_of(op.input) == dtype else self.value(source).to(dtype)]
+            case tensor.ExtractOp(), [View() as view, *index]:
+                return [self._extract(view, index)]
+            case tensor.InsertOp(), [element, View() as view, *index] if not self.point.lanes:
+                self.k.store(self.value(element), view, *map(self._position, index))
+                return [view]
+            case cf.AssertOp(), [condition]:
+                self.k.require(self.value(condition), op.msg.data)
+                return []
+            case scf.ForOp(), _ if not self.point.lanes:
+                return self._loop(op, operands)
+        if op.dialect_name() not in ("arith", "math") or len(op.results) != 1 or not operands:
+            raise UnsupportedError(f"{describe(op)} has no native code in this place")
+        return [self._ramp_arithmetic(op, operands) or self._lanewise(op, operands)]
+
+    def _item(self, value: SSAValue) -> Item:
+        if value in self.items:
+            return self.items[value]
+        if isinstance(value.owner, arith.ConstantOp) and not hasattr(value.type, "shape"):
+            return self.rebuild(value.owner)[0]
+        return self.program.view(value)
+
+    def _lanewise(self, op: Operation, operands: list[Item]) -> Value:
+        values = [self.value(operand) for operand in operands]
+        return self.k.emit(type(op), values, dtype_of(op.results[0]), **op.properties)
+
+    def _as_ramp(self, item: Item) -> Ramp | None:
+        if isinstance(item, Value) and item.dtype == I64 and not lanes_of(item):
+            return Ramp(self.k.position(item), 0)
+        return item if isinstance(item, Ramp) else None
+
+    def _ramp_arithmetic(self, op: Operation, operands: list[Item]) -> Ramp | None:
+        """Follow a loop's position through sums with constants and other positions."""
+        if not any(isinstance(item, Ramp) for item in operands) or not all(
+            isinstance(item, Ramp) or (isinstance(item, Value) and item.known is not None)
+            for item in operands
+        ):
+            return None
+        match op, [*map(self._as_ramp, operands)]:
+            case arith.AddiOp(), [Ramp() as a, Ramp() as b]:
+                return Ramp(a.start + b.start, a.step + b.step)
+            case arith.SubiOp(), [Ramp() as a, Ramp() as b]:
+                return Ramp(a.start - b.start, a.step - b.step)
+            case arith.MuliOp(), [Ramp() as a, Ramp(int(factor), 0)]:
+                return Ramp(a.start * factor, a.step * factor)
+        return None
+
+    def _position(self, item: Item) -> Position:
+        return item.start if isinstance(item, Ramp) else self.k.position(self.value(item))
+
+    def _extract(self, view: View, index: list[Item]) -> Value:
+        offset, step, scattered = view.offset, 0, list[Value]()
+        for item, stride in zip(index, view.strides, strict=True):
+            if (ramp := self._as_ramp(item)) is None:
+                scattered.append(self.value(item) * stride)
+            else:
+                offset, step = offset + ramp.start * stride, step + ramp.step * stride
+        if scattered:
+            return self.k.gather(view, sum(scattered, self.value(Ramp(offset, step))))
+        line = View(view.buffer, view.dtype, (self.point.lanes,), (step,), offset)
+        return self.k.load(line, 0, lanes=self.point.lanes if step else 0)
+
+    def _loop(self, op: scf.ForOp, operands: list[Item]) -> list[Item]:
+        """A carried tensor is updated in place, which is right only if nothing else reads it."""
+        start, stop, step = map(self._position, operands[:3])
+        if not isinstance(step, int) or step <= 0:
+            raise UnsupportedError(f"{describe(op)} needs a constant, positive step")
+        carried = [
+            x if isinstance(x, View) else self.k.variable(self.value(x)) for x in operands[3:]
+        ]
+
+        def current() -> list[Item]:
+            return [x if isinstance(x, View) else x.value for x in carried]
+
+        for position in self.k.loop(start, stop, step):
+            yielded = self.run(op.body.block, [Ramp(position, 0), *current()])
+            for slot, item in zip(carried, yielded, strict=True):
+                if not isinstance(slot, View):
+                    slot.value = self.value(item)
+                elif slot is not item:
+                    raise UnsupportedError(f"{describe(op)} must yield the tensors that it carries")
+        return current()

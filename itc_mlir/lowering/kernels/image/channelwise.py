@@ -1,0 +1,181 @@
+"""Depthwise convolution and pooling: each channel slides a window over itself alone."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from itc_mlir.dialects.types import F32, I32, I64, U8, U16, Array, DType
+from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
+from itc_mlir.lowering.kernels.builder.index import ceil_div, round_up
+from itc_mlir.lowering.kernels.image.layer import Layer, Rows
+from itc_mlir.lowering.scalar import Value
+
+_MOST_UNROLLED_TAPS = 7
+_MOST_UNROLLED_ROWS = 3
+
+
+class Reduction(ABC):
+    """What is done with the elements under one window."""
+
+    def lanes(self, k: KernelBuilder) -> int:
+        return k.target.lanes
+
+    @abstractmethod
+    def start(self, k: KernelBuilder, channel: Position, lanes: int) -> Value: ...
+
+    def weight(self, k: KernelBuilder, *tap_and_channel: Position, lanes: int) -> Value | None:
+        return None
+
+    @abstractmethod
+    def step(self, k: KernelBuilder, total: Value, x: Value, weight: Value | None) -> Value: ...
+
+    def finish(self, k: KernelBuilder, total: Value, y: Position, x: Position) -> Value:
+        return total
+
+
+@dataclass(frozen=True)
+class Maximum(Reduction):
+    dtype: DType
+    lowest: float
+
+    def lanes(self, k: KernelBuilder) -> int:
+        return k.target.vector_bytes // self.dtype.itemsize
+
+    def start(self, k: KernelBuilder, channel: Position, lanes: int) -> Value:
+        return k.splat(self.lowest, self.dtype, lanes)
+
+    def step(self, k: KernelBuilder, total: Value, x: Value, weight: Value | None) -> Value:
+        return x if total.known is not None else k.maximum(total, x)
+
+
+@dataclass(frozen=True)
+class Average(Reduction):
+    divisors: View
+
+    def start(self, k: KernelBuilder, channel: Position, lanes: int) -> Value:
+        return k.splat(0, F32, lanes)
+
+    def step(self, k: KernelBuilder, total: Value, x: Value, weight: Value | None) -> Value:
+        return total + x
+
+    def finish(self, k: KernelBuilder, total: Value, y: Position, x: Position) -> Value:
+        return total / k.load(self.divisors, y, x)
+
+
+@dataclass(frozen=True)
+class WeightedSum(Reduction):
+    """For integers the sum starts from what the zero point takes away."""
+
+    dtype: DType
+    weights: View
+    """`[rows, columns, channels]`."""
+    initial: View
+
+    @staticmethod
+    def of(
+        dtype: DType, weights: Array, bias: Array | None, zero_point: int, name: str
+    ) -> "WeightedSum":
+        if dtype == F32:
+            initial = np.zeros(weights.shape[-1], F32) if bias is None else bias
+        else:
+            initial, weights = -zero_point * weights.sum((0, 1), I32), weights.astype(np.int8)
+        return WeightedSum(
+            dtype, View.constant(weights, name), View.constant(initial, f"{name}.start")
+        )
+
+    def start(self, k: KernelBuilder, channel: Position, lanes: int) -> Value:
+        return k.broadcast(k.load(self.initial, channel, lanes=lanes), lanes)
+
+    def weight(self, k: KernelBuilder, *tap_and_channel: Position, lanes: int) -> Value:
+        weight = k.load(self.weights, *tap_and_channel, lanes=lanes)
+        return weight if self.dtype == F32 else weight.to(I32)
+
+    def step(self, k: KernelBuilder, total: Value, x: Value, weight: Value | None) -> Value:
+        assert weight is not None
+        if self.dtype == F32:
+            return k.fma(x, weight, total)
+        # A widened byte's upper half is zero, so a dot product of halves is its plain product.
+        return (
+            k.dot("i16", total, x.to(I32), weight)
+            if self.dtype == U8
+            else total + x.to(I32) * weight
+        )
+
+    def finish(self, k: KernelBuilder, total: Value, y: Position, x: Position) -> Value:
+        return total.to(I64) if self.dtype == U16 else total
+
+
+@dataclass(frozen=True)
+class ChannelwiseLayer(Layer):
+    reduction: Reduction
+
+    @property
+    def multiply_adds(self) -> int:
+        multiplies = isinstance(self.reduction, WeightedSum)
+        return prod(self.geometry.output) * prod(self.geometry.window.size) if multiplies else 0
+
+    def can_read(self, image: View) -> bool:
+        return image.is_dense(3)
+
+    def pixel_stride(self, lanes: int) -> int:
+        channels = self.geometry.input[3]
+        if channels < lanes:
+            return channels
+        # A tile reads one line of each pixel, and an even number of lines would crowd a few sets.
+        stride = round_up(channels, lanes)
+        return stride + lanes if stride * self.dtype.itemsize % 512 == 0 else stride
+
+    def compute_row(
+        self, k: KernelBuilder, source: Rows, row: View, n: Position, y: Position
+    ) -> None:
+        _, _, width, channels = self.geometry.output
+        height = self.geometry.window.size[0]
+        if height <= _MOST_UNROLLED_ROWS:
+            # Emitted here, the rows' addresses stay out of the loops.
+            for tap in range(height):
+                k.index_value(source(self.geometry.input_row(y, tap)).offset)
+        most = k.target.registers // 2 - 2
+        for x, count in k.tiles(width, ceil_div(width, ceil_div(width, most))):
+            for channel, lanes in k.tiles(channels, self.reduction.lanes(k)):
+                totals = self._reduce_tile(k, source, y, x, count, channel, lanes)
+                for pixel, total in enumerate(totals):
+                    value = self.reduction.finish(k, total, y, x + pixel)
+                    self.epilogue.finish(k, [value], (n, y, x + pixel, channel), row[x + pixel])
+
+    def _reduce_tile(
+        self,
+        k: KernelBuilder,
+        source: Rows,
+        y: Position,
+        x: Position,
+        count: int,
+        channel: Position,
+        lanes: int,
+    ) -> list[Value]:
+        """Neighbouring pixels of one vector of channels, which share the inputs that they overlap in."""
+        geometry, reduction = self.geometry, self.reduction
+        height, width = geometry.window.size
+        start = reduction.start(k, channel, lanes)
+        totals = [k.variable(start) for _ in range(count)]
+        for tap_row in range(height) if height <= _MOST_UNROLLED_ROWS else k.loop(height):
+            line = source(geometry.input_row(y, tap_row))
+            for first, taps in k.tiles(width, _MOST_UNROLLED_TAPS):
+                weights = [
+                    reduction.weight(k, tap_row, first + t, channel, lanes=lanes)
+                    for t in range(taps)
+                ]
+                readers = sorted(
+                    (geometry.input_column(pixel, tap), pixel, tap)
+                    for pixel in range(count)
+                    for tap in range(taps)
+                )
+                loaded: dict[Position, Value] = {}
+                for offset, pixel, tap in readers:
+                    if offset not in loaded:
+                        column = geometry.input_column(x, first) + offset
+                        loaded[offset] = k.load(line, column, channel, lanes=lanes)
+                    total = totals[pixel]
+                    total.value = reduction.step(k, total.value, loaded[offset], weights[tap])
+        return [total.value for total in totals]

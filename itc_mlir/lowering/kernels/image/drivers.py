@@ -1,0 +1,111 @@
+"""The two ways to run layers: a dense layer by bands, or a chain of layers row by row."""
+
+from collections.abc import Sequence
+from functools import partial
+from math import prod
+
+from itc_mlir.dialects.types import FLOATS
+from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, Span, View
+from itc_mlir.lowering.kernels.builder.index import ceil_div
+from itc_mlir.lowering.kernels.expression import Expression
+from itc_mlir.lowering.kernels.image.dense import DenseLayer, Tile
+from itc_mlir.lowering.kernels.image.layer import Layer, Rows
+from itc_mlir.lowering.kernels.image.staging import SlidingRows, StagedRows, row_writer
+from itc_mlir.lowering.kernels.image.tiling import (
+    Tiling,
+    ranked_tilings,
+    tiles_in_band,
+)
+from itc_mlir.lowering.kernels.program import ProgramBuilder
+
+_ROWS_PER_HALO_ROW = 14
+"""A strip recomputes the rows that it shares with its neighbours, so it should not be short."""
+
+
+def run_in_bands(
+    program: ProgramBuilder, layer: DenseLayer, image: Expression, output: View
+) -> None:
+    target, problem, (batch, height, *_) = program.target, layer.problem, output.shape
+    direct = _readable(layer, image)
+    vectors = ceil_div(output.shape[3], target.lanes)
+    threads = program.threads_for(prod(output.shape[:3]) * vectors * problem.steps / 2)
+    tiling = ranked_tilings(target, problem, threads, direct is None)[0]
+    grid = (batch, tiling.bands, tiling.parts)
+    grid = (grid[2], *grid[:2]) if tiling.parts_outermost else grid
+    with program.kernel(layer.kind, grid, layer.multiply_adds, layer.dtype not in FLOATS) as k:
+        k.contract = True
+        n, band, part = (*k.task[1:], k.task[0]) if tiling.parts_outermost else k.task
+        rows = k.share(band, tiling.bands, height, tiling.height)
+        source = direct[n].__getitem__ if direct else _stage_band(k, layer, tiling, image, n, rows)
+        for tile in layer.tiles(k, tiling, n, rows, part):
+            ahead = _next_weights(k, layer, tiling, tile, rows)
+            layer.compute_tile(k, tile, source, output[n].__getitem__, ahead)
+
+
+def run_by_rows(
+    program: ProgramBuilder, layers: Sequence[Layer], image: Expression, output: View
+) -> None:
+    """Each layer pulls the rows that it needs from the one before, so only those few exist."""
+    batch, height = output.shape[:2]
+    work = sum(layer.multiply_adds for layer in layers)
+    reads = sum(prod(layer.geometry.output) * prod(layer.geometry.window.size) for layer in layers)
+    per_image = ceil_div(program.threads_for(max(work, reads) / program.target.lanes / 2), batch)
+    if per_image > 1:
+        per_image *= max(1, min(4, height // (per_image * _ROWS_PER_HALO_ROW)))
+    strips, kind = min(height, per_image), "_".join(layer.kind for layer in layers)
+    with program.kernel(kind, (batch, strips), work, layers[0].dtype not in FLOATS) as k:
+        k.contract = True
+        n, strip = k.task
+        direct, write = _readable(layers[0], image), row_writer(k, image, n)
+        for layer in layers:
+            if layer is layers[0] and direct:
+                write = partial(_write_from_image, k, layer, direct, n)
+            else:
+                write = partial(_write_from_ring, k, layer, SlidingRows(k, layer, write), n)
+        rows = k.share(strip, strips, height)
+        for y in k.loop(rows.start, rows.stop):
+            write(y, output[n, y])
+
+
+def _write_from_image(
+    k: KernelBuilder, layer: Layer, image: View, n: Position, y: Position, row: View
+) -> None:
+    layer.compute_row(k, image[n].__getitem__, row, n, y)
+
+
+def _write_from_ring(
+    k: KernelBuilder, layer: Layer, ring: SlidingRows, n: Position, y: Position, row: View
+) -> None:
+    layer.compute_row(k, ring.advance_to(y), row, n, y)
+
+
+def _readable(layer: Layer, image: Expression) -> View | None:
+    """The input where it lies, unless it must be staged."""
+    view = image.plain_view
+    return view if view and not layer.geometry.is_padded and layer.can_read(view) else None
+
+
+def _stage_band(
+    k: KernelBuilder, layer: DenseLayer, tiling: Tiling, image: Expression, n: Position, rows: Span
+) -> Rows:
+    geometry, write = layer.geometry, row_writer(k, image, n)
+    staged = StagedRows(k, layer, geometry.input_rows(tiling.band_rows(layer.problem)), write)
+    top = geometry.input_row(rows.start, 0)
+    for row in k.loop(top, geometry.input_row(rows.stop - 1, 0) + geometry.input_rows(1)):
+        staged.stage(row - top, row)
+    return lambda row: staged.rows[row - top]
+
+
+def _next_weights(
+    k: KernelBuilder, layer: DenseLayer, tiling: Tiling, tile: Tile, rows: Span
+) -> Span | None:
+    """This tile's share of the next panel, which should reach the cache before it is needed."""
+    problem, panel = layer.problem, layer.panel(k, tile)
+    tiles = tiles_in_band(problem, tiling)
+    if tiles < 2 or problem.weight_bytes(k.target) < k.target.l1_bytes:
+        return None
+    across = ceil_div(layer.geometry.output[2], tiling.width)
+    number = (tile.y - rows.start) // tiling.height * across + tile.x // tiling.width
+    share = ceil_div(tiling.vectors * problem.column_bytes // 4, tiles)
+    start = panel.offset + panel.size + number * share
+    return Span(start, start + share)

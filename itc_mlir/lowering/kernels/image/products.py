@@ -1,0 +1,128 @@
+"""How a dense kernel multiplies: in floats, or in bytes four at a time.
+
+Weights are packed as 32-bit words, one per output channel and step of the sum, so the kernel has
+the same shape for every type.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from itc_mlir.dialects.types import F32, I8, I32, I64, U8, Array, DType
+from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
+from itc_mlir.lowering.scalar import Value
+from itc_mlir.targets import Target
+
+_HIGH_NIBBLES = int(np.uint32(0xF0F0F0F0).view(I32))
+
+
+class Product(ABC):
+    depth = 1
+    """The inputs that one step takes in."""
+    steps_per_word = 1
+    planes = 1
+    """The accumulators that each result needs."""
+    spare_registers = 0
+
+    @abstractmethod
+    def pack(self, weights: Array) -> Array:
+        """Turn the last axis, a whole number of words long, into words."""
+
+    @abstractmethod
+    def initial(self, weights: Array, bias: Array | None) -> Array | None:
+        """What each plane's sums start from, if not zero. `weights` is `[channels, anything]`."""
+
+    def weight(self, k: KernelBuilder, words: View, step: Position) -> Value:
+        return k.load(words, step, 0, lanes=k.target.lanes)
+
+    @abstractmethod
+    def inputs(self, k: KernelBuilder, run: View, step: Position) -> list[Value]:
+        """One value to broadcast for each plane."""
+
+    @abstractmethod
+    def multiply_add(self, x: Value, weight: Value, total: Value) -> Value: ...
+
+    def finish(self, planes: Sequence[Value]) -> Value:
+        return planes[0]
+
+
+class FloatProduct(Product):
+    def pack(self, weights: Array) -> Array:
+        return weights
+
+    def initial(self, weights: Array, bias: Array | None) -> Array | None:
+        return None if bias is None else bias[None]
+
+    def inputs(self, k: KernelBuilder, run: View, step: Position) -> list[Value]:
+        return [k.load(run, step)]
+
+    def multiply_add(self, x: Value, weight: Value, total: Value) -> Value:
+        return total.builder.fma(x, weight, total)
+
+
+@dataclass
+class ByteProduct(Product):
+    """A 16-bit input is summed as two planes of bytes, which cannot overflow as one sum would.
+
+    4-bit weights stay packed, and are masked out as the upper half of a byte, 16 times too large.
+    """
+
+    target: Target
+    dtype: DType
+    zero_point: int
+    nibbles: bool
+
+    def __post_init__(self) -> None:
+        self.depth, self.planes = 4, self.dtype.itemsize
+        self.steps_per_word = 2 if self.nibbles else 1
+        self._kind = self.target.byte_dot or "u8"
+        # Without the instruction, both operands are split into halves.
+        self.spare_registers = (self.planes - 1) + self.nibbles + (0 if self.target.byte_dot else 4)
+
+    def pack(self, weights: Array) -> Array:
+        if self.nibbles:
+            pairs = weights.reshape(*weights.shape[:-1], -1, 2, 4)
+            weights = (pairs[..., 0, :] & 15 | pairs[..., 1, :] << 4).reshape(
+                *weights.shape[:-1], -1
+            )
+        return np.ascontiguousarray(weights, I8).view(I32)
+
+    def initial(self, weights: Array, bias: Array | None) -> Array | None:
+        zeros = np.array([self.zero_point >> 8 * plane & 255 for plane in range(self.planes)], I32)
+        zeros -= 128 if self._kind == "i8" else 0
+        sums = weights.sum(axis=1, dtype=I32) * (16 if self.nibbles else 1)
+        return -zeros[:, None] * sums if zeros.any() else None
+
+    def weight(self, k: KernelBuilder, words: View, step: Position) -> Value:
+        word = super().weight(k, words, step // self.steps_per_word)
+        if not self.nibbles:
+            return word
+        return (word if step % 2 == 1 else word << 4) & _HIGH_NIBBLES
+
+    def inputs(self, k: KernelBuilder, run: View, step: Position) -> list[Value]:
+        quad = k.load(run, step * 4, lanes=4)
+        if self.planes == 1:
+            words = [k.lane(k.reinterpret(quad, I32), 0)]
+        else:
+            both = k.reinterpret(
+                k.broadcast(k.lane(k.reinterpret(quad, I64), 0), k.target.lanes // 2), U8
+            )
+            size = k.target.vector_bytes
+            picks = [[at // 16 * 16 + at % 4 * 2 + plane for at in range(size)] for plane in (0, 1)]
+            words = [k.reinterpret(k.shuffle(both, both, plane), I32) for plane in picks]
+        flip = int(np.uint32(0x80808080).view(I32))
+        return [word ^ flip for word in words] if self._kind == "i8" else words
+
+    def multiply_add(self, x: Value, weight: Value, total: Value) -> Value:
+        assert isinstance(total.builder, KernelBuilder)
+        return total.builder.dot(self._kind, total, x, weight)
+
+    def finish(self, planes: Sequence[Value]) -> Value:
+        low, *high = (plane >> (4 if self.nibbles else 0) for plane in planes)
+        return low.to(I64) + (high[0].to(I64) << 8) if high else low
+
+
+def accumulator_dtype(product: Product) -> DType:
+    return F32 if isinstance(product, FloatProduct) else I32

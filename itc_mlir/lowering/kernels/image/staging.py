@@ -1,0 +1,104 @@
+"""Rows of a layer's input, gathered in a thread's scratch memory with their padding.
+
+Staging happens in the cache, just before use. It is also where a user's layout becomes
+channels-last and a float input becomes integers, so none of these is a pass over memory.
+"""
+
+from collections.abc import Callable
+
+from itc_mlir.dialects.types import I64
+from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
+from itc_mlir.lowering.kernels.expression import Expression
+from itc_mlir.lowering.kernels.image.layer import Layer, Rows
+
+WriteRow = Callable[[Position, View], None]
+"""Writes row `y` of an unpadded image to a `[width, channels]` view."""
+
+_MOST_INTERLEAVED_CHANNELS = 4
+
+
+class StagedRows:
+    """Room for `count` padded rows of a layer's input."""
+
+    def __init__(self, k: KernelBuilder, layer: Layer, count: int, write: WriteRow) -> None:
+        self._k, self._layer, self._write = k, layer, write
+        geometry = layer.geometry
+        shape = (count, geometry.padded_width, layer.pixel_stride(k.target.lanes))
+        self.rows = k.scratch(shape, layer.dtype)
+        self._left = geometry.window.pad_before[1]
+        right = self._left + geometry.input[2]
+        if geometry.padded_width > geometry.input[2]:
+            for slot in k.loop(count):
+                self._fill(self.rows[slot].narrowed(0, 0, self._left))
+                self._fill(self.rows[slot].narrowed(0, right, geometry.padded_width - right))
+
+    def stage(self, slot: Position, padded_y: Position) -> None:
+        k, geometry = self._k, self._layer.geometry
+        (_, height, width, channels), top = geometry.input, geometry.window.pad_before[0]
+        inside, y = self.rows[slot].narrowed(0, self._left, width), padded_y - top
+        exists = (k.number(y) >= 0) & (k.number(y) < height)
+        with k.when(exists if geometry.is_padded else True):
+            self._write(y, inside.narrowed(1, 0, channels))
+        if geometry.is_padded:
+            with k.when(exists ^ 1):
+                self._fill(inside)
+
+    def _fill(self, pixels: View) -> None:
+        k, flat = self._k, pixels.in_shape(pixels.size)
+        for start, lanes in k.tiles(flat.size, k.target.vector_bytes // flat.dtype.itemsize):
+            k.store(k.constant(self._layer.fill, flat.dtype), flat, start, lanes=lanes)
+
+
+class SlidingRows:
+    """The rows under a layer's window, in a ring. Each is produced once, when it is first needed."""
+
+    def __init__(self, k: KernelBuilder, layer: Layer, write: WriteRow) -> None:
+        self._k, self._geometry = k, layer.geometry
+        self._count = layer.geometry.input_rows(1)
+        self._staged = StagedRows(k, layer, self._count, write)
+        self._next = k.variable(k.constant(0, I64))
+
+    def advance_to(self, y: Position) -> Rows:
+        """Bring in the rows that output row `y` reads."""
+        k, first = self._k, self._geometry.input_row(y, 0)
+        start = first
+        if self._count > self._geometry.window.stride[0]:
+            start = k.position(k.maximum(self._next.value, k.number(first)))
+            self._next.value = k.number(first + self._count)
+        for row in k.loop(start, first + self._count):
+            self._staged.stage(row % self._count, row)
+        return lambda row: self._staged.rows[row % self._count]
+
+
+def row_writer(k: KernelBuilder, image: Expression, n: Position) -> WriteRow:
+    """Copy rows of image `n`, applying the elementwise ops that produce it."""
+
+    def write(y: Position, row: View) -> None:
+        source = image.mapped(lambda view: view[n, y])
+        planar = any(view.strides[0] == 1 and view.strides[1] > 1 for view in source.views.values())
+        if planar and row.shape[1] <= _MOST_INTERLEAVED_CHANNELS and row.is_dense():
+            _interleave(k, source, row)
+        else:
+            _copy(k, source, row)
+
+    return write
+
+
+def _copy(k: KernelBuilder, source: Expression, row: View) -> None:
+    if all(view.reshaped((1, row.size)) for view in (row, *source.views.values())):
+        source, row = (
+            source.mapped(lambda view: view.in_shape(1, view.size)),
+            row.in_shape(1, row.size),
+        )
+    for x in k.loop(row.shape[0]):
+        for channel, lanes in k.tiles(row.shape[1], k.target.vector_bytes // row.dtype.itemsize):
+            k.store(source.evaluate(k, x, channel, lanes=lanes), row, x, channel)
+
+
+def _interleave(k: KernelBuilder, source: Expression, row: View) -> None:
+    """Turn a few planes, such as an image's colours, into pixels."""
+    (width, channels), planes = row.shape, source.mapped(lambda view: view.permuted((1, 0)))
+    for x, lanes in k.tiles(width, k.target.lanes):
+        joined = k.concat([planes.evaluate(k, c, x, lanes=lanes) for c in range(channels)])
+        picks = [c * lanes + pixel for pixel in range(lanes) for c in range(channels)]
+        k.store(k.shuffle(joined, joined, picks), row.in_shape(row.size), x * channels)

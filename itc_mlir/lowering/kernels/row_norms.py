@@ -1,0 +1,91 @@
+"""Layer norm, RMS norm and softmax: a few passes over each row while it is in the cache."""
+
+from collections.abc import Callable
+from math import prod
+
+from xdsl.dialects import math
+from xdsl.ir import Operation
+
+from itc_mlir.dialects import itc
+from itc_mlir.dialects.types import F32, dtype_of, shape_of
+from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
+from itc_mlir.lowering.kernels.builder.approximations import exp_of_nonpositive
+from itc_mlir.lowering.kernels.expression import Expression, allocate_output, members_of
+from itc_mlir.lowering.kernels.general.copies import reshaped, with_dense_rows
+from itc_mlir.lowering.kernels.general.reduction import Combiner, reduce_across_lanes
+from itc_mlir.lowering.kernels.program import ProgramBuilder
+from itc_mlir.lowering.scalar import Value
+
+Elements = Callable[[Position, int], Value]
+"""Gives a number of lanes of a row, from a position on."""
+
+_CYCLES_PER_VECTOR = 4
+
+
+def is_row_norm(producer: Operation) -> bool:
+    if not isinstance(producer, itc.RowNormOp | itc.SoftmaxOp) or dtype_of(producer.input) != F32:
+        return False
+    last_axis = len(shape_of(producer.input)) - 1
+    return isinstance(producer, itc.RowNormOp) or producer.axis.value.data == last_axis
+
+
+def lower_row_norm(program: ProgramBuilder, op: Operation) -> None:
+    norm = members_of(op)[0]
+    *outer, width = shape_of(norm.operands[0])
+    rows, order, lanes = prod(outer), tuple(range(len(outer) + 1)), program.target.lanes
+    source = with_dense_rows(
+        program, reshaped(program, program.view(norm.operands[0]), (rows, width))
+    )
+    epilogue = Expression.epilogue(program, op).arranged(program, order, (rows, width))
+    output = allocate_output(program, op, order, (rows, width))
+    tasks = min(rows, program.threads_for(rows * width / lanes * _CYCLES_PER_VECTOR))
+    with program.kernel(norm.name.removeprefix("itc."), (tasks,)) as k:
+        k.contract = True
+        exponentials = k.scratch([width], F32) if isinstance(norm, itc.SoftmaxOp) else None
+        share = k.share(k.task[0], tasks, rows)
+        for row in k.loop(share.start, share.stop):
+            if exponentials is None:
+                assert isinstance(norm, itc.RowNormOp)
+                normalized = _standardize(k, norm, source[row])
+            else:
+                normalized = _softmax(k, source[row], exponentials)
+            for start, count in k.tiles(width, 4 * lanes):
+                vectors = [
+                    normalized(start + at, min(lanes, count - at)) for at in range(0, count, lanes)
+                ]
+                epilogue.finish(k, vectors, (row, start), output[row])
+
+
+def reduce_row(k: KernelBuilder, kind: str, width: int, elements: Elements) -> Value:
+    combiner = Combiner(kind, F32)
+    return reduce_across_lanes(
+        k, combiner, width, lambda total, at, lanes: combiner.combine(total, elements(at[0], lanes))
+    )
+
+
+def _standardize(k: KernelBuilder, norm: itc.RowNormOp, row: View) -> Elements:
+    (width,) = row.shape
+    mean: Value | int = 0
+    if isinstance(norm, itc.LayerNormOp):
+        mean = reduce_row(k, "sum", width, lambda at, lanes: k.load(row, at, lanes=lanes)) / width
+
+    def centred(at: Position, lanes: int) -> Value:
+        return k.load(row, at, lanes=lanes) - mean
+
+    # A second pass for the variance stays accurate when the mean dwarfs the spread.
+    squares = reduce_row(k, "sum", width, lambda at, lanes: (x := centred(at, lanes)) * x)
+    scale = 1 / (squares / width + norm.epsilon.value.data).apply(math.SqrtOp)
+    return lambda at, lanes: centred(at, lanes) * scale
+
+
+def _softmax(k: KernelBuilder, row: View, exponentials: View) -> Elements:
+    (width,) = row.shape
+    peak = reduce_row(k, "max", width, lambda at, lanes: k.load(row, at, lanes=lanes))
+
+    def exponential(at: Position, lanes: int) -> Value:
+        value = exp_of_nonpositive(k.load(row, at, lanes=lanes) - peak)
+        k.store(value, exponentials, at)
+        return value
+
+    scale = 1 / reduce_row(k, "sum", width, exponential)
+    return lambda at, lanes: k.load(exponentials, at, lanes=lanes) * scale

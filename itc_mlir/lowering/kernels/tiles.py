@@ -1,0 +1,77 @@
+"""The register tile at the heart of every matrix product, and what one costs on a target."""
+
+from collections.abc import Callable, Sequence
+
+from itc_mlir.lowering.kernels.builder import KernelBuilder
+from itc_mlir.lowering.scalar import Value
+from itc_mlir.targets import Target
+
+_MULTIPLY_ADD_LATENCY = 4
+
+
+class Accumulators:
+    """A grid of vectors that stay in registers through a loop."""
+
+    def __init__(self, k: KernelBuilder, initial: Sequence[Sequence[Value]]) -> None:
+        self._k = k
+        self._grid = [[k.variable(value) for value in row] for row in initial]
+
+    def multiply_add(
+        self,
+        row: int,
+        scalar: Value,
+        vectors: Sequence[Value],
+        step: Callable[[Value, Value, Value], Value] | None = None,
+    ) -> None:
+        """Add `scalar` times each vector to a row. `step(scalar, vector, total)` is the product."""
+        for total, vector in zip(self._grid[row], vectors, strict=True):
+            total.value = (step or self._k.fma)(scalar, vector, total.value)
+
+    def __getitem__(self, row: int) -> list[Value]:
+        return [total.value for total in self._grid[row]]
+
+
+def vector_widths(count: int, lanes: int) -> list[tuple[int, int]]:
+    """The start and lanes of each vector that covers `count` elements."""
+    return [(start, min(lanes, count - start)) for start in range(0, count, lanes)]
+
+
+def tile_sizes(extent: int, size: int) -> list[tuple[int, int]]:
+    """Each size of tile along an axis, and how many there are of it."""
+    return [(s, n) for s, n in ((size, extent // size), (extent % size, 1)) if s and n]
+
+
+def most_rows(target: Target, vectors: int, spare: int = 0) -> int:
+    """How many rows fit beside the vectors of weights and one broadcast."""
+    return (target.registers - vectors - 1 - spare) // vectors
+
+
+def step_cycles(target: Target, rows: int, vectors: int, weights_in_l1: bool = False) -> float:
+    """The cycles for a tile to take in one step of the sum."""
+    arithmetic = rows * vectors / target.multiply_adds_per_cycle
+    # A broadcast is half as hard on the load ports as a whole vector.
+    loads = (vectors + rows / 2) / target.loads_per_cycle
+    stream = 0 if weights_in_l1 else vectors * target.vector_bytes / target.l2_bytes_per_cycle
+    limits = (arithmetic, loads, stream, _MULTIPLY_ADD_LATENCY)
+    # The limits that do not bind still cost a little, more so the closer they come.
+    return sum(limit**4 for limit in limits) ** 0.25 + 0.1 * loads
+
+
+def best_tile(
+    target: Target, rows: int, vectors: int, weights_in_l1: bool = False
+) -> tuple[int, int]:
+    """The rows and vectors of the tile that covers a product of that size in the fewest cycles."""
+
+    def cycles(tile: tuple[int, int]) -> float:
+        return sum(
+            row_tiles * vector_tiles * step_cycles(target, r, v, weights_in_l1)
+            for r, row_tiles in tile_sizes(rows, tile[0])
+            for v, vector_tiles in tile_sizes(vectors, tile[1])
+        )
+
+    candidates = (
+        (r, v)
+        for v in range(1, min(vectors, 8) + 1)
+        for r in range(1, min(rows, most_rows(target, v)) + 1)
+    )
+    return min(candidates, key=cycles)

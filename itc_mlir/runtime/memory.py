@@ -1,0 +1,56 @@
+"""Memory for weights and arenas, on huge pages where the system gives them."""
+
+import contextlib
+import mmap
+import threading
+import weakref
+
+import numpy as np
+from numpy.typing import NDArray
+
+from itc_mlir.errors import ExecutionError
+from itc_mlir.targets import CACHE_LINE
+
+Bytes = NDArray[np.uint8]
+
+_HUGE_PAGE = 2 << 20
+
+
+def allocate(size: int) -> Bytes:
+    """Zeroed bytes, aligned to a page, and private to this process after a fork."""
+    # A huge page is resident as a whole, which small models should not pay for.
+    alignment = _HUGE_PAGE if size >= _HUGE_PAGE // 2 else 1
+    try:
+        mapping = mmap.mmap(-1, size + 2 * alignment, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    except (OSError, OverflowError) as error:
+        raise ExecutionError(f"cannot allocate {size:,} bytes: {error}") from error
+    if alignment > 1:
+        with contextlib.suppress(AttributeError, OSError):
+            mapping.madvise(mmap.MADV_HUGEPAGE)
+    whole = np.frombuffer(mapping, np.uint8)
+    start = -whole.ctypes.data % alignment
+    return whole[start : start + size]
+
+
+def aligned(size: int) -> int:
+    return size + -size % CACHE_LINE
+
+
+class PackedWeights:
+    """The constants of a model's variants, each held once. What no variant uses is freed."""
+
+    def __init__(self) -> None:
+        self._placed = weakref.WeakValueDictionary[str, Bytes]()
+        self._lock = threading.Lock()
+
+    def place(self, arrays: dict[str, NDArray[np.generic]]) -> dict[str, Bytes]:
+        """Give the bytes of each array, keyed by its digest. New ones lie together, in order."""
+        with self._lock:
+            placed = {key: held for key in arrays if (held := self._placed.get(key)) is not None}
+            new = {key: array for key, array in arrays.items() if key not in placed}
+            free = allocate(sum(aligned(array.nbytes) for array in new.values()))
+            for key, array in new.items():
+                placed[key] = self._placed[key] = free[: array.nbytes]
+                placed[key].view(array.dtype).reshape(array.shape)[...] = array
+                free = free[aligned(array.nbytes) :]
+            return placed

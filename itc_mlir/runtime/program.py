@@ -1,0 +1,53 @@
+"""A compiled model as plain data: machine code, weights and the plan of its memory."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from itc_mlir.targets import Target
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+@dataclass(frozen=True)
+class Step:
+    """One launch of a kernel, as a profile describes it."""
+
+    kernel: str
+    modules: tuple[str, ...]
+    """The paths of the PyTorch modules that it covers."""
+    tasks: int
+    multiply_adds: int
+    integer: bool
+    """Whether the multiply-adds are of integers."""
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Program:
+    """The code finds each buffer in a table of slots: inputs, outputs, constants, then the arena."""
+
+    code: bytes
+    """An object file that defines the functions of `scheduler.ll`."""
+    target: Target
+    threads: int
+    """The number of threads that the work was divided for."""
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    constants: tuple[NDArray[np.uint8], ...]
+    arena_offsets: tuple[int, ...]
+    arena_bytes: int
+    scratch_bytes: int
+    """For each thread."""
+    failures: tuple[str, ...]
+    """The message of each run-time check. A run returns the number of a failed one, from 1."""
+    steps: tuple[Step, ...]

@@ -1,0 +1,112 @@
+"""What the kernel generators and LLVM need to know about a CPU, as data."""
+
+import difflib
+import platform
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from itc_mlir.errors import InputError, UnsupportedError
+
+KIB = 1024
+CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    architecture: str
+    features: tuple[str, ...]
+    """The LLVM features that the code may use, and so that a CPU must have to run it."""
+    vector_bytes: int
+    registers: int
+    byte_dot: str | None = None
+    """The four-way dot product in hardware: `u8` times `i8`, `i8` times `i8`, or none."""
+    tune: str = "generic"
+    """The CPU that LLVM schedules for."""
+    multiply_adds_per_cycle: float = 2
+    """This and the next are in whole vectors."""
+    loads_per_cycle: float = 2
+    l1_bytes: int = 32 * KIB
+    l1_ways: int = 8
+    l2_bytes: int = 512 * KIB
+    l2_bytes_per_cycle: float = 24
+    shared_bytes_per_cycle: float = 8
+    """How fast one core reads what is not in its own caches."""
+
+    @property
+    def lanes(self) -> int:
+        """The 32-bit elements in a vector."""
+        return self.vector_bytes // 4
+
+
+_SSE = ("sse3", "ssse3", "sse4.1", "sse4.2")
+_AVX2 = (*_SSE, "avx", "avx2", "fma", "f16c", "bmi", "bmi2")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
+
+# From most to least capable within each architecture.
+TARGETS = {
+    target.name: target
+    for target in (
+        Target(
+            "avx512-vnni", "x86_64", (*_AVX512, "avx512vnni"), 64, 32, "u8", l2_bytes=1024 * KIB
+        ),
+        Target("avx512", "x86_64", _AVX512, 64, 32, l2_bytes=1024 * KIB),
+        Target("avx2-vnni", "x86_64", (*_AVX2, "avxvnni"), 32, 16, "u8"),
+        Target("avx2", "x86_64", _AVX2, 32, 16),
+        Target("neon-dot", "aarch64", ("neon", "dotprod"), 16, 32, "i8"),
+        Target("neon", "aarch64", ("neon",), 16, 32),
+    )
+}
+
+# Where a core differs from the defaults when it runs 512-bit code.
+_AVX512_CORES: dict[str, dict[str, float]] = {
+    "znver4": {"multiply_adds_per_cycle": 1, "loads_per_cycle": 1},
+    "znver5": {"l2_bytes_per_cycle": 48, "shared_bytes_per_cycle": 12},
+}
+
+
+def resolve_target(name: str | None) -> Target:
+    """The target of that name, or for None or "host" the best that this machine runs."""
+    if name is None or name == "host":
+        return host_target()
+    if name not in TARGETS:
+        nearest = difflib.get_close_matches(str(name), TARGETS, 1)
+        hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(TARGETS)}"
+        raise InputError(f"unknown target {name!r}; {hint}")
+    return TARGETS[name]
+
+
+@cache
+def host_target() -> Target:
+    best = next((target for target in TARGETS.values() if not missing_features(target)), None)
+    if best is None:
+        raise UnsupportedError("ITC needs an x86-64 CPU with AVX2 and FMA, or an AArch64 CPU")
+    cpu = llvm.get_host_cpu_name()
+    rates = _AVX512_CORES.get(cpu, {}) if best.vector_bytes == 64 else {}
+    return replace(best, tune=cpu, **rates, **_host_caches())  # pyright: ignore[reportArgumentType]
+
+
+def missing_features(target: Target) -> list[str]:
+    """What this machine lacks to run code for `target`."""
+    if platform.machine().lower().replace("arm64", "aarch64") != target.architecture:
+        return [target.architecture]
+    present = llvm.get_host_cpu_features()
+    return [feature for feature in target.features if not present.get(feature)]
+
+
+def _host_caches() -> dict[str, int]:
+    found: dict[str, int] = {}
+    for size_file in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
+        level, kind, ways = (
+            size_file.with_name(name).read_text().strip()
+            for name in ("level", "type", "ways_of_associativity")
+        )
+        size = int(size_file.read_text().strip().removesuffix("K")) * KIB
+        if (level, kind) == ("1", "Data"):
+            found |= {"l1_bytes": size, "l1_ways": int(ways)}
+        elif level == "2":
+            found["l2_bytes"] = size
+    return found
