@@ -15,12 +15,20 @@ from torch.export.graph_signature import OutputKind
 from torch.utils import _pytree as pytree
 
 from itc_mlir.errors import InputError, ItcError, UnsupportedError
-from itc_mlir.frontend.mutation import functionalized
+from itc_mlir.frontend.isolation import isolated
+from itc_mlir.frontend.mutation import copied_from, functionalized
 from itc_mlir.frontend.provenance import users_line
 from itc_mlir.frontend.refusals import summary
 
 Model = torch.nn.Module | ExportedProgram
 Keywords = Mapping[str, Any] | None
+
+_USUAL_HINT = "check that the model runs on these inputs"
+_HINTS = {
+    "transformers.cache_utils": 'pass kwargs={"use_cache": False}, or see itc.compile_llm',
+    "data-dependent": 'torch.compile(model, backend="itc") leaves branches on data to PyTorch',
+}
+"""What to do, by a phrase in PyTorch's message."""
 
 
 def export(model: Model, args: Any, kwargs: Keywords) -> ExportedProgram:
@@ -35,7 +43,7 @@ def export(model: Model, args: Any, kwargs: Keywords) -> ExportedProgram:
         )
     with _reporting_failures():
         program = functionalized(program)
-    _require_no_mutation(program)
+    _refuse_writes(_writes(program))
     return program
 
 
@@ -94,8 +102,12 @@ def _described(leaves: list[Any]) -> str:
 
 
 def _trace(model: torch.nn.Module, args: tuple[Any, ...], kwargs: Keywords) -> ExportedProgram:
-    with _reporting_failures(), torch.no_grad():
-        return torch.export.export(model, args, kwargs, strict=False)
+    with _reporting_failures(), torch.no_grad(), isolated(model) as replaced:
+        program = torch.export.export(model, args, kwargs, strict=False)
+    names = program.graph_signature.inputs_to_lifted_tensor_constants
+    read = {names.get(node.name) for node in program.graph.nodes if node.users}
+    _refuse_writes([f"state {name!r}" for name in sorted(replaced & read)])
+    return program
 
 
 @contextmanager
@@ -111,10 +123,10 @@ def _reporting_failures() -> Iterator[None]:
     except Exception as error:
         file, line = users_line("".join(traceback.format_tb(error.__traceback__)))
         place = f" at {file}:{line}" if file else ""
+        hint = next((hint for sign, hint in _HINTS.items() if sign in str(error)), _USUAL_HINT)
         raise UnsupportedError(
             f"torch.export cannot trace {_failed_call(error)}{place}: {summary(error)}\n"
-            "hint: check that the model runs on these inputs; if it branches on its data, use "
-            'torch.compile(model, backend="itc")'
+            f"hint: {hint}"
         ) from error
     finally:
         logging.disable(disabled)
@@ -136,12 +148,20 @@ def _require_eval_mode(model: torch.nn.Module) -> None:
             raise InputError(f"{subject} is in training mode: call model.eval() first")
 
 
-def _require_no_mutation(program: ExportedProgram) -> None:
-    written = [
+def _writes(program: ExportedProgram) -> list[str]:
+    """The inputs and state that a functional program changes."""
+    signature = program.graph_signature
+    targets = {spec.arg.name: spec.target or spec.arg.name for spec in signature.input_specs}
+    results: Any = program.graph.output_node().args[0]
+    return [
         f"{'input' if spec.kind == OutputKind.USER_INPUT_MUTATION else 'state'} {spec.target!r}"
-        for spec in program.graph_signature.output_specs
+        for spec, result in zip(signature.output_specs, results, strict=True)
         if spec.kind.name.endswith("_MUTATION")
+        and targets.get(copied_from(result).name) != spec.target
     ]
+
+
+def _refuse_writes(written: list[str]) -> None:
     if written:
         raise UnsupportedError(
             f"the model writes to its {' and its '.join(written)}, which a compiled model cannot "

@@ -21,6 +21,13 @@ _COMPOSITES_THAT_ALLOCATE = """
     batch_norm group_norm instance_norm layer_norm max_pool2d relu6
 """.split()  # noqa: SIM905
 
+_COPIED_ARGUMENT: dict[Any, int] = {
+    torch.ops.aten.copy.default: 1,
+    torch.ops.aten._to_copy.default: 0,
+    torch.ops.aten.alias.default: 0,
+    torch.ops.aten.clone.default: 0,
+}
+
 
 def functionalized(program: ExportedProgram) -> ExportedProgram:
     """The program with no write that `pure_target` leaves standing."""
@@ -34,6 +41,17 @@ def functionalized(program: ExportedProgram) -> ExportedProgram:
     for part in _graph_modules(module):
         part.recompile()
     return program._update(module, program.graph_signature).run_decompositions({})
+
+
+def copied_from(node: Node) -> Node:
+    """The node's source, past copies that change no value, as in `self.b = self.b.to("cpu")`."""
+    while node.target in _COPIED_ARGUMENT:
+        source: Any = node.args[_COPIED_ARGUMENT[node.target]]
+        before, after = source.meta["val"], node.meta["val"]
+        if (before.shape, before.dtype) != (after.shape, after.dtype):
+            break
+        node = source
+    return node
 
 
 def _graph_modules(module: GraphModule) -> list[GraphModule]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind, InputSpec, TensorArgument
+from torch.export.graph_signature import InputKind, InputSpec, OutputKind, TensorArgument
 from torch.utils import _pytree as pytree
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp, ReturnOp
@@ -63,7 +63,7 @@ def import_program(model: Model, args: Any = None, kwargs: Keywords = None) -> I
     results = importer.import_graph(program.graph_module, inputs.values)
     if importer.refusals:
         raise unsupported(importer.refusals)
-    returned = zip(results, program.graph.output_node().args[0], strict=True)  # pyright: ignore[reportArgumentType]
+    returned = _for_the_caller(program, results)
     outputs = [
         result.cast(stored_dtype(node.meta["val"].dtype))
         for result, node in returned
@@ -74,8 +74,19 @@ def import_program(model: Model, args: Any = None, kwargs: Keywords = None) -> I
         program.call_spec.in_spec,
         tuple(inputs.leaves),
         program.call_spec.out_spec,
-        tuple(TENSOR if isinstance(result, Value) else result for result in results),
+        tuple(TENSOR if isinstance(result, Value) else result for result, _ in returned),
     )
+
+
+def _for_the_caller(program: ExportedProgram, results: list[Any]) -> list[tuple[Any, Any]]:
+    """The model's own results with their nodes, without the state that export adds to them."""
+    nodes: Any = program.graph.output_node().args[0]
+    specs = program.graph_signature.output_specs
+    return [
+        (result, node)
+        for result, node, spec in zip(results, nodes, specs, strict=True)
+        if spec.kind == OutputKind.USER_OUTPUT
+    ]
 
 
 class _Inputs:

@@ -15,6 +15,7 @@ _INTERNAL = (
     f"{Path(torch.__file__).parent}{os.sep}",
     f"{Path(__file__).parent.parent}{os.sep}",
     "<eval_with_key>",
+    "<frozen ",
 )
 
 

@@ -65,6 +65,46 @@ def test_refusal_names_the_cause(forward, message, capfd):
     assert capfd.readouterr().err == ""
 
 
+class Stateful(nn.Module):
+    def __init__(self, step):
+        super().__init__()
+        self.step, self.plain, self.log = step, torch.zeros(2), {"inputs": []}
+        self.register_buffer("buffer", torch.zeros(2))
+
+    def forward(self, x):
+        self.log["inputs"].append(x)
+        self.last = x + self.plain + self.buffer
+        self.step(self, x)
+        return self.last
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        (lambda m, x: setattr(m, "plain", m.plain.to(x.device)), None),
+        (lambda m, x: setattr(m, "buffer", m.buffer.to(x.device)), None),
+        (lambda m, x: setattr(m, "plain", torch.cat([m.plain, x])), "its state 'plain'"),
+        (lambda m, x: m.plain.add_(1), "plain is mutated"),
+        (lambda m, x: setattr(m, "buffer", x * 2), "its state 'buffer'"),
+        (lambda m, x: m.buffer.data.add_(1), "its state 'buffer'"),
+        (lambda m, x: setattr(m.last, "data", x), r"assigns to a tensor's \.data"),
+    ],
+)
+def test_state_is_never_changed_and_history_is_refused(step, message):
+    net = Stateful(step).eval()
+    attributes = dict(vars(net))
+    if message:
+        with pytest.raises(UnsupportedError, match=message):
+            itc.import_torch(net, torch.ones(2))
+    else:
+        (got,) = itc.interpret(itc.import_torch(net, torch.ones(2)), np.float32([3, 4]))
+        assert got.tolist() == [3, 4]
+    assert vars(net).keys() == attributes.keys()
+    assert all(vars(net)[name] is value for name, value in attributes.items())
+    assert (net.log, net._forward_hooks) == ({"inputs": []}, {})
+    assert net.plain.tolist() == net.buffer.tolist() == [0, 0]
+
+
 def test_unused_results_are_not_refused():
     module = imported(lambda m, x: (torch.lgamma(x), x + 1)[1], torch.zeros(1))
     assert itc.interpret(module, np.ones(1, np.float32)) == (2,)
