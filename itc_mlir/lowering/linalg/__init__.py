@@ -2,12 +2,12 @@
 
 Only these ops are emitted, so that a back end has little to cover:
 
-- `linalg.generic` with linear indexing maps, whose leading loops are parallel and index the
-  results, and whose body holds arith, math, `linalg.index`, `tensor.extract` and `cf.assert`;
+- `linalg.generic` with linear indexing maps, whose leading loops are parallel and index its
+  one result, and whose body holds arith, math, `linalg.index`, `tensor.extract` and `cf.assert`;
 - `linalg.fill`, `tensor.empty` and `arith.constant`;
 - static `tensor.collapse_shape`, `expand_shape`, `extract_slice` and `insert_slice`;
-- for scans and scatters, `scf.for` nests of scalar `tensor.extract` and `tensor.insert`, which
-  carry a tensor that nothing else reads.
+- from `lower_op` alone, for scans and scatters, `scf.for` nests of scalar `tensor.extract` and
+  `tensor.insert`, which carry a tensor that nothing else reads.
 """
 
 from itc_mlir.lowering.linalg import (  # noqa: F401 (registers the rules)
@@ -19,6 +19,7 @@ from itc_mlir.lowering.linalg import (  # noqa: F401 (registers the rules)
     pooling,
     quantization,
     reduction,
+    scanning,
     sorting,
 )
 from itc_mlir.lowering.linalg.conversion import ConvertItcToLinalg, lower_op

@@ -1,6 +1,6 @@
 """Builds linalg and tensor ops from what they compute."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import singledispatch
 from itertools import accumulate, pairwise
 from math import prod
@@ -17,7 +17,7 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.dialects.linalg import ops as linalg
 from xdsl.dialects.linalg.attrs import IteratorTypeAttr
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Block, Operation, Region
 from xdsl.ir.affine import AffineExpr, AffineMap
 
 from itc_mlir.dialects.itc.constants import dense_attribute
@@ -45,8 +45,10 @@ def signless_array(array: Array) -> Array:
 class TensorBuilder:
     """Appends ops to a block. No op that it makes loops over an empty tensor."""
 
-    def __init__(self) -> None:
+    def __init__(self, sequential: bool = False) -> None:
         self.code = Code(Block())
+        self.sequential = sequential
+        """Whether scans and scatters may be `scf.for` loops, which do the least work."""
 
     def take_ops(self, location: LocationAttr) -> list[Operation]:
         """Hand over the ops built so far, detached and placed at `location`."""
@@ -74,21 +76,12 @@ class TensorBuilder:
         return self.map(elements.shape, elements.at)
 
     def map(self, shape: Shape, element: Callable[[Body], Value]) -> Tensor:
-        return self.map_several(shape, lambda body: [element(body)])[0]
-
-    def map_several(
-        self, shape: Shape, elements: Callable[[Body], Sequence[Value]]
-    ) -> list[Tensor]:
-        """One parallel loop nest that gives a tensor for each of `elements`."""
+        """One parallel loop nest."""
         body = Body(shape)
-        values = elements(body)
-        outputs = [self.empty(shape, value.dtype) for value in values]
-        if 0 in shape:
-            body.block.drop_all_references()
-            return outputs
-        for value in values:
-            body.block.insert_arg(value.ssa.type, len(body.block.args))
-        return self._generic(body, outputs, values)
+        value = element(body)
+        target = self.empty(shape, value.dtype)
+        body.block.insert_arg(value.ssa.type, len(body.block.args))
+        return self._generic(body, target, value)
 
     def reduce(
         self, kind: str, shape: Shape, reduced: Shape, term: Callable[[Body], Value]
@@ -97,15 +90,12 @@ class TensorBuilder:
         body = Body(shape, reduced)
         value = term(body)
         start = self.fill(shape, identity_of(kind, value.dtype), value.dtype)
-        if 0 in body.extents:
-            body.block.drop_all_references()
-            return start
         # linalg takes each loop's extent from an operand that the loop alone subscripts.
         if not {*body.taps} <= {subscript for _, row in body.inputs for subscript in row}:
             body.read(self.empty(reduced, F32), body.taps)
         total = body.block.insert_arg(value.ssa.type, len(body.block.args))
         combined = combine(body, kind, body.wrap(total, value.dtype), value)
-        return self._generic(body, [start], [combined])[0]
+        return self._generic(body, start, combined)
 
     def sum(self, shape: Shape, reduced: Shape, term: Callable[[Body], Value]) -> Tensor:
         """A `reduce` that gives `f64` if it has too many terms for `f32`."""
@@ -156,23 +146,22 @@ class TensorBuilder:
         )
         return Tensor(self.code.add(inserted), target.dtype)
 
-    def _generic(
-        self, body: Body, outputs: Sequence[Tensor], values: Sequence[Value]
-    ) -> list[Tensor]:
-        body.block.add_op(linalg.YieldOp(*(value.ssa for value in values)))
-        inputs: list[SSAValue] = [source for source, _ in body.inputs]
-        rows = [row for _, row in body.inputs] + [body.axes] * len(outputs)
+    def _generic(self, body: Body, target: Tensor, value: Value) -> Tensor:
+        if 0 in body.extents:
+            body.block.drop_all_references()
+            return target
+        body.block.add_op(linalg.YieldOp(value.ssa))
+        rows = [*(row for _, row in body.inputs), body.axes]
         generic = linalg.GenericOp(
-            inputs,
-            [output.ssa for output in outputs],
+            [source for source, _ in body.inputs],
+            [target.ssa],
             Region(body.block),
             [AffineMapAttr(AffineMap(len(body.extents), 0, row)) for row in rows],
             [IteratorTypeAttr.parallel()] * len(body.axes)
             + [IteratorTypeAttr.reduction()] * len(body.taps),
-            [output.ssa.type for output in outputs],
+            [target.ssa.type],
         )
-        self.code.add(generic)
-        return [Tensor(r, output.dtype) for r, output in zip(generic.results, outputs, strict=True)]
+        return Tensor(self.code.add(generic), target.dtype)
 
 
 Lowered = Tensor | Elements | tuple[Tensor, ...]

@@ -44,11 +44,15 @@ class ConvertItcToLinalg(ModulePass):
                 _convert_function(function)
 
 
-def lower_op(op: Operation) -> None:
-    """Replace one `itc` op in place. Unrealized casts bridge the types that are not signless."""
+def lower_op(op: Operation, sequential: bool = True) -> None:
+    """Replace one `itc` op in place. Unrealized casts bridge the types that are not signless.
+
+    With `sequential`, scans and scatters become scalar loops, as suits native code. Without, they
+    become a few parallel passes: IREE miscompiles `tensor.insert`, and NumPy is slow at it.
+    """
     if isinstance(op, itc.ParameterOp) and op.result.type == _signless(op.result.type):
         return
-    b = TensorBuilder()
+    b = TensorBuilder(sequential)
     results = [
         _converted(b, lowered.ssa, result.type)
         for lowered, result in zip(_lower(b, op), op.results, strict=True)
@@ -108,7 +112,7 @@ def _convert_function(function: func.FuncOp) -> None:
             _make_signless(argument, InsertPoint.at_start(block))
     for op in list(block.ops):
         if isinstance(op, itc.ItcOp):
-            lower_op(op)
+            lower_op(op, sequential=False)
     terminator = function.get_return_op()
     assert terminator is not None
     terminator.operands = [_before_cast(value) for value in terminator.operands]

@@ -1,11 +1,15 @@
 """Reads and writes at indices that are known only at run time."""
 
+from functools import partial
+
 from xdsl.ir import SSAValue
 
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.types import shape_of
+from itc_mlir.dialects.types import I64, shape_of
 from itc_mlir.lowering.linalg.bodies import Body, Code, Elements, Tensor
-from itc_mlir.lowering.linalg.builder import TensorBuilder, lowering
+from itc_mlir.lowering.linalg.builder import Lowered, TensorBuilder, lowering
+from itc_mlir.lowering.linalg.scanning import scan_by_doubling
+from itc_mlir.lowering.linalg.sorting import permuted, sorted_order
 from itc_mlir.lowering.scalar import Value, checked_index, combine
 
 
@@ -25,10 +29,15 @@ def _gather(op: itc.GatherOp, b: TensorBuilder, x: Tensor, indices: Tensor) -> E
 @lowering.register
 def _scatter(
     op: itc.ScatterOp, b: TensorBuilder, x: Tensor, indices: Tensor, updates: Tensor
-) -> Tensor:
+) -> Lowered:
     if 0 in indices.shape:
         return x
+    return (_scatter_in_loops if b.sequential else _scatter_by_sorting)(op, b, x, indices, updates)
 
+
+def _scatter_in_loops(
+    op: itc.ScatterOp, b: TensorBuilder, x: Tensor, indices: Tensor, updates: Tensor
+) -> Tensor:
     def write_row(code: Code, source: list[SSAValue], result: Tensor) -> Tensor:
         row = code.as_index(checked_index(code, op, code.extract(indices, source), x.shape[0]))
 
@@ -42,3 +51,42 @@ def _scatter(
         return code.update(result, x.shape[1:], write)
 
     return b.code.update(b.map(x.shape, lambda body: body.read(x)), indices.shape, write_row)
+
+
+def _scatter_by_sorting(
+    op: itc.ScatterOp, b: TensorBuilder, x: Tensor, indices: Tensor, updates: Tensor
+) -> Elements:
+    """Sort the updates by row and combine each run of them. Each row then looks its run up."""
+    kind = op.combine.data
+    rows = b.map(
+        indices.shape, lambda body: checked_index(body, op, body.read(indices), x.shape[0])
+    )
+    order = sorted_order(b, rows)
+    rows = permuted(b, rows, order)
+    runs = b.map(
+        updates.shape, lambda body: _in_row(body, updates, body.read(order, body.axes[:1]))
+    )
+    if kind != "replace":
+        runs = scan_by_doubling(b, kind, runs, 0, segments=rows)
+    ends = b.map(x.shape[:1], partial(_last_occurrence, rows))
+
+    def element(body: Body) -> Value:
+        end, present = body.read(ends, body.axes[:1]), body.read(x)
+        update = _in_row(body, runs, body.maximum(end, 0))
+        updated = update if kind == "replace" else combine(body, kind, present, update)
+        return body.select(end >= 0, updated, present)
+
+    return Elements(x.shape, element)
+
+
+def _in_row(body: Body, source: Tensor, row: Value) -> Value:
+    return body.extract(source, [row, *map(body.index, body.axes[1:])])
+
+
+def _last_occurrence(ascending: Tensor, body: Body) -> Value:
+    """Where the loop's own index last stands in `ascending`, or -1, by binary search."""
+    (count,), wanted, found = ascending.shape, body.position(body.axes[0]), body.constant(0, I64)
+    for level in reversed(range((count - 1).bit_length())):
+        ahead = body.minimum(found + (1 << level), count - 1)
+        found = body.select(body.extract(ascending, [ahead]) <= wanted, ahead, found)
+    return body.select(body.compare("eq", body.extract(ascending, [found]), wanted), found, -1)

@@ -1,15 +1,13 @@
-"""Reductions and running reductions."""
+"""Reductions."""
 
 from collections.abc import Callable, Sequence
 from math import prod
 
-from xdsl.ir import SSAValue
-
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.types import F64, FLOATS
-from itc_mlir.lowering.linalg.bodies import Body, Code, Elements, Tensor
+from itc_mlir.dialects.types import FLOATS
+from itc_mlir.lowering.linalg.bodies import Body, Elements, Tensor
 from itc_mlir.lowering.linalg.builder import Lowered, TensorBuilder, lowering
-from itc_mlir.lowering.scalar import Value, combine, identity_of
+from itc_mlir.lowering.scalar import Value
 
 Term = Callable[[Body, Value], Value]
 
@@ -59,23 +57,3 @@ def _arg_reduce(op: itc.ArgReduceOp, b: TensorBuilder, x: Tensor) -> Tensor:
         return body.select(found, body.position(body.taps[0]), x.shape[axis])
 
     return reduce_axes(b, "min", x, [axis], candidate)
-
-
-@lowering.register
-def _scan(op: itc.ScanOp, b: TensorBuilder, x: Tensor) -> Tensor:
-    kind, axis = op.kind.data, op.axis.value.data
-    # PyTorch keeps running sums and products in double precision.
-    working = F64 if x.dtype in FLOATS and kind in ("sum", "prod") else x.dtype
-
-    def scan_row(code: Code, others: list[SSAValue], result: Tensor) -> Tensor:
-        def step(code: Code, index: SSAValue, row: SSAValue, total: SSAValue) -> list[SSAValue]:
-            position = [*others[:axis], index, *others[axis:]]
-            element = code.extract(x, position).to(working)
-            running = combine(code, kind, code.wrap(total, working), element)
-            written = code.insert(running.to(x.dtype), Tensor(row, x.dtype), position)
-            return [written.ssa, running.ssa]
-
-        start = code.constant(identity_of(kind, working), working)
-        return Tensor(code.loop(x.shape[axis], [result.ssa, start.ssa], step)[0], x.dtype)
-
-    return b.code.update(b.empty(x.shape, x.dtype), x.shape[:axis] + x.shape[axis + 1 :], scan_row)

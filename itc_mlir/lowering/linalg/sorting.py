@@ -15,16 +15,27 @@ from itc_mlir.lowering.linalg.builder import TensorBuilder, lowering
 from itc_mlir.lowering.scalar import Value
 
 
+def sorted_order(b: TensorBuilder, keys: Tensor) -> Tensor:
+    """The positions that put each row of signed integers in stable ascending order."""
+    order = b.map(keys.shape, lambda body: body.position(body.axes[-1]))
+    for level in range((keys.shape[-1] - 1).bit_length()):
+        runs = permuted(b, keys, order) if level else keys
+        order = permuted(b, order, b.map(keys.shape, partial(_merge, runs, 1 << level)))
+    return order
+
+
+def permuted(b: TensorBuilder, rows: Tensor, columns: Tensor) -> Tensor:
+    return b.map(rows.shape, lambda body: _in_row(body, rows, body.read(columns)))
+
+
 @lowering.register
 def _sort(op: itc.SortOp, b: TensorBuilder, x: Tensor) -> tuple[Tensor, Tensor]:
-    def key_and_position(body: Body) -> list[Value]:
-        key = _integer_key(body, body.read(x))
-        return [key if op.descending is None else key ^ -1, body.position(body.axes[-1])]
+    def key(body: Body) -> Value:
+        ascending = _integer_key(body, body.read(x))
+        return ascending if op.descending is None else ascending ^ -1
 
-    keys, order = b.map_several(x.shape, key_and_position)
-    for level in range((x.shape[-1] - 1).bit_length()):
-        keys, order = b.map_several(x.shape, partial(_merge, keys, order, 1 << level))
-    return b.map(x.shape, lambda body: _in_row(body, x, body.read(order))), order
+    order = sorted_order(b, b.map(x.shape, key))
+    return permuted(b, x, order), order
 
 
 def _integer_key(body: Body, x: Value) -> Value:
@@ -37,8 +48,8 @@ def _integer_key(body: Body, x: Value) -> Value:
     return body.select(body.compare("ne", x, x), integer_range(dtype)[1], key)
 
 
-def _merge(keys: Tensor, order: Tensor, width: int, body: Body) -> list[Value]:
-    """One element of the merge of two neighbouring sorted runs of `width` keys."""
+def _merge(keys: Tensor, width: int, body: Body) -> Value:
+    """Where one element comes from, when neighbouring sorted runs of `width` keys merge."""
     length, place = keys.shape[-1], body.position(body.axes[-1])
     start = place & -2 * width
     middle, end = (body.minimum(start + runs * width, length) for runs in (1, 2))
@@ -54,8 +65,7 @@ def _merge(keys: Tensor, order: Tensor, width: int, body: Body) -> list[Value]:
         ahead = body.minimum(left + (1 << level), furthest)
         left = body.select(precedes(ahead - 1, both - ahead), ahead, left)
     right = both - left
-    source = body.select((left < middle) & ((right >= end) | precedes(left, right)), left, right)
-    return [_in_row(body, keys, source), _in_row(body, order, source)]
+    return body.select((left < middle) & ((right >= end) | precedes(left, right)), left, right)
 
 
 def _in_row(body: Body, rows: Tensor, column: Value) -> Value:
