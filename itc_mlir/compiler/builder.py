@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from xdsl.dialects.builtin import ModuleOp
 
 from itc_mlir.backends.native import PackedWeights, compile_native
+from itc_mlir.dialects import itc
+from itc_mlir.dialects.module import main_function
+from itc_mlir.pipeline import run_pipeline
 from itc_mlir.runtime import Executable
 
 _BYTES_WORTH_COLLECTING = 4 << 20
@@ -21,9 +24,19 @@ class Builder:
 
     def build(self, module: ModuleOp) -> Executable:
         """Consumes the module."""
+        if _has_itc_computation(module):
+            run_pipeline(module, "default-pipeline")
         return compile_native(
             module, target=self.target, threads=self.threads, weights=self.weights
         )
+
+
+def _has_itc_computation(module: ModuleOp) -> bool:
+    """Weights are `itc` ops at every stage."""
+    return any(
+        isinstance(op, itc.ItcOp) and not isinstance(op, itc.ParameterOp | itc.ConstantOp)
+        for op in main_function(module).body.ops
+    )
 
 
 def free_unpacked_weights(executable: Executable) -> None:

@@ -15,6 +15,7 @@ from torch.testing import assert_close
 import itc_mlir as itc
 from itc_mlir.compiler import torch_model
 from itc_mlir.compiler.builder import Builder
+from itc_mlir.lowering.kernels import ConvertToKernels
 
 Pair = namedtuple("Pair", "low high")
 
@@ -226,7 +227,15 @@ def test_a_dynamic_exported_program_takes_new_shapes():
     assert_close(itc.compile(program)(x), model(x))
 
 
-@pytest.mark.parametrize("passes", [[], "default-pipeline", "convert-itc-to-linalg"])
+def test_the_default_pipeline_runs():
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU()).eval()
+    steps = itc.compile(model, (torch.ones(1, 3, 8, 8),)).executable.program.steps
+    assert any(set(step.modules) == {"0", "1", "2"} for step in steps)
+
+
+@pytest.mark.parametrize(
+    "passes", [[], "default-pipeline", "convert-itc-to-linalg", [ConvertToKernels()]]
+)
 def test_a_module_compiles_at_any_stage_and_stays_as_it_is(linear, passes):
     model, x = linear[0], torch.randn(3, 6)
     module = itc.import_torch(model, (x,))
