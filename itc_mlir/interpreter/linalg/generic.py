@@ -13,7 +13,7 @@ from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import BOOL, I64, Array, Shape
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.interpreter.execution import semantics, values_read
-from itc_mlir.interpreter.linalg.iteration import Tile, in_tile, loop_extents, over_loops, tiles
+from itc_mlir.interpreter.linalg.iteration import Tile, in_tile, over_loops, tiles
 from itc_mlir.interpreter.linalg.routine import Routine
 from itc_mlir.interpreter.numerics import multiply_matrices, reduce
 
@@ -33,7 +33,8 @@ _UNSIGNED = (arith.MaxUIOp, arith.MinUIOp)
 
 @semantics.register
 def _generic(op: linalg.GenericOp, *inputs: Array) -> tuple[Array, ...]:
-    outside, extents = dict(zip(values_read(op), inputs, strict=True)), loop_extents(op)
+    outside = dict(zip(values_read(op), inputs, strict=True))
+    extents = op.get_static_loop_ranges()
     results = [np.array(outside[output], order="C") for output in op.outputs]
     if 0 not in extents:
         _Nest(op, extents, outside, results).run()

@@ -7,31 +7,15 @@ from math import prod
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from xdsl.dialects.linalg import ops as linalg
-from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineDimExpr, AffineMap
+from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineMap
 
 from itc_mlir.dialects.origin import describe
-from itc_mlir.dialects.types import I64, Array, Shape, shape_of
+from itc_mlir.dialects.types import I64, Array, Shape
 from itc_mlir.errors import FormatError, UnsupportedError
 
 Tile = tuple[slice, ...]
 
 _LINEAR = (AffineBinaryOpKind.Add, AffineBinaryOpKind.Mul)
-
-
-def loop_extents(op: linalg.GenericOp) -> Shape:
-    if len(op.indexing_maps) != len(op.operands):
-        raise FormatError(f"{describe(op)} needs one indexing map for each operand")
-    found: list[set[int]] = [set() for _ in op.iterator_types]
-    for operand, attribute in zip(op.operands, op.indexing_maps, strict=True):
-        map_, shape = attribute.data, shape_of(operand) if attribute.data.results else ()
-        if (map_.num_dims, map_.num_symbols, len(map_.results)) != (len(found), 0, len(shape)):
-            raise FormatError(f"{describe(op)}: {map_} does not fit its loops and {operand.type}")
-        for subscript, extent in zip(map_.results, shape, strict=True):
-            if isinstance(subscript, AffineDimExpr):
-                found[subscript.position].add(extent)
-    if any(len(extents) != 1 for extents in found):
-        raise FormatError(f"{describe(op)}: the operands do not give each loop one extent")
-    return tuple(extents.pop() for extents in found)
 
 
 def over_loops(op: linalg.GenericOp, array: Array, map_: AffineMap, extents: Shape) -> Array:
