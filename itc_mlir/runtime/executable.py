@@ -100,6 +100,9 @@ class Executable:
             if array.shape != spec.shape or array.dtype != spec.dtype:
                 got = f"{array.dtype}{list(array.shape)}"
                 raise InputError(f"input {position} must be {spec}, not {got}")
+            if array.dtype.name == "int4":
+                # Kernels read a 4-bit value as a whole byte, and NumPy does not extend its sign.
+                buffers[position] = array.astype(np.int8)
         return buffers + [np.empty(spec.shape, spec.dtype) for spec in self.outputs]
 
     def run(self, addresses: Sequence[int], times: int | None = None) -> None:

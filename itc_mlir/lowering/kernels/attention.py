@@ -198,9 +198,7 @@ class _QueryBlock:
                     loaded = [k.load(values, key, at, lanes=lanes) for at, lanes in vectors]
                     for row in range(rows):
                         totals.multiply_add(row, k.load(scratch.scores, key, top + row), loaded)
-                for row in range(rows):
-                    for total, (at, _) in zip(totals[row], vectors, strict=True):
-                        k.store(total, scratch.weighted, top + row, at)
+                totals.store(scratch.weighted.sliced((top, feature), (rows, count)))
 
     def _widened(self, x: Value) -> Value:
         return self.k.padded(x, self.lanes)

@@ -1,8 +1,8 @@
 """The register tile at the heart of every matrix product, and what one costs on a target."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from itc_mlir.lowering.kernels.builder import KernelBuilder
+from itc_mlir.lowering.kernels.builder import KernelBuilder, Variable, View, lanes_of
 from itc_mlir.lowering.scalar import Value
 from itc_mlir.targets import Target
 
@@ -26,6 +26,19 @@ class Accumulators:
         """Add `scalar` times each vector to a row. `step(scalar, vector, total)` is the product."""
         for total, vector in zip(self._grid[row], vectors, strict=True):
             total.value = (step or self._k.fma)(scalar, vector, total.value)
+
+    def load(self, matrix: View) -> None:
+        for total, place in self._places():
+            total.value = self._k.load(matrix, *place, lanes=lanes_of(total.value))
+
+    def store(self, matrix: View) -> None:
+        for total, place in self._places():
+            self._k.store(total.value, matrix, *place)
+
+    def _places(self) -> Iterator[tuple[Variable, tuple[int, int]]]:
+        for row, totals in enumerate(self._grid):
+            for column, total in enumerate(totals):
+                yield total, (row, column * self._k.target.lanes)
 
     def __getitem__(self, row: int) -> list[Value]:
         return [total.value for total in self._grid[row]]

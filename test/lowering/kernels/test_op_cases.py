@@ -21,6 +21,6 @@ def test_agrees_with_pytorch(name, route):
 
 @pytest.mark.parametrize("name", FAILING_CASES)
 def test_failed_check_raises(name):
-    case = FAILING_CASES[name]
-    with pytest.raises(ExecutionError, match=r"out of range|division by zero"):
+    case, message = FAILING_CASES[name]
+    with pytest.raises(ExecutionError, match=message):
         compile_native(case.module())(*case.inputs)

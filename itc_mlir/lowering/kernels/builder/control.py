@@ -148,6 +148,9 @@ class ControlBuilder(VectorBuilder):
         gap = a - b
         return (a if gap < 0 else b) if isinstance(gap, int) else self.index_op(arith.MinSIOp, a, b)
 
+    def within(self, position: Position, extent: int) -> Value:
+        return (self.number(position) >= 0) & (self.number(position) < extent)
+
     def index_value(self, position: Position) -> SSAValue:
         """Emit a position. The constant comes last, where an address can absorb it."""
         if isinstance(position, int):

@@ -12,7 +12,8 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import F32, I4, U8, U16, Shape, dtype_of, shape_of
 from itc_mlir.lowering.kernels.builder import View
 from itc_mlir.lowering.kernels.expression import Expression, allocate_output, members_of
-from itc_mlir.lowering.kernels.general.copies import reshaped
+from itc_mlir.lowering.kernels.general.copies import reshaped, with_dense_rows
+from itc_mlir.lowering.kernels.image.winograd import plan_winograd, run_winograd
 from itc_mlir.lowering.kernels.image.channelwise import (
     Average,
     ChannelwiseLayer,
@@ -72,6 +73,13 @@ def lower_chain(program: ProgramBuilder, chain: Sequence[Operation]) -> None:
     order = _channels_last(first, len(shape_of(last.results[0])))
     output = allocate_output(program, last, order, layers[-1].geometry.output)
     match layers:
+        case [DenseLayer() as layer] if plan := plan_winograd(
+            program.target, layer, program.threads
+        ):
+            rows = image.mapped(
+                lambda view: view if view.strides[3] == 0 else with_dense_rows(program, view)
+            )
+            run_winograd(program, layer, plan, rows, output)
         case [DenseLayer() as layer]:
             run_in_bands(program, layer, image, output)
         case _:

@@ -36,7 +36,7 @@ class StagedRows:
         k, geometry = self._k, self._layer.geometry
         (_, height, width, channels), top = geometry.input, geometry.window.pad_before[0]
         inside, y = self.rows[slot].narrowed(0, self._left, width), padded_y - top
-        exists = (k.number(y) >= 0) & (k.number(y) < height)
+        exists = k.within(y, height)
         with k.when(exists if geometry.is_padded else True):
             self._write(y, inside.narrowed(1, 0, channels))
         if geometry.is_padded:

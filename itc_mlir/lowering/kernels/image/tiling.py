@@ -129,13 +129,13 @@ def _grids(target: Target, problem: Problem, tile: Tiling, threads: int) -> Iter
     panels = (
         problem.groups if problem.groups > 1 else ceil_div(problem.vectors(target), tile.vectors)
     )
-    for bands in _counts(rows, threads):
-        for parts in _counts(panels, threads):
+    for bands in share_counts(rows, threads):
+        for parts in share_counts(panels, threads):
             for outermost in (False, True) if bands > 1 and parts > 1 else (parts > 1,):
                 yield replace(tile, bands=bands, parts=parts, parts_outermost=outermost)
 
 
-def _counts(units: int, threads: int) -> list[int]:
+def share_counts(units: int, threads: int) -> list[int]:
     """Sensible numbers of shares to divide `units` into."""
     doublings = (factor << shift for factor in (1, threads) for shift in range(units.bit_length()))
     return sorted({units, *(count for count in doublings if count < units)})

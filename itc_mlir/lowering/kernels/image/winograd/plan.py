@@ -1,0 +1,103 @@
+"""Whether Winograd's method pays for a layer, and how its work is cut up."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from math import prod
+
+from itc_mlir.dialects.types import F32, Shape
+from itc_mlir.lowering.kernels.builder.index import ceil_div
+from itc_mlir.lowering.kernels.image.dense import DenseLayer
+from itc_mlir.lowering.kernels.image.tiling import (
+    Problem,
+    compute_cycles,
+    ranked_tilings,
+    share_counts,
+)
+from itc_mlir.lowering.kernels.image.winograd.transforms import OUTPUTS, POINTS
+from itc_mlir.lowering.kernels.tiles import most_rows, step_cycles, tile_sizes
+from itc_mlir.targets import Target
+
+# In vector operations, for one vector of channels.
+_INPUT_TRANSFORM, _WEIGHT_TRANSFORM, _OUTPUT_TRANSFORM = 300, 130, 300
+_LEAST_GAIN = 1.2
+"""The direct sum rounds less, so it wins a close call."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A task is one band of patches, each of 4x4 outputs, and one part of the output channels."""
+
+    bands: int
+    parts: int
+    patches: int
+    """In each band. The last may have fewer."""
+    rows: int
+    """The register tile is this many patches by `vectors`."""
+    vectors: int
+    block: int
+    """The input channels whose transformed weights are in the L1 cache together."""
+
+
+def patch_grid(output: Shape) -> Shape:
+    return (output[0], ceil_div(output[1], OUTPUTS), ceil_div(output[2], OUTPUTS))
+
+
+def plan_winograd(target: Target, layer: DenseLayer, threads: int) -> Plan | None:
+    window = layer.geometry.window
+    fits = (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
+    if fits and layer.dtype == F32 and layer.groups == 1:
+        return _best_plan(target, layer.problem, threads)
+    return None
+
+
+@lru_cache(maxsize=256)
+def _best_plan(target: Target, problem: Problem, threads: int) -> Plan | None:
+    def cycles(plan: Plan) -> float:
+        return ceil_div(plan.bands * plan.parts, threads) * _task_cycles(target, problem, plan)
+
+    best = min(_plans(target, problem, threads), key=cycles, default=None)
+    direct = compute_cycles(target, problem, ranked_tilings(target, problem, threads, True)[0])
+    return best if best and cycles(best) * _LEAST_GAIN < direct / threads else None
+
+
+def _plans(target: Target, problem: Problem, threads: int) -> Iterator[Plan]:
+    total, channels = prod(patch_grid(problem.geometry.output)), problem.geometry.input[3]
+    for vectors in range(1, min(4, problem.vectors(target)) + 1):
+        most = target.l1_bytes // 2 // (POINTS * vectors * target.vector_bytes)
+        blocks = [
+            n
+            for n in range(target.lanes, max(most, target.lanes) + 1, target.lanes)
+            if channels % n == 0
+        ]
+        for patches in (
+            {ceil_div(total, bands) for bands in share_counts(total, threads)} if blocks else ()
+        ):
+            rows = ceil_div(patches, ceil_div(patches, most_rows(target, vectors)))
+            for parts in share_counts(ceil_div(problem.vectors(target), vectors), threads):
+                yield Plan(ceil_div(total, patches), parts, patches, rows, vectors, blocks[-1])
+
+
+def _task_cycles(target: Target, problem: Problem, plan: Plan) -> float:
+    channels, rate = problem.geometry.input[3], target.multiply_adds_per_cycle
+    panels = ceil_div(ceil_div(problem.vectors(target), plan.vectors), plan.parts)
+    vectors = panels * plan.vectors
+    # Sums leave the registers after each block of channels.
+    step = sum(
+        count
+        * (
+            step_cycles(target, rows, plan.vectors, True)
+            + (3 * rows * plan.vectors + 15) / plan.block
+        )
+        for rows, count in tile_sizes(plan.patches, plan.rows)
+    )
+    transforms = plan.patches * (
+        channels / target.lanes * _INPUT_TRANSFORM + vectors * _OUTPUT_TRANSFORM
+    )
+    cycles = (
+        panels * channels * POINTS**2 * step
+        + (transforms + channels * vectors * _WEIGHT_TRANSFORM) / rate
+    )
+    held = POINTS**2 * plan.patches * (4 * channels + plan.vectors * target.vector_bytes)
+    spilled = max(0, held - 0.7 * target.l2_bytes) * panels
+    return cycles + (spilled + 0.3 * vectors * problem.column_bytes) / target.shared_bytes_per_cycle
