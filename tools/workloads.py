@@ -128,8 +128,11 @@ def _untrained(config: transformers.PretrainedConfig) -> Callable[[], nn.Module]
 
     def build() -> nn.Module:
         torch.manual_seed(0)
-        net = Classifier(transformers.AutoModelForImageClassification.from_config(config))
-        return as_if_trained(net, crops(16, seed=0))
+        net = transformers.AutoModelForImageClassification.from_config(config)
+        if config.model_type == "efficientnet":
+            # It spells the global average as a window of 1280 pixels, which OpenVINO rejects.
+            net.efficientnet.pooler = nn.AdaptiveAvgPool2d(1)
+        return as_if_trained(Classifier(net), crops(16, seed=0))
 
     return build
 
