@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp, TensorType
+from xdsl.ir import SSAValue
 
 from itc_mlir.dialects.module import input_types, main_function, output_types
 from itc_mlir.dialects.types import BF16, Array, dtype_of, shape_of
@@ -18,9 +19,11 @@ def interpret(module: ModuleOp, *inputs: Any, observe: Observer | None = None) -
     `observe(value, array)` sees every argument and op result in turn, those inside `itc.fused`
     too. It must not write to the array, but may return another to take its place.
     """
+    if not isinstance(module, ModuleOp):
+        raise InputError(f"interpret takes what import_torch gives, not {type(module).__name__}")
     block = main_function(module).body.block
     arrays = _checked_inputs(inputs, input_types(module))
-    arguments = {
+    arguments: dict[SSAValue, Array] = {
         argument: array.astype(dtype_of(argument), copy=False)
         for argument, array in zip(block.args, arrays, strict=True)
     }

@@ -58,6 +58,11 @@ def test_wrong_inputs_are_refused(inputs, message):
         interpret(build_module(itc.NegOp, X), *inputs)
 
 
+def test_a_pytorch_model_in_place_of_a_module_is_refused():
+    with pytest.raises(InputError, match="import_torch gives, not ReLU"):
+        interpret(torch.nn.ReLU(), X)
+
+
 def test_takes_strided_bfloat16_tensors_that_need_gradients():
     module = build_module(lambda x: itc.CastOp(x, F32), X.T.astype(BF16))
     (result,) = interpret(module, torch.from_numpy(X).bfloat16().requires_grad_().T)

@@ -6,7 +6,7 @@ from xdsl.dialects import math
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import F32, I8, I32, I64, shape_of
 from itc_mlir.lowering.linalg.bodies import Body, Elements, Tensor
-from itc_mlir.lowering.linalg.builder import TensorBuilder, lowering
+from itc_mlir.lowering.linalg.builder import Lowered, TensorBuilder, lowering
 from itc_mlir.lowering.linalg.elementwise import elementwise
 from itc_mlir.lowering.scalar import Value, apply_elementwise
 
@@ -14,7 +14,7 @@ _MOST_I32_PRODUCTS = (2**31 - 1) // (255 * 255)
 
 
 @lowering.register
-def _scaled(op: itc.ScaledOp, b: TensorBuilder, x: Tensor, *parameters: Tensor) -> Elements:
+def _scaled(op: itc.ScaledOp, b: TensorBuilder, x: Tensor, *parameters: Tensor) -> Lowered:
     if op.group is None or op.axis is None:
         return elementwise(op, b, x, *parameters)
     size, from_end = op.group.value.data, op.axis.value.data - len(x.shape)
