@@ -25,7 +25,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 import itc_mlir as itc
-from itc_mlir.errors import UnsupportedError
+from itc_mlir.errors import InputError, UnsupportedError
 from itc_mlir.files import replacing
 
 Tensors = Sequence[torch.Tensor]
@@ -147,6 +147,8 @@ def _check_sample(info: Any, sample: Any, settings: Settings) -> Outcome | None:
         lines = [line for line in str(error).splitlines() if not line.startswith("hint:")]
         return Outcome(Verdict.REFUSED, " ".join(lines[min(1, len(lines) - 1)].split()))
     except Exception as error:
+        if isinstance(error, InputError) and any(x.layout != torch.strided for x in model.inputs()):
+            return Outcome(Verdict.REFUSED, str(error))
         return Outcome(Verdict.CRASHED, f"{error!r} on {sample.summary()}")
     try:
         torch.testing.assert_close(got, expected, rtol=TOLERANCE, atol=TOLERANCE, equal_nan=True)
@@ -187,9 +189,10 @@ def page(outcomes: dict[str, Outcome], settings: Settings) -> str:
             f"{settings.path} path, each on up to {settings.samples} {settings.dtype} samples. A "
             f"result is right if it has eager PyTorch's shape and dtype, its integers exactly, and "
             f"its floats within `rtol = atol = {TOLERANCE}`. A refusal is an `UnsupportedError` "
-            "that names the operator, and a partly supported operator is refused on some samples "
+            "that names the operator, or an `InputError` for a sparse input, and a partly supported operator is refused on some samples "
             "and right on the others. Operators that return no tensor or uninitialized memory are "
-            "not counted.",
+            "not counted. Where PyTorch leaves a result open, as for the indices of equal values in "
+            "`topk` and `kthvalue`, ITC orders equal values by position.",
             width=100,
             break_on_hyphens=False,
         ),

@@ -18,7 +18,7 @@ from itc_mlir.compiler.verification import run_eager, verify_call
 from itc_mlir.compiler.weight_watch import WeightWatch, weights_of
 from itc_mlir.errors import InputError, UnsupportedError
 from itc_mlir.frontend import import_program
-from itc_mlir.frontend.exporting import Model, _examples
+from itc_mlir.frontend.exporting import Model, example_inputs
 from itc_mlir.interpreter import as_array
 
 MOST_VARIANTS = 16
@@ -38,7 +38,7 @@ class CompiledTorchModel(CompiledModel):
             )
         if isinstance(model, ExportedProgram) and args is None and not kwargs:
             args, kwargs = model.example_inputs or ((), {})
-        args, kwargs = _examples(args, kwargs)
+        args, kwargs = example_inputs(args, kwargs)
         self._model, self._builder, self._verify = model, builder, verify
         self._eager = eager_module(model)
         self._signature = Signature(self._eager, args, kwargs)
@@ -106,9 +106,10 @@ class CompiledTorchModel(CompiledModel):
 
     def _unverified(self, call: Call) -> Variant:
         try:
-            program = import_program(self._model, *call.arguments())
-        except UnsupportedError:
-            run_eager(self._eager, call)  # Raises if it is the inputs that are at fault.
+            program = import_program(self._model, *call.structure.unflatten(call.leaves))
+        except UnsupportedError as error:
+            if error.__cause__:  # The trace failed. This raises if the inputs are at fault.
+                run_eager(self._eager, call)
             raise
         return Variant(program, self._builder.build(program.module))
 

@@ -36,18 +36,18 @@ def export(model: Model, args: Any, kwargs: Keywords) -> ExportedProgram:
         program = _specialized(model, args, kwargs)
     elif isinstance(model, torch.nn.Module):
         _require_eval_mode(model)
-        program = _trace(model, *_examples(args, kwargs))
+        program = _trace(model, *example_inputs(args, kwargs))
     else:
         raise InputError(
             f"the model must be a torch.nn.Module or an ExportedProgram, not {type(model).__name__}"
         )
-    with _reporting_failures():
+    with reporting_failures():
         program = functionalized(program)
     _refuse_writes(_writes(program))
     return program
 
 
-def _examples(args: Any, kwargs: Keywords) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def example_inputs(args: Any, kwargs: Keywords) -> tuple[tuple[Any, ...], dict[str, Any]]:
     if isinstance(args, torch.Tensor | np.ndarray):
         args = (args,)
     if not isinstance(args, tuple | list | None):
@@ -78,7 +78,7 @@ def _specialized(program: ExportedProgram, args: Any, kwargs: Keywords) -> Expor
         if program.example_inputs is None:
             raise InputError("the program has dynamic shapes and no example inputs: pass some")
         args, kwargs = program.example_inputs
-    examples = _examples(args, kwargs)
+    examples = example_inputs(args, kwargs)
     leaves, spec = pytree.tree_flatten(examples)
     if spec == program.call_spec.in_spec:
         given, expected = map(_described, (leaves, traced[len(traced) - len(leaves) :]))
@@ -102,7 +102,7 @@ def _described(leaves: list[Any]) -> str:
 
 
 def _trace(model: torch.nn.Module, args: tuple[Any, ...], kwargs: Keywords) -> ExportedProgram:
-    with _reporting_failures(), torch.no_grad(), isolated(model) as replaced:
+    with reporting_failures(), torch.no_grad(), isolated(model) as replaced:
         program = torch.export.export(model, args, kwargs, strict=False)
     names = program.graph_signature.inputs_to_lifted_tensor_constants
     read = {names.get(node.name) for node in program.graph.nodes if node.users}
@@ -111,7 +111,7 @@ def _trace(model: torch.nn.Module, args: tuple[Any, ...], kwargs: Keywords) -> E
 
 
 @contextmanager
-def _reporting_failures() -> Iterator[None]:
+def reporting_failures() -> Iterator[None]:
     """Turn whatever tracing raises into one short error, in place of PyTorch's pages of logs."""
     disabled = logging.root.manager.disable
     logging.disable(logging.ERROR)

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from itc_mlir.errors import FormatError, InputError, ItcError
-from itc_mlir.frontend.exporting import Model, _examples, _reporting_failures
+from itc_mlir.frontend.exporting import Model, example_inputs, reporting_failures
 from itc_mlir.frontend.refusals import summary
 
 _TOKENS = 128
@@ -62,9 +62,9 @@ def _from_archive(path: Path) -> LoadedModel:
     with suppress(ImportError):
         # Registers the classes that a model from transformers returns.
         import transformers.modeling_outputs  # noqa: F401
-    with _reporting_failures(), _loading(str(path)):
+    with reporting_failures(), _loading(str(path)):
         program = torch.export.load(path)
-    return LoadedModel(program, *_examples(*(program.example_inputs or ((), {}))))
+    return LoadedModel(program, *example_inputs(*(program.example_inputs or ((), {}))))
 
 
 def _from_function(path: Path, name: str) -> LoadedModel:
@@ -83,11 +83,11 @@ def _from_function(path: Path, name: str) -> LoadedModel:
         case torch.nn.Module():
             return LoadedModel(returned)
         case (torch.nn.Module() as model, dict() as kwargs):
-            return LoadedModel(model, *_examples((), kwargs))
+            return LoadedModel(model, *example_inputs((), kwargs))
         case (torch.nn.Module() as model, args):
-            return LoadedModel(model, *_examples(args, {}))
+            return LoadedModel(model, *example_inputs(args, {}))
         case (torch.nn.Module() as model, args, kwargs):
-            return LoadedModel(model, *_examples(args, kwargs))
+            return LoadedModel(model, *example_inputs(args, kwargs))
     raise InputError(
         f"{path}:{name} must return a model, (model, args) or (model, args, kwargs), "
         f"not {type(returned).__name__}"

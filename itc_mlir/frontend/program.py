@@ -69,11 +69,12 @@ def import_program(model: Model, args: Any = None, kwargs: Keywords = None) -> I
         for result, node in returned
         if isinstance(result, Value)
     ]
+    call_spec: Any = program.call_spec
     return ImportedProgram(
         _module(builder.block, inputs.names, outputs),
-        program.call_spec.in_spec,
+        call_spec.in_spec,
         tuple(inputs.leaves),
-        program.call_spec.out_spec,
+        call_spec.out_spec,
         tuple(TENSOR if isinstance(result, Value) else result for result, _ in returned),
     )
 
