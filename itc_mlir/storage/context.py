@@ -1,5 +1,7 @@
 """The dialects that a module may use. Each loads when it is first needed."""
 
+from pkgutil import resolve_name
+
 from xdsl.context import Context
 from xdsl.dialects import get_all_dialects
 from xdsl.dialects.builtin import Builtin
@@ -15,4 +17,5 @@ def new_context() -> Context:
     context.load_dialect(ITC)
     for name in _UPSTREAM:
         context.register_dialect(name, upstream[name])
+    context.register_dialect("kernel", lambda: resolve_name("itc_mlir.dialects.kernel:KERNEL"))
     return context

@@ -14,7 +14,7 @@ from xdsl.ir import Attribute
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
-from xdsl.utils.lexer import Position, Token
+from xdsl.utils.lexer import Input, Position, Token
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
 
 from itc_mlir.dialects.itc.constants import dense_array, dense_literal
@@ -22,10 +22,12 @@ from itc_mlir.dialects.itc.constants import dense_array, dense_literal
 _LOCATION_ALIAS = re.compile(r"^#[\w$.]+ *= *loc\(", re.MULTILINE)
 
 
-class _UnicodeLexer(MLIRLexer):
-    """xDSL prints a string that is not ASCII with escapes, and then lexes it as bytes."""
+class _Lexer(MLIRLexer):
+    # xDSL's own pattern backtracks exponentially on a string that is not closed.
+    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\.)*+"')
 
     def _lex_string_literal(self, start_pos: Position) -> MLIRToken:
+        # xDSL prints a string that is not ASCII with escapes, and then lexes it as bytes.
         token = super()._lex_string_literal(start_pos)
         if token.kind == MLIRTokenKind.BYTES_LIT and isinstance(token.span, StringLiteral):
             with suppress(UnicodeDecodeError):
@@ -47,8 +49,8 @@ class _Element(AttrParser._TensorLiteralElement):
 
 class ExactParser(Parser):
     def __init__(self, context: Context, text: str, name: str = "<string>") -> None:
-        super().__init__(context, text, name)
-        self._parser_state.lexer = _UnicodeLexer(self.lexer.input)
+        super().__init__(context, "", name)
+        self._parser_state.lexer = _Lexer(Input(text, name))
         self._resume_from(0)
 
     def parse_module(self, allow_implicit_module: bool = True) -> Any:

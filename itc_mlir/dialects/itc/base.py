@@ -27,6 +27,8 @@ TYPES = "attr-dict `:` functional-type(operands, results)"
 """The end of most ops' syntax."""
 
 _NOT_YET_INFERRED = TensorType(f32, [])
+_MOST_AXES = 32
+"""NumPy broadcasts no more."""
 
 
 class ItcOp(IRDLOperation, ABC):
@@ -65,6 +67,7 @@ class ItcOp(IRDLOperation, ABC):
             # Printing a type is slow, so the message is not built in advance.
             if min(shape_of(value), default=0) < 0:
                 raise VerifyException(f"{value.type} has no static shape")
+            require(len(shape_of(value)) <= _MOST_AXES, f"a tensor has over {_MOST_AXES} axes")
         if LAYOUT in self.attributes:
             for result in self.results:
                 layout_of(result)
