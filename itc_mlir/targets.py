@@ -24,8 +24,6 @@ class Target:
     registers: int
     byte_dot: str | None = None
     """The four-way dot product in hardware: `u8` times `i8`, `i8` times `i8`, or none."""
-    tune: str = "generic"
-    """The CPU that LLVM schedules for."""
     multiply_adds_per_cycle: float = 2
     """This and the next are in whole vectors."""
     loads_per_cycle: float = 2
@@ -84,9 +82,8 @@ def host_target() -> Target:
     best = next((target for target in TARGETS.values() if not missing_features(target)), None)
     if best is None:
         raise UnsupportedError("ITC needs an x86-64 CPU with AVX2 and FMA, or an AArch64 CPU")
-    cpu = llvm.get_host_cpu_name()
-    rates = _AVX512_CORES.get(cpu, {}) if best.vector_bytes == 64 else {}
-    return replace(best, tune=cpu, **rates, **_host_caches())  # pyright: ignore[reportArgumentType]
+    rates = _AVX512_CORES.get(llvm.get_host_cpu_name(), {}) if best.vector_bytes == 64 else {}
+    return replace(best, **rates, **_host_caches())  # pyright: ignore[reportArgumentType]
 
 
 def missing_features(target: Target) -> list[str]:

@@ -1,6 +1,8 @@
 """From a module at any stage to a program that the runtime can load."""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from xdsl.dialects import func, memref
 from xdsl.dialects.builtin import ModuleOp, TensorType
@@ -9,6 +11,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from itc_mlir.backends.arena import Lifetime, plan_arena
 from itc_mlir.backends.llvm.assembly import LlvmModule, object_code
+from itc_mlir.backends.search import search_tilings
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.kernel import LaunchOp, byte_size
 from itc_mlir.dialects.module import input_types, main_function, output_types
@@ -16,6 +19,7 @@ from itc_mlir.dialects.origin import describe, origins
 from itc_mlir.dialects.types import dtype_of, shape_of
 from itc_mlir.errors import FormatError
 from itc_mlir.lowering.kernels import lower_to_kernels
+from itc_mlir.lowering.kernels.choices import Choices
 from itc_mlir.runtime import Executable, TensorSpec
 from itc_mlir.runtime.memory import PackedWeights
 from itc_mlir.runtime.program import Program, Step
@@ -31,11 +35,35 @@ def compile_native(
     target: str | None = None,
     threads: int | None = None,
     weights: PackedWeights | None = None,
+    search: bool = False,
 ) -> Executable:
-    """Compile a module, which is left at the loop stage. Variants may share their `weights`."""
-    resolved, threads = resolve_target(target), thread_count(threads)
-    lower_to_kernels(module, resolved, threads)
-    return Executable(build_program(module, resolved, threads, weights or PackedWeights()), threads)
+    """Compile a module, which may be changed. Variants of a model may share their `weights`."""
+    resolved, count, store = (
+        resolve_target(target),
+        thread_count(threads),
+        weights or PackedWeights(),
+    )
+
+    def build(source: ModuleOp, choices: Choices) -> Executable:
+        with _without_collection():
+            lower_to_kernels(source, resolved, count, choices)
+            return Executable(build_program(source, resolved, count, store), count)
+
+    if search:
+        return search_tilings(lambda choices: build(module.clone(), choices))
+    return build(module, Choices())
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Generating kernels frees next to nothing, and the collector's passes over it take a third."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def build_program(

@@ -37,8 +37,9 @@ class LlvmModule:
     def kernels_text(self, linkage: str = "") -> str:
         kernels = [f"define {linkage} void {name}{text}" for text, name in self._symbols.items()]
         bits = self.target.vector_bytes * 8
+        # The schedulers for particular cores hoist loads until a full register tile spills.
         attributes = (
-            f'attributes #0 = {{ nounwind "tune-cpu"="{self.target.tune}" '
+            'attributes #0 = { nounwind "tune-cpu"="generic" '
             f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}'
         )
         return "\n\n".join([*kernels, "\n".join(sorted(self._declarations)), attributes])
@@ -79,7 +80,8 @@ def _target_machine(target: Target) -> llvm.TargetMachine:
     llvm.initialize_all_asmprinters()
     crosses = target.architecture in missing_features(target)
     triple = f"{target.architecture}-unknown-linux-gnu" if crosses else llvm.get_process_triple()
-    features = ",".join(f"+{feature}" for feature in target.features)
+    hints = ("fast-dpwssd",) if target.byte_dot == "u8" else ()
+    features = ",".join(f"+{feature}" for feature in (*target.features, *hints))
     return llvm.Target.from_triple(triple).create_target_machine(
         features=features, opt=2, reloc="pic", codemodel="small"
     )

@@ -9,10 +9,10 @@ from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, IndexType
 from xdsl.ir import Block, Operation, SSAValue
 
 from itc_mlir.backends.llvm import intrinsics
-from itc_mlir.backends.llvm.function import Function, Operand, Type, literal, llvm_type, splat
+from itc_mlir.backends.llvm.function import Function, Operand, Type, literal, splat
 from itc_mlir.dialects import kernel
 from itc_mlir.dialects.origin import describe
-from itc_mlir.dialects.types import dtype_of, shape_of
+from itc_mlir.dialects.types import dtype_of
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.runtime.memory import aligned
 
@@ -89,13 +89,9 @@ def _operands(f: Function, op: Operation) -> list[Operand]:
     return [f[operand] for operand in op.operands]
 
 
-def _result_type(op: Operation) -> Type:
-    return llvm_type(op.results[0].type)
-
-
 @_emits("arith.constant")
 def _constant(f: Function, op: arith.ConstantOp) -> Operand:
-    type_ = _result_type(op)
+    type_ = f.type_of(op.results[0])
     if not isinstance(op.value, DenseIntOrFPElementsAttr):
         return Operand(type_, literal(op.value.value.data, op.result.type))  # pyright: ignore[reportAttributeAccessIssue]
     numbers = np.frombuffer(op.value.data.data, dtype_of(op.result)).tolist()
@@ -118,13 +114,13 @@ def _binary(f: Function, op: Operation) -> Operand:
 
 @_emits(*_CONVERSIONS)
 def _conversion(f: Function, op: Operation) -> Operand:
-    return f.convert(_CONVERSIONS[_function_name(op)], f[op.operands[0]], _result_type(op))
+    return f.convert(_CONVERSIONS[_function_name(op)], f[op.operands[0]], f.type_of(op.results[0]))
 
 
 @_emits("arith.fptosi", "arith.fptoui")
 def _float_to_integer(f: Function, op: Operation) -> Operand:
     instruction = _function_name(op).removeprefix("arith.")
-    converted = f.convert(instruction, f[op.operands[0]], _result_type(op))
+    converted = f.convert(instruction, f[op.operands[0]], f.type_of(op.results[0]))
     # Out of range, the result is poison, which could remove a later bounds check.
     return f.compute(converted.type, f"freeze {converted}")
 
@@ -132,19 +128,19 @@ def _float_to_integer(f: Function, op: Operation) -> Operand:
 @_emits("arith.index_cast")
 def _index_cast(f: Function, op: Operation) -> Operand:
     instruction = "sext" if isinstance(op.results[0].type, IndexType) else "trunc"
-    return f.convert(instruction, f[op.operands[0]], _result_type(op))
+    return f.convert(instruction, f[op.operands[0]], f.type_of(op.results[0]))
 
 
 @_emits(*_INTRINSICS)
 def _intrinsic(f: Function, op: Operation) -> Operand:
-    type_ = _result_type(op)
+    type_ = f.type_of(op.results[0])
     name = f"llvm.{_INTRINSICS[_function_name(op)]}.{type_.suffix}"
     return f.call(name, type_, *_operands(f, op))
 
 
 @_emits(*_LIBM)
 def _library_call(f: Function, op: Operation) -> Operand:
-    type_ = _result_type(op)
+    type_ = f.type_of(op.results[0])
     scalar = Type(type_.element)
     name = _LIBM[_function_name(op)] + ("f" if type_.element == "float" else "")
     if not type_.lanes:
@@ -159,7 +155,7 @@ def _library_call(f: Function, op: Operation) -> Operand:
 
 @_emits("arith.negf")
 def _negate(f: Function, op: Operation) -> Operand:
-    return f.compute(_result_type(op), f"fneg {f[op.operands[0]]}")
+    return f.compute(f.type_of(op.results[0]), f"fneg {f[op.operands[0]]}")
 
 
 @_emits("arith.cmpi", "arith.cmpf")
@@ -170,22 +166,24 @@ def _compare(f: Function, op: arith.CmpiOp) -> Operand:
     }[_function_name(op)]
     lhs, rhs = _operands(f, op)
     predicate = predicates[op.predicate.value.data]
-    return f.compute(_result_type(op), f"{instruction} {predicate} {lhs}, {rhs.name}")
+    return f.compute(f.type_of(op.results[0]), f"{instruction} {predicate} {lhs}, {rhs.name}")
 
 
 @_emits("arith.select")
 def _select(f: Function, op: Operation) -> Operand:
-    return f.compute(_result_type(op), f"select {', '.join(map(str, _operands(f, op)))}")
+    return f.compute(f.type_of(op.results[0]), f"select {', '.join(map(str, _operands(f, op)))}")
 
 
 @_emits("vector.fma")
 def _vector_fma(f: Function, op: Operation) -> Operand:
-    return f.call(f"llvm.fma.{_result_type(op).suffix}", _result_type(op), *_operands(f, op))
+    return f.call(
+        f"llvm.fma.{f.type_of(op.results[0]).suffix}", f.type_of(op.results[0]), *_operands(f, op)
+    )
 
 
 @_emits("vector.broadcast")
 def _broadcast(f: Function, op: vector.BroadcastOp) -> Operand:
-    x, type_ = f[op.source], _result_type(op)
+    x, type_ = f[op.source], f.type_of(op.results[0])
     if not x.type.lanes:
         if not x.name.startswith("%"):
             return splat(x.name, type_)
@@ -209,7 +207,7 @@ def _extract(f: Function, op: vector.ExtractOp) -> Operand:
         if op.dynamic_position
         else f"i32 {op.static_position.get_values()[0]}"
     )
-    return f.compute(_result_type(op), f"extractelement {f[op.vector]}, {lane}")
+    return f.compute(f.type_of(op.results[0]), f"extractelement {f[op.vector]}, {lane}")
 
 
 @_emits("kernel.dot")
@@ -224,7 +222,7 @@ def _round(f: Function, op: kernel.RoundOp) -> Operand:
 
 def _address(f: Function, buffer: SSAValue, index: Sequence[SSAValue]) -> Operand:
     """The address of an element, or of one for each lane of a vector index."""
-    if len(shape_of(buffer)) != 1:
+    if len(index) != 1:
         raise UnsupportedError(f"a kernel's buffers must be flat, unlike {buffer.type}")
     element, address = f"[{dtype_of(buffer).itemsize} x i8]", f[buffer]
     (position,) = index
@@ -249,7 +247,9 @@ def _scratch(f: Function, op: memref.AllocaOp) -> Operand:
 @_emits("memref.load", "vector.load")
 def _load(f: Function, op: Operation) -> Operand:
     address = _address(f, op.operands[0], op.operands[1:])
-    return f.assign(_result_type(op), f"load {_result_type(op)}, {address}, align 1")
+    return f.assign(
+        f.type_of(op.results[0]), f"load {f.type_of(op.results[0])}, {address}, align 1"
+    )
 
 
 @_emits("memref.store", "vector.store")
@@ -259,7 +259,7 @@ def _store(f: Function, op: Operation) -> None:
 
 @_emits("kernel.gather")
 def _gather(f: Function, op: kernel.GatherOp) -> Operand:
-    type_, addresses = _result_type(op), _address(f, op.buffer, [op.positions])
+    type_, addresses = f.type_of(op.results[0]), _address(f, op.buffer, [op.positions])
     name = f"llvm.masked.gather.{type_.suffix}.{addresses.type.suffix}"
     return f.call(name, type_, addresses, _all_lanes(type_), Operand(type_, "poison"))
 
@@ -300,12 +300,16 @@ def _assert(f: Function, op: cf.AssertOp) -> None:
 def _for(f: Function, op: scf.ForOp) -> None:
     body, done, before = f.fresh("loop"), f.fresh("done"), f.label
     start, stop, step, *initial = _operands(f, op)
-    entered = f.assign(Type("i1"), f"icmp slt {start}, {stop.name}")
-    f.add(f"br {entered}, label %{body}, label %{done}")
+    # A way around the loop would keep each accumulator's first value alive beside it.
+    if always := start.name.isdigit() and stop.name.isdigit() and int(start.name) < int(stop.name):
+        f.add(f"br label %{body}")
+    else:
+        entered = f.assign(Type("i1"), f"icmp slt {start}, {stop.name}")
+        f.add(f"br {entered}, label %{body}, label %{done}")
     f.start_block(body)
     phis_at, arguments = len(f.lines), op.body.block.args
     for argument in arguments:
-        f.values[argument] = Operand(llvm_type(argument.type), f.fresh("%v"))
+        f.values[argument] = Operand(f.type_of(argument), f.fresh("%v"))
     yielded = _emit_block(f, op.body.block)
     following = f.binary("add nsw", f[arguments[0]], step)
     again = f.assign(Type("i1"), f"icmp slt {following}, {stop.name}")
@@ -319,7 +323,9 @@ def _for(f: Function, op: scf.ForOp) -> None:
     ]
     f.start_block(done)
     for result, first, later in zip(op.results, initial, yielded, strict=True):
-        f.values[result] = f.assign(first.type, _phi(first, before, later, last))
+        f.values[result] = (
+            later if always else f.assign(first.type, _phi(first, before, later, last))
+        )
 
 
 @_emits("scf.if")

@@ -51,10 +51,17 @@ class Function:
     label: str = "entry"
     scratch_bytes: int = 0
     _numbers: count = field(default_factory=count)
+    _types: dict[int, Type] = field(default_factory=dict)
     _computed: dict[tuple[str, str], Operand] = field(default_factory=dict)
 
     def __getitem__(self, value: SSAValue) -> Operand:
         return self.values[value]
+
+    def type_of(self, value: SSAValue) -> Type:
+        # Hashing a type is slow, and a kernel's types outlive this function.
+        if id(value.type) not in self._types:
+            self._types[id(value.type)] = llvm_type(value.type)
+        return self._types[id(value.type)]
 
     def fresh(self, prefix: str) -> str:
         return f"{prefix}{next(self._numbers)}"

@@ -13,6 +13,7 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import main_function
 from itc_mlir.lowering.kernels import attention, row_norms
 from itc_mlir.lowering.kernels.builder import View
+from itc_mlir.lowering.kernels.choices import Choices
 from itc_mlir.lowering.kernels.expression import members_of
 from itc_mlir.lowering.kernels.general.copies import copy
 from itc_mlir.lowering.kernels.general.linalg_ops import lower_general
@@ -55,13 +56,16 @@ class ConvertToKernels(ModulePass):
         lower_to_kernels(op, resolve_target(self.target), thread_count(self.threads))
 
 
-def lower_to_kernels(module: ModuleOp, target: Target, threads: int) -> None:
+def lower_to_kernels(
+    module: ModuleOp, target: Target, threads: int, choices: Choices | None = None
+) -> None:
     """Take a module at any stage to the loop stage, in place."""
     main = main_function(module)
     signature = (*main.function_type.inputs, *main.function_type.outputs)
     if any(isinstance(type_, MemRefType) for type_ in signature):
         return
-    program, op = ProgramBuilder(target, threads, main.args), main.body.block.first_op
+    program = ProgramBuilder(target, threads, choices or Choices(), main.args)
+    op = main.body.block.first_op
     while op is not None and not isinstance(op, func.ReturnOp):
         op = _lower(program, op)
     assert op is not None

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
+from typing import TypeVar
 
 from xdsl.dialects import arith, func, memref
 from xdsl.dialects.builtin import (
@@ -23,15 +24,19 @@ from itc_mlir.dialects.origin import merged_location
 from itc_mlir.dialects.types import Shape, dtype_of, element_type, shape_of
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.lowering.kernels.builder import Buffer, KernelBuilder, View
+from itc_mlir.lowering.kernels.choices import Choices
 from itc_mlir.targets import Target
 
+_Option = TypeVar("_Option")
 _LEAST_PARALLEL_CYCLES = 4000
 """Below this, handing work to other threads costs more than it saves."""
 
 
 class ProgramBuilder:
-    def __init__(self, target: Target, threads: int, arguments: Sequence[SSAValue]) -> None:
-        self.target, self.threads = target, threads
+    def __init__(
+        self, target: Target, threads: int, choices: Choices, arguments: Sequence[SSAValue]
+    ) -> None:
+        self.target, self.threads, self._choices = target, threads, choices
         self.main = Block(arg_types=[_memref_like(argument) for argument in arguments])
         self.kernels: list[func.FuncOp] = []
         self.covered: Sequence[Operation] = ()
@@ -76,6 +81,11 @@ class ProgramBuilder:
     def threads_for(self, cycles: float) -> int:
         """How many threads are worth using for work that takes about that long on one."""
         return max(1, min(self.threads, int(2 * cycles / _LEAST_PARALLEL_CYCLES)))
+
+    def choose(self, problem: object, options: Sequence[_Option]) -> _Option:
+        """One of the ways to build the next kernel, which are ordered from the most promising."""
+        question = f"{self.target.name}, {self.threads} threads: {problem}"
+        return self._choices.pick(len(self.kernels), question, options)
 
     @contextmanager
     def kernel(

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
 
 from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import IndexType, IntegerAttr
@@ -68,6 +67,7 @@ class ControlBuilder(VectorBuilder):
     def __init__(self, block: Block, target: Target) -> None:
         super().__init__(block, target)
         self.scopes = [Scope(block)]
+        self._indices: dict[int, SSAValue] = {}
 
     def variable(self, initial: Value) -> Variable:
         return Variable(self, initial)
@@ -154,7 +154,10 @@ class ControlBuilder(VectorBuilder):
     def index_value(self, position: Position) -> SSAValue:
         """Emit a position. The constant comes last, where an address can absorb it."""
         if isinstance(position, int):
-            return self.pure(arith.ConstantOp, [], _INDEX, value=_index_attribute(position))
+            if position not in self._indices:
+                value = IntegerAttr(position, _INDEX)
+                self._indices[position] = self.pure(arith.ConstantOp, [], _INDEX, value=value)
+            return self._indices[position]
         parts = [
             value
             if factor == 1
@@ -182,10 +185,12 @@ class ControlBuilder(VectorBuilder):
     @contextmanager
     def _nested(self, scope: Scope) -> Iterator[Scope]:
         self.scopes.append(scope)
-        self.block, self._emitted = scope.block, self._emitted.new_child()
+        self.block = scope.block
+        self._open.add(scope.block)
         yield scope
         self.scopes.pop()
-        self.block, self._emitted = self.scopes[-1].block, self._emitted.parents
+        self._open.remove(scope.block)
+        self.block = self.scopes[-1].block
 
     def _close(self, op: Operation, variables: Sequence[Variable]) -> None:
         self.block.add_op(op)
@@ -196,8 +201,3 @@ class ControlBuilder(VectorBuilder):
 def _read_by_others(scope: Scope, variable: Variable) -> bool:
     argument = scope.arguments[variable]
     return any(v.ssa is argument for other, v in scope.values.items() if other is not variable)
-
-
-@cache
-def _index_attribute(number: int) -> IntegerAttr:
-    return IntegerAttr(number, _INDEX)

@@ -1,6 +1,5 @@
 """Scalar arithmetic widened to vectors: an operand without lanes is repeated across them."""
 
-from collections import ChainMap
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache, reduce
 from math import isnan
@@ -57,22 +56,25 @@ class VectorBuilder(ScalarBuilder):
         self.contract = False
         """Whether a multiply and an add may share one rounding."""
         self._entry = block
-        self._emitted = ChainMap[Hashable, SSAValue]()
+        self._constants: dict[tuple[str, DType], Value] = {}
+        self._emitted: dict[Hashable, SSAValue] = {}
+        self._open = {block}
+        """The blocks whose values are in scope."""
 
     def pure(
         self, op: OpClass, operands: Sequence[SSAValue], type_: Attribute, **properties: Attribute
     ) -> SSAValue:
         """The result of an op without effects. One without operands goes to the kernel's top."""
         key = (op, *operands, id(type_), *properties.values())
-        emitted = self._emitted if operands else self._emitted.maps[-1]
-        if key not in emitted:
-            created = op.create(operands=operands, result_types=[type_], properties=properties)
-            if operands or self._entry.first_op is None:
-                (self.block if operands else self._entry).add_op(created)
-            else:
-                self._entry.insert_op_before(created, self._entry.first_op)
-            emitted[key] = created.results[0]
-        return emitted[key]
+        if (result := self._emitted.get(key)) is not None and result.owner.parent in self._open:
+            return result
+        created = op.create(operands=operands, result_types=[type_], properties=properties)
+        if operands or self._entry.first_op is None:
+            (self.block if operands else self._entry).add_op(created)
+        else:
+            self._entry.insert_op_before(created, self._entry.first_op)
+        result = self._emitted[key] = created.results[0]
+        return result
 
     def emit(
         self, op: OpClass, operands: Sequence[Value], dtype: DType, **properties: Attribute
@@ -88,6 +90,13 @@ class VectorBuilder(ScalarBuilder):
             op, properties["function"] = kernel.LanewiseOp, StringAttr(op.name)
         widened = [self.broadcast(operand, lanes).ssa for operand in operands]
         return Value(self, self.pure(op, widened, value_type(dtype, lanes), **properties), dtype)
+
+    def constant(self, number: Number, dtype: DType) -> Value:
+        # The text tells 0.0 from -0.0, and lets NaN find itself.
+        key = (repr(number), dtype)
+        if key not in self._constants:
+            self._constants[key] = super().constant(number, dtype)
+        return self._constants[key]
 
     def broadcast(self, x: Value, lanes: int) -> Value:
         if lanes_of(x) == lanes:

@@ -16,20 +16,34 @@ from itc_mlir.lowering.kernels.image.tiling import (
     ranked_tilings,
     tiles_in_band,
 )
+from itc_mlir.lowering.kernels.general.copies import with_dense_rows
+from itc_mlir.lowering.kernels.image.winograd import run_winograd, winograd_plans
 from itc_mlir.lowering.kernels.program import ProgramBuilder
 
 _ROWS_PER_HALO_ROW = 14
 """A strip recomputes the rows that it shares with its neighbours, so it should not be short."""
 
 
-def run_in_bands(
-    program: ProgramBuilder, layer: DenseLayer, image: Expression, output: View
-) -> None:
-    target, problem, (batch, height, *_) = program.target, layer.problem, output.shape
-    direct = _readable(layer, image)
+def run_dense(program: ProgramBuilder, layer: DenseLayer, image: Expression, output: View) -> None:
+    target, problem, staged = program.target, layer.problem, _readable(layer, image) is None
     vectors = ceil_div(output.shape[3], target.lanes)
     threads = program.threads_for(prod(output.shape[:3]) * vectors * problem.steps / 2)
-    tiling = ranked_tilings(target, problem, threads, direct is None)[0]
+    options = [
+        *winograd_plans(target, layer, threads),
+        *ranked_tilings(target, problem, threads, staged),
+    ]
+    match program.choose((problem, staged), options):
+        case Tiling() as tiling:
+            _run_in_bands(program, layer, tiling, image, output)
+        case plan:
+            rows = image.mapped(lambda v: with_dense_rows(program, v) if v.strides[3] else v)
+            run_winograd(program, layer, plan, rows, output)
+
+
+def _run_in_bands(
+    program: ProgramBuilder, layer: DenseLayer, tiling: Tiling, image: Expression, output: View
+) -> None:
+    (batch, height, *_), direct = output.shape, _readable(layer, image)
     grid = (batch, tiling.bands, tiling.parts)
     grid = (grid[2], *grid[:2]) if tiling.parts_outermost else grid
     with program.kernel(layer.kind, grid, layer.multiply_adds, layer.dtype not in FLOATS) as k:

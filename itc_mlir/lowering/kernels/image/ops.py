@@ -12,8 +12,7 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import F32, I4, U8, U16, Shape, dtype_of, shape_of
 from itc_mlir.lowering.kernels.builder import View
 from itc_mlir.lowering.kernels.expression import Expression, allocate_output, members_of
-from itc_mlir.lowering.kernels.general.copies import reshaped, with_dense_rows
-from itc_mlir.lowering.kernels.image.winograd import plan_winograd, run_winograd
+from itc_mlir.lowering.kernels.general.copies import reshaped
 from itc_mlir.lowering.kernels.image.channelwise import (
     Average,
     ChannelwiseLayer,
@@ -21,7 +20,7 @@ from itc_mlir.lowering.kernels.image.channelwise import (
     WeightedSum,
 )
 from itc_mlir.lowering.kernels.image.dense import DenseLayer
-from itc_mlir.lowering.kernels.image.drivers import run_by_rows, run_in_bands
+from itc_mlir.lowering.kernels.image.drivers import run_by_rows, run_dense
 from itc_mlir.lowering.kernels.image.layer import POINTWISE, Geometry, Layer
 from itc_mlir.lowering.kernels.image.packing import pack
 from itc_mlir.lowering.kernels.image.products import ByteProduct, FloatProduct
@@ -73,15 +72,8 @@ def lower_chain(program: ProgramBuilder, chain: Sequence[Operation]) -> None:
     order = _channels_last(first, len(shape_of(last.results[0])))
     output = allocate_output(program, last, order, layers[-1].geometry.output)
     match layers:
-        case [DenseLayer() as layer] if plan := plan_winograd(
-            program.target, layer, program.threads
-        ):
-            rows = image.mapped(
-                lambda view: view if view.strides[3] == 0 else with_dense_rows(program, view)
-            )
-            run_winograd(program, layer, plan, rows, output)
         case [DenseLayer() as layer]:
-            run_in_bands(program, layer, image, output)
+            run_dense(program, layer, image, output)
         case _:
             run_by_rows(program, layers, image, output)
 

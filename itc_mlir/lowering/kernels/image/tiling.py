@@ -11,6 +11,7 @@ from itc_mlir.lowering.kernels.tiles import most_rows, step_cycles, tile_sizes
 from itc_mlir.targets import CACHE_LINE, Target
 
 _MOST_VECTORS = 8
+_OFFERED_TILES = 3
 _TILE_CYCLES = 15
 """To enter and leave a tile's loops."""
 _TASK_CYCLES = 150
@@ -78,8 +79,19 @@ def ranked_tilings(target: Target, problem: Problem, threads: int, staged: bool)
     tiles = sorted(
         _register_tiles(target, problem), key=lambda t: compute_cycles(target, problem, t)
     )
-    grids = (grid for tile in tiles[:8] for grid in _grids(target, problem, tile, threads))
-    return sorted(grids, key=lambda tiling: _cycles(target, problem, tiling, threads, staged))[:64]
+    # The best tile of each width, since those of one width differ little.
+    widths = list({tile.vectors: tile for tile in reversed(tiles)}.values())
+    kept = sorted(widths, key=tiles.index)[:_OFFERED_TILES]
+    cycles = {
+        grid: _cycles(target, problem, grid, threads, staged)
+        for tile in kept
+        for grid in _grids(target, problem, tile, threads)
+    }
+    # Likewise, the best grid of each kind.
+    kinds: dict[tuple[int, bool, bool], Tiling] = {}
+    for grid in sorted(cycles, key=cycles.__getitem__):
+        kinds.setdefault((grid.vectors, grid.parts_outermost, grid.bands > 2 * threads), grid)
+    return list(kinds.values())
 
 
 def _register_tiles(target: Target, problem: Problem) -> Iterator[Tiling]:

@@ -1,6 +1,6 @@
 """3x3 convolution by Winograd's F(4x4, 3x3), which needs a quarter of the multiplications."""
 
 from itc_mlir.lowering.kernels.image.winograd.kernel import run_winograd
-from itc_mlir.lowering.kernels.image.winograd.plan import plan_winograd
+from itc_mlir.lowering.kernels.image.winograd.plan import winograd_plans
 
-__all__ = ["plan_winograd", "run_winograd"]
+__all__ = ["winograd_plans", "run_winograd"]

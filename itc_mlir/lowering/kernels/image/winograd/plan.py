@@ -20,7 +20,8 @@ from itc_mlir.targets import Target
 
 # In vector operations, for one vector of channels.
 _INPUT_TRANSFORM, _WEIGHT_TRANSFORM, _OUTPUT_TRANSFORM = 300, 130, 300
-_LEAST_GAIN = 1.2
+_OFFERED_PLANS = 7
+_LEAST_GAIN = 1.0
 """The direct sum rounds less, so it wins a close call."""
 
 
@@ -43,22 +44,23 @@ def patch_grid(output: Shape) -> Shape:
     return (output[0], ceil_div(output[1], OUTPUTS), ceil_div(output[2], OUTPUTS))
 
 
-def plan_winograd(target: Target, layer: DenseLayer, threads: int) -> Plan | None:
+def winograd_plans(target: Target, layer: DenseLayer, threads: int) -> list[Plan]:
+    """The most promising plans, if they beat the direct sum."""
     window = layer.geometry.window
     fits = (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
     if fits and layer.dtype == F32 and layer.groups == 1:
-        return _best_plan(target, layer.problem, threads)
-    return None
+        return _ranked_plans(target, layer.problem, threads)
+    return []
 
 
 @lru_cache(maxsize=256)
-def _best_plan(target: Target, problem: Problem, threads: int) -> Plan | None:
+def _ranked_plans(target: Target, problem: Problem, threads: int) -> list[Plan]:
     def cycles(plan: Plan) -> float:
         return ceil_div(plan.bands * plan.parts, threads) * _task_cycles(target, problem, plan)
 
-    best = min(_plans(target, problem, threads), key=cycles, default=None)
     direct = compute_cycles(target, problem, ranked_tilings(target, problem, threads, True)[0])
-    return best if best and cycles(best) * _LEAST_GAIN < direct / threads else None
+    best = sorted(_plans(target, problem, threads), key=cycles)[:_OFFERED_PLANS]
+    return [plan for plan in best if cycles(plan) * _LEAST_GAIN < direct / threads]
 
 
 def _plans(target: Target, problem: Problem, threads: int) -> Iterator[Plan]:
