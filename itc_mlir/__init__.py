@@ -21,32 +21,43 @@ if TYPE_CHECKING:
     from itc_mlir.interpreter import interpret
     from itc_mlir.pipeline import run_pipeline
     from itc_mlir.storage import load, save
+    from itc_mlir.transforms.quantization.calibration import Calibration
+    from itc_mlir.transforms.quantization.entry import calibrate, quantize
+    from itc_mlir.transforms.quantization.recipe import Recipe
 
 __all__ = [
+    "Calibration",
     "CompiledModel",
     "ExecutionError",
     "FormatError",
     "InputError",
     "ItcError",
     "MismatchError",
+    "Recipe",
     "UnsupportedError",
+    "calibrate",
     "compile",
     "export",
     "import_torch",
     "interpret",
     "load",
+    "quantize",
     "run_pipeline",
     "save",
 ]
 
 # No submodule may be named like one of these: importing it would replace the function.
 _HOME_OF = {
+    "Calibration": "transforms.quantization.calibration",
     "CompiledModel": "compiler",
+    "Recipe": "transforms.quantization.recipe",
+    "calibrate": "transforms.quantization.entry",
     "compile": "compiler",
     "export": "compiler",
     "import_torch": "frontend",
     "interpret": "interpreter",
     "load": "storage",
+    "quantize": "transforms.quantization.entry",
     "run_pipeline": "pipeline",
     "save": "storage",
 }

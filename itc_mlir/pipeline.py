@@ -23,6 +23,9 @@ PASSES = {
     "fold-batch-norm": "transforms.batch_norm:FoldBatchNorm",
     "recognize-patterns": "transforms.recognize:RecognizePatterns",
     "merge-projections": "transforms.projections:MergeProjections",
+    "lower-quantization": "transforms.quantization.integers:LowerQuantization",
+    "convert-to-integers": "transforms.quantization.integers:ConvertToIntegers",
+    "fold-requantization": "transforms.quantization.folding:FoldRequantization",
     "fuse-conv-bn-relu": "transforms.fusion:FuseConvBnRelu",
     "fuse-conv-relu": "transforms.fusion:FuseConvRelu",
     "fuse-linear-relu": "transforms.fusion:FuseLinearRelu",
@@ -72,8 +75,7 @@ def run_pass(module: ModuleOp, step: ModulePass) -> None:
 
 def resolve_passes(passes: Passes) -> list[ModulePass]:
     resolved = list[ModulePass]()
-    is_list = isinstance(passes, Iterable) and not isinstance(passes, str)
-    for item in passes if is_list else [passes]:
+    for item in [passes] if isinstance(passes, str) or not isinstance(passes, Iterable) else passes:
         if isinstance(item, ModulePass):
             resolved.append(item)
         elif isinstance(item, str):

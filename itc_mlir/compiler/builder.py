@@ -1,13 +1,16 @@
 """From a module to machine code."""
 
 import gc
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import ModuleOp
 
 from itc_mlir.backends.native import PackedWeights, compile_native
+from itc_mlir.compiler.quantizer import Quantizer
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import main_function
+from itc_mlir.dialects.types import Array
 from itc_mlir.pipeline import run_pipeline
 from itc_mlir.runtime import Executable
 
@@ -21,9 +24,15 @@ class Builder:
     threads: int | None
     target: str | None
     weights: PackedWeights = field(default_factory=PackedWeights)
+    quantizer: Quantizer | None = None
 
-    def build(self, module: ModuleOp) -> Executable:
-        """Consumes the module."""
+    def build(self, module: ModuleOp, example: Sequence[Array] | None = None) -> Executable:
+        """Consumes the module. A quantized one is measured on `example` if there is no data."""
+        if self.quantizer:
+            return self.quantizer.build(module, example, self._generate)
+        return self._generate(module)
+
+    def _generate(self, module: ModuleOp) -> Executable:
         if _has_itc_computation(module):
             run_pipeline(module, "default-pipeline")
         return compile_native(

@@ -8,6 +8,7 @@ import numpy as np
 from itc_mlir.errors import InputError
 from itc_mlir.interpreter import as_array
 from itc_mlir.runtime import Executable
+from itc_mlir.transforms.quantization.report import QuantizationReport
 
 
 class CompiledModel(ABC):
@@ -16,9 +17,13 @@ class CompiledModel(ABC):
     Every call returns new results, and any number of threads may call at once.
     """
 
-    def __init__(self, executable: Executable) -> None:
+    def __init__(
+        self, executable: Executable, quantization: QuantizationReport | None = None
+    ) -> None:
         self.executable = executable
         """The code for the example's shapes."""
+        self.quantization = quantization
+        """With `quantize=`, its `sqnr` in dB and its `integer_share` of the multiply-adds."""
 
     @abstractmethod
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...

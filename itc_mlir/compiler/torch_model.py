@@ -13,13 +13,14 @@ from torch.export import ExportedProgram
 from itc_mlir.compiler.builder import Builder, free_unpacked_weights
 from itc_mlir.compiler.calls import Call, Signature
 from itc_mlir.compiler.model import CompiledModel
+from itc_mlir.compiler.tensors import as_tensor
 from itc_mlir.compiler.variant import Variant
 from itc_mlir.compiler.verification import run_eager, verify_call
 from itc_mlir.compiler.weight_watch import WeightWatch, weights_of
 from itc_mlir.errors import InputError, UnsupportedError
 from itc_mlir.frontend import import_program
 from itc_mlir.frontend.exporting import Model, example_inputs
-from itc_mlir.interpreter import as_array
+from itc_mlir.interpreter import as_array, interpret
 
 MOST_VARIANTS = 16
 
@@ -46,7 +47,7 @@ class CompiledTorchModel(CompiledModel):
         with COMPILING:
             first = self._compile(example)
             self._watch = WeightWatch(weights_of(self._eager))
-        super().__init__(first.executable)
+        super().__init__(first.executable, builder.quantizer and builder.quantizer.report)
         self._clock = itertools.count(1)
         self._variants: dict[Hashable, Variant] = {example.key(): first}
         self._by_plain_types: dict[Hashable, Variant] = {}
@@ -100,7 +101,7 @@ class CompiledTorchModel(CompiledModel):
         with torch.autocast("cpu", enabled=False):
             variant = self._unverified(call)
             free_unpacked_weights(variant.executable)
-            if self._verify:
+            if self._verify and not self._builder.quantizer:
                 verify_call(self._eager, call, variant.structured(variant.run(call.addresses())))
         return variant
 
@@ -111,7 +112,15 @@ class CompiledTorchModel(CompiledModel):
             if error.__cause__:  # The trace failed. This raises if the inputs are at fault.
                 run_eager(self._eager, call)
             raise
-        return Variant(program, self._builder.build(program.module))
+        if not self._builder.quantizer:
+            return Variant(program, self._builder.build(program.module))
+        inputs = [as_array(leaf) for leaf in call.leaves if isinstance(leaf, Tensor)]
+        floats = interpret(program.module, *inputs) if self._verify else None
+        variant = Variant(program, self._builder.build(program.module, inputs))
+        # Integers cannot match eager, so the float model that they are measured against must.
+        if floats is not None:
+            verify_call(self._eager, call, variant.structured(list(map(as_tensor, floats))))
+        return variant
 
 
 def eager_module(model: Model) -> torch.nn.Module:

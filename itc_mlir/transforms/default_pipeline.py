@@ -8,6 +8,7 @@ from xdsl.passes import ModulePass
 
 from itc_mlir.transforms.fusion import FuseEpilogues
 from itc_mlir.transforms.layouts import AssignLayouts
+from itc_mlir.transforms.quantization.integers import LowerQuantization
 from itc_mlir.transforms.simplify import Simplify
 
 
@@ -24,10 +25,11 @@ class FuseAndLayOut(ModulePass):
 
 @dataclass(frozen=True)
 class DefaultPipeline(ModulePass):
-    """What `itc.compile` runs before it generates code: `simplify`, then `fuse-and-lay-out`."""
+    """What `itc.compile` runs: `simplify`, `lower-quantization`, then `fuse-and-lay-out`."""
 
     name = "default-pipeline"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         Simplify().apply(ctx, op)
+        LowerQuantization().apply(ctx, op)
         FuseAndLayOut().apply(ctx, op)

@@ -30,6 +30,7 @@ from itc_mlir.lowering.linalg.builder import TensorBuilder, lowering, signless_t
 from itc_mlir.lowering.scalar.builder import Number
 
 _SCAFFOLDING = (UnrealizedConversionCastOp, arith.ConstantOp)
+from itc_mlir.transforms.quantization.integers import LowerQuantization
 
 
 @dataclass(frozen=True)
@@ -39,20 +40,21 @@ class ConvertItcToLinalg(ModulePass):
     name = "convert-itc-to-linalg"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        LowerQuantization().apply(ctx, op)
         for function in op.ops:
             if isinstance(function, func.FuncOp) and function.body.blocks:
                 _convert_function(function)
 
 
-def lower_op(op: Operation, sequential: bool = True) -> None:
+def lower_op(op: Operation, portable: bool = False) -> None:
     """Replace one `itc` op in place. Unrealized casts bridge the types that are not signless.
 
-    With `sequential`, scans and scatters become scalar loops, as suits native code. Without, they
-    become a few parallel passes: IREE miscompiles `tensor.insert`, and NumPy is slow at it.
+    Scans and scatters become scalar loops, and padding a write into a filled tensor, as suits
+    native code. With `portable` they become parallel passes, which IREE and NumPy both run well.
     """
     if isinstance(op, itc.ParameterOp) and op.result.type == _signless(op.result.type):
         return
-    b = TensorBuilder(sequential)
+    b = TensorBuilder(portable)
     results = [
         _converted(b, lowered.ssa, result.type)
         for lowered, result in zip(_lower(b, op), op.results, strict=True)
@@ -112,7 +114,7 @@ def _convert_function(function: func.FuncOp) -> None:
             _make_signless(argument, InsertPoint.at_start(block))
     for op in list(block.ops):
         if isinstance(op, itc.ItcOp):
-            lower_op(op, sequential=False)
+            lower_op(op, portable=True)
     terminator = function.get_return_op()
     assert terminator is not None
     terminator.operands = [_before_cast(value) for value in terminator.operands]

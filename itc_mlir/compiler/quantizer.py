@@ -1,0 +1,69 @@
+"""The `quantize=` of `itc.compile`."""
+
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from itc_mlir.dialects.types import Array
+from itc_mlir.interpreter import interpret
+from itc_mlir.pipeline import run_pipeline
+from itc_mlir.runtime import Executable
+from itc_mlir.transforms.quantization.annotation import annotate
+from itc_mlir.transforms.quantization.calibration import kept_samples
+from itc_mlir.transforms.quantization.entry import as_calibration, simplified
+from itc_mlir.transforms.quantization.planning import Plan, Planner
+from itc_mlir.transforms.quantization.recipe import RecipeLike, as_recipe
+from itc_mlir.transforms.quantization.report import (
+    QuantizationReport,
+    complaints,
+    integer_share,
+    worst_sqnr,
+)
+from itc_mlir.transforms.quantization.samples import Sample
+
+
+class Quantizer:
+    """Calibrates on the first variant. Later ones get the same integers, so they share weights."""
+
+    def __init__(self, recipe: RecipeLike, calibration: Any) -> None:
+        self._recipe, self._calibration = as_recipe(recipe), calibration
+        self._plan: Plan | None = None
+        self.report: QuantizationReport | None = None
+        """The first variant's."""
+
+    def build(
+        self,
+        module: ModuleOp,
+        example: Sequence[Array] | None,
+        generate: Callable[[ModuleOp], Executable],
+    ) -> Executable:
+        """Quantize a copy of the module, generate its code and measure that."""
+        module, samples = simplified(module), list[Sample]()
+        if self._plan is None:
+            self._plan, samples = self._first_plan(module)
+        if not samples and example is not None:
+            samples = [tuple(example)]
+        expected = [interpret(module, *sample) for sample in samples]
+        annotate(module, self._plan)
+        run_pipeline(module, "lower-quantization")
+        share, executable = integer_share(module), generate(module)
+        sqnr = worst_sqnr(expected, [executable(*sample) for sample in samples])
+        self._announce(QuantizationReport(sqnr, share))
+        return executable
+
+    def _first_plan(self, module: ModuleOp) -> tuple[Plan, list[Sample]]:
+        """Lets go of the data and its statistics, which are larger than the plan."""
+        calibration = as_calibration(module, self._recipe, self._calibration)
+        self._calibration = None
+        samples = kept_samples(calibration, module) if calibration else []
+        return Planner(calibration).plan(module, self._recipe), samples
+
+    def _announce(self, report: QuantizationReport) -> None:
+        if self.report is None:
+            self.report = report
+            print(f"itc: {self._recipe.preset}: {report}", file=sys.stderr)
+        for complaint in complaints(report):
+            warnings.warn(complaint, stacklevel=2)

@@ -1,0 +1,203 @@
+"""Writes a plan into a float module, as quantize and dequantize ops around float layers.
+
+    %x = dequantize(quantize((%input - shift) / scale))
+    %w = dequantize(integer weight)
+    conv %x, %w, corrected bias
+
+Every tensor of the float model keeps its meaning, and every weight its name.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.ir import Operation, OpResult, SSAValue
+
+from itc_mlir.dialects import itc
+from itc_mlir.dialects.types import F32, I8, Array, shape_of
+from itc_mlir.transforms.driver import insert_before, remove_dead_ops
+from itc_mlir.transforms.quantization.equalization import Equalization
+from itc_mlir.transforms.quantization.layers import Layer, find_layers
+from itc_mlir.transforms.quantization.planning import InputPlan, LayerPlan, Plan, StaticRange
+from itc_mlir.transforms.quantization.ranges import UNSIGNED
+from itc_mlir.transforms.values import made_by, parameter_name, readers
+
+TENSOR_NAME = "itc.name"
+"""The attribute of a quantize op that names its tensor, as the calibration file does."""
+
+_LEAST_DYNAMIC_SCALE = 1e-18
+_CONTENT_WITH_INTEGERS = itc.ElementwiseOp | itc.PoolOp | itc.ConcatOp | itc.ReduceOp
+
+
+def annotate(module: ModuleOp, plan: Plan) -> None:
+    """The plan may come from the same model at other input shapes."""
+    reading = defaultdict[tuple[SSAValue, InputPlan], list[itc.WeightedOp]](list)
+    for layer, planned in _planned_layers(module, plan):
+        for op in layer.ops:
+            reading[op.input, planned.input].append(op)
+        _set_weights(layer, planned)
+    for (value, input), ops in reading.items():
+        _quantize_input(value, input, ops)
+    remove_dead_ops(module)
+
+
+def apply_equalization(module: ModuleOp, plan: Plan) -> None:
+    """Only the part of the plan that keeps the model's results, and leaves it in float."""
+    for layer, planned in _planned_layers(module, plan):
+        equalization = planned.input.equalization
+        weight = equalization.filters_of(layer).reshape(layer.weight.shape)
+        bias = equalization.bias_of(layer)
+        for op in layer.ops:
+            input = _equalized(op.input, planned.input, op)
+            scaled = itc.constant_op(weight, _weight_name(layer, op)).result
+            _set_operands(op, [input, scaled, *_bias(layer, op, bias)])
+    remove_dead_ops(module)
+
+
+def _planned_layers(module: ModuleOp, plan: Plan) -> list[tuple[Layer, LayerPlan]]:
+    """A weight that is computed from the input's shape has no plan at another shape."""
+    return [
+        (layer, planned)
+        for layer in find_layers(module)
+        if (planned := plan.get(layer.name)) and planned.fingerprint == layer.fingerprint
+    ]
+
+
+def _set_weights(layer: Layer, planned: LayerPlan) -> None:
+    grid, weight = planned.grid, planned.weight
+    grouped = grid.span < weight[0].size
+    shape = (*grid.scale.shape, *[1] * (weight.ndim - 2)) if grid.scale.size > 1 else ()
+    zero_point = grid.zero_point.reshape(shape) if grid.zero_point.ndim else grid.zero_point
+    for op in layer.ops:
+        name = _weight_name(layer, op)
+        restored = itc.DequantizeOp(
+            itc.ParameterOp(name, weight).result,
+            itc.constant_op(grid.scale.reshape(shape), f"{name}_scale").result,
+            itc.constant_op(zero_point, f"{name}_zero_point").result,
+            *((grid.span, 1) if grouped else ()),
+        )
+        _set_operands(op, [op.input, restored.result, *_bias(layer, op, planned.bias)])
+
+
+def _weight_name(layer: Layer, op: itc.WeightedOp) -> str:
+    """A weight that stays in float for another reader, such as an embedding, leaves it the name."""
+    name = parameter_name(op.weight)
+    is_own = all(isinstance(reader, itc.WeightedOp) for reader in readers(op.weight))
+    return name if name and is_own else f"{layer.name}.weight"
+
+
+def _bias(layer: Layer, op: itc.WeightedOp, bias: Array | None) -> list[SSAValue]:
+    name = parameter_name(op.bias) or f"{layer.name}.bias"
+    return [] if bias is None else [itc.constant_op(bias, name).result]
+
+
+def _set_operands(op: itc.WeightedOp, operands: list[SSAValue]) -> None:
+    for operand in operands:
+        _place(operand, op, op)
+    op.operands = operands
+
+
+def _place(value: SSAValue, anchor: Operation, origin: Operation) -> None:
+    for new in insert_before(anchor, value):
+        if new.operands:
+            new.location = origin.location
+
+
+def _quantize_input(value: SSAValue, input: InputPlan, ops: list[itc.WeightedOp]) -> None:
+    others = [use for use in value.uses if use.operation not in ops]
+    equalized = _equalized(value, input, ops[0])
+    restored = _round_trip(equalized, input, ops[0])
+    anchor, origin = _after(value), value.op if isinstance(value, OpResult) else ops[0]
+    _place(restored, anchor, origin)
+    for op in ops:
+        op.operands[0] = restored
+    if others and _keeps_only_integers(value, input, ops[0], (use.operation for use in others)):
+        original = _unequalized(restored, input, ops[0])
+        for use in others:
+            use.operation.operands[use.index] = original
+        _place(original, anchor, others[0].operation)
+
+
+def _after(value: SSAValue) -> Operation:
+    following = value.op.next_op if isinstance(value, OpResult) else value.owner.first_op  # pyright: ignore[reportAttributeAccessIssue]
+    assert following is not None
+    return following
+
+
+def _keeps_only_integers(
+    value: SSAValue, input: InputPlan, op: itc.WeightedOp, others: Iterable[Operation]
+) -> bool:
+    """Whether residuals read the quantized tensor too, so that no float copy reaches memory.
+
+    Images are large, so there it pays. A transformer's residual stream is small, and sensitive.
+    """
+    static_image = isinstance(input.range, StaticRange) and isinstance(op, itc.ConvOp)
+    content = all(isinstance(other, _CONTENT_WITH_INTEGERS) for other in others)
+    return static_image and content and isinstance(value, OpResult)
+
+
+def _per_channel(array: Array, input: InputPlan, role: str, op: itc.WeightedOp) -> SSAValue:
+    space = len(shape_of(op.input)) - 2 if isinstance(op, itc.ConvOp) else 0
+    return itc.constant_op(array.reshape(-1, *[1] * space), f"{input.name}_{role}").result
+
+
+def _equalized(value: SSAValue, input: InputPlan, op: itc.WeightedOp) -> SSAValue:
+    scale, shift = _parts(input.equalization)
+    if shift is not None:
+        value = itc.AddOp(value, _per_channel(-shift, input, "offset", op)).result
+    if scale is not None:
+        value = itc.MulOp(value, _per_channel(1 / scale, input, "gain", op)).result
+    return value
+
+
+def _unequalized(value: SSAValue, input: InputPlan, op: itc.WeightedOp) -> SSAValue:
+    scale, shift = _parts(input.equalization)
+    if scale is not None:
+        value = itc.MulOp(value, _per_channel(scale, input, "inverse_gain", op)).result
+    if shift is not None:
+        value = itc.AddOp(value, _per_channel(shift, input, "inverse_offset", op)).result
+    return value
+
+
+def _parts(equalization: Equalization) -> tuple[Array | None, Array | None]:
+    scale, shift = equalization.scale, equalization.shift
+    return scale if (scale != 1).any() else None, shift if shift.any() else None
+
+
+def _round_trip(value: SSAValue, input: InputPlan, op: itc.WeightedOp) -> SSAValue:
+    range_ = input.range
+    if isinstance(range_, StaticRange):
+        encoding = [itc.ConstantOp(array).result for array in (range_.scale, range_.zero_point)]
+    elif range_.group is None:
+        encoding = _dynamic_encoding(value, range_.bits, op)
+    else:
+        dynamic = itc.DynamicQuantizeOp(value, range_.group)
+        dynamic.attributes[TENSOR_NAME] = StringAttr(input.name)
+        zero, last = itc.ConstantOp(np.zeros((), I8)).result, len(shape_of(value)) - 1
+        return itc.DequantizeOp(dynamic.values, dynamic.scales, zero, range_.group, last).result
+    quantize = itc.QuantizeOp(value, encoding[0], encoding[1])
+    quantize.attributes[TENSOR_NAME] = StringAttr(input.name)
+    return itc.DequantizeOp(quantize.result, encoding[0], encoding[1]).result
+
+
+def _dynamic_encoding(value: SSAValue, bits: int, op: itc.WeightedOp) -> list[SSAValue]:
+    """A scale for each row or image, from its largest magnitude."""
+    rank = len(shape_of(value))
+    axes = range(1 if isinstance(op, itc.ConvOp) else rank - 1, rank)
+    zero_point = 0 if _is_never_negative(op.input) else 2 ** (bits - 1)
+    peak = itc.ReduceOp("max", itc.AbsOp(value).result, axes).result
+    step, least = (
+        itc.ConstantOp(np.array(number, F32)).result
+        for number in (1 / (2**bits - 1 - zero_point), _LEAST_DYNAMIC_SCALE)
+    )
+    scale = itc.MaximumOp(itc.MulOp(peak, step).result, least).result
+    return [scale, itc.ConstantOp(np.array(zero_point, UNSIGNED[bits])).result]
+
+
+def _is_never_negative(value: SSAValue) -> bool:
+    while isinstance(value.owner, itc.PoolOp | itc.ReshapeOp | itc.TransposeOp):
+        value = value.owner.input
+    clamp = made_by(value, itc.ClampOp)
+    floor = clamp.low.value.data if clamp and clamp.low is not None else -1
+    return floor >= 0 or made_by(value, itc.ReluOp) is not None

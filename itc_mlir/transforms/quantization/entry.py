@@ -1,0 +1,69 @@
+"""`itc.calibrate` and `itc.quantize`."""
+
+import os
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+
+from itc_mlir import storage
+from itc_mlir.dialects import itc
+from itc_mlir.dialects.module import main_function
+from itc_mlir.dialects.origin import describe
+from itc_mlir.errors import InputError
+from itc_mlir.transforms.quantization.annotation import annotate
+from itc_mlir.transforms.quantization.calibration import Calibration, collect
+from itc_mlir.transforms.quantization.layers import find_layers
+from itc_mlir.transforms.quantization.planning import Planner
+from itc_mlir.transforms.quantization.recipe import Recipe, RecipeLike, as_recipe
+from itc_mlir.transforms.simplify import Simplify
+
+
+def calibrate(module: ModuleOp, data: Any) -> Calibration:
+    """Run a float module on `data`, an iterable of inputs. The module is not changed.
+
+    Pass the result, or the path that it was saved to, wherever calibration data is asked for.
+    """
+    return collect(simplified(module), data)
+
+
+def quantize(module: ModuleOp, recipe: RecipeLike = "w8a8", calibration: Any = None) -> None:
+    """Put quantize and dequantize ops around a float module's layers, in place.
+
+    `recipe` is a preset's name, a Recipe or a recipe file's path. `calibration` is an iterable of
+    inputs, a Calibration or its file's path. Compiling or lowering then gives integer layers.
+    """
+    recipe, copy = as_recipe(recipe), simplified(module)
+    annotate(copy, Planner(as_calibration(copy, recipe, calibration)).plan(copy, recipe))
+    # The caller's module changes only once nothing can fail.
+    for op in list(module.ops):
+        module.body.block.erase_op(op)
+    module.body.block.add_ops([copy.body.block.detach_op(op) for op in list(copy.ops)])
+
+
+def simplified(module: ModuleOp) -> ModuleOp:
+    """A copy in the form that every step of quantization starts from."""
+    if not isinstance(module, ModuleOp):
+        raise InputError(
+            f"expected a module, not {type(module).__name__}; itc.import_torch makes one"
+        )
+    storage.verify(module)
+    *ops, _ = main_function(module).body.ops
+    for op in ops:
+        if not isinstance(op, itc.ItcOp) or isinstance(op, itc.FusedOp):
+            raise InputError(f"quantize before fusing and lowering: the module has {describe(op)}")
+        if isinstance(op, itc.ScaledOp | itc.DynamicQuantizeOp):
+            raise InputError(f"the module is quantized already: it has {describe(op)}")
+    copy = module.clone()
+    Simplify().apply(Context(), copy)
+    return copy
+
+
+def as_calibration(module: ModuleOp, recipe: Recipe, calibration: Any) -> Calibration | None:
+    """From data, a saved file or a Calibration. A faulty recipe is refused before the long run."""
+    recipe.check_against(find_layers(module))
+    if calibration is None or isinstance(calibration, Calibration):
+        return calibration
+    if isinstance(calibration, str | os.PathLike):
+        return Calibration.load(calibration)
+    return collect(module, calibration)

@@ -1,0 +1,135 @@
+"""Rewrites float layers between dequantize ops as layers that multiply integers."""
+
+from dataclasses import dataclass
+from math import gcd, prod
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp, i64
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+
+from itc_mlir.dialects import itc, types
+from itc_mlir.dialects.types import F32, I32, U8, U16, dtype_of, integer_range, shape_of
+from itc_mlir.transforms.channel_affine import channel_axis
+from itc_mlir.transforms.driver import apply_rules
+from itc_mlir.transforms.quantization.folding import FoldRequantization
+from itc_mlir.transforms.values import (
+    derived,
+    made_by,
+    parameter_name,
+    uniform_value,
+    with_rank,
+)
+
+_LONGEST_32_BIT_SUM = 2**31 // (255 * 128)
+
+
+@dataclass(frozen=True)
+class ConvertToIntegers(ModulePass):
+    """Turn each convolution and linear of dequantized operands into an integer one.
+
+    Its scales and bias follow it as float ops. Scales that vary along the sum need a linear, which
+    becomes `itc.grouped_linear`. A layer that fits no integer op is left as it is.
+    """
+
+    name = "convert-to-integers"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        apply_rules(op, [layer_to_integers, linear_to_groups])
+
+
+@dataclass(frozen=True)
+class LowerQuantization(ModulePass):
+    """`convert-to-integers`, then `fold-requantization`, if any layer has dequantized weights."""
+
+    name = "lower-quantization"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if any(isinstance(inner, itc.WeightedOp) and _operands(inner) for inner in op.walk()):
+            ConvertToIntegers().apply(ctx, op)
+            FoldRequantization().apply(ctx, op)
+
+
+def layer_to_integers(op: itc.WeightedOp) -> SSAValue | None:
+    if (operands := _operands(op)) is None:
+        return None
+    input, weight = operands
+    rank, scale = len(shape_of(op.input)), itc.constant_value(weight.scale)
+    summed = slice(1, None) if isinstance(op, itc.ConvOp) else slice(-1, None)
+    if scale is None or prod(with_rank(scale.shape, len(shape_of(op.weight)))[1:]) > 1:
+        return None
+    if input.group or weight.group or prod(with_rank(shape_of(input.scale), rank)[summed]) > 1:
+        return None
+    if dtype_of(weight.input) not in (types.I4, types.I8) or uniform_value(weight.zero_point) != 0:
+        return None
+    is_long = prod(shape_of(op.weight)[1:]) > _LONGEST_32_BIT_SUM
+    values, zero_point = _unsigned(input, wide=is_long)
+    properties = op.properties | {"zero_point": IntegerAttr(zero_point, i64)}
+    sums = op.create(
+        operands=[values, weight.input], result_types=op.result_types, properties=properties
+    )
+    sums.result._type = sums.shape_rule()  # pyright: ignore[reportAttributeAccessIssue]
+    per_channel = (-1, *[1] * (rank - 1 - channel_axis(op)))
+    result, scale = itc.CastOp(sums.result, F32).result, scale.reshape(per_channel)
+    if (input_scale := itc.constant_value(input.scale)) is None or input_scale.size > 1:
+        result = itc.MulOp(result, input.scale).result
+    else:
+        scale = scale * input_scale.reshape(())
+    name = f"{parameter_name(weight.input) or 'weight'}:multiplier"
+    return _with_bias(itc.MulOp(result, itc.constant_op(scale, name).result).result, op)
+
+
+def linear_to_groups(op: itc.LinearOp) -> SSAValue | None:
+    if (operands := _operands(op)) is None:
+        return None
+    input, weight = operands
+    spans = {span for side in operands if (span := _span(side)) != shape_of(op.weight)[1]}
+    group = spans.pop() if spans else gcd(shape_of(op.weight)[1], 256)
+    if spans or group % 8 or shape_of(op.weight)[1] % group:
+        return None
+    if max(dtype_of(side.input).itemsize for side in operands) > 1:
+        return None
+    values, zero_point = input.input, int(uniform_value(input.zero_point) or 0)
+    if dtype_of(values) in (types.I4, types.U4):
+        values, zero_point = _unsigned(input, wide=False)
+    product = itc.GroupedLinearOp(
+        values, input.scale, weight.input, weight.scale, weight.zero_point, group, zero_point
+    )
+    product.location = op.location
+    return _with_bias(product.result, op)
+
+
+def _operands(op: itc.WeightedOp) -> tuple[itc.DequantizeOp, itc.DequantizeOp] | None:
+    input, weight = (made_by(value, itc.DequantizeOp) for value in (op.input, op.weight))
+    if input is None or weight is None or uniform_value(input.zero_point) is None:
+        return None
+    return (input, weight) if op.bias is None or itc.constant_value(op.bias) is not None else None
+
+
+def _span(op: itc.DequantizeOp) -> int:
+    """How many neighbours along the last axis share a scale and a zero point."""
+    shape = shape_of(op.input)
+    if op.group is not None and op.axis is not None:
+        return op.group.value.data if op.axis.value.data == len(shape) - 1 else 1
+    varies = any(prod(shape_of(entries)[-1:]) > 1 for entries in (op.scale, op.zero_point))
+    return 1 if varies else shape[-1]
+
+
+def _unsigned(op: itc.DequantizeOp, wide: bool) -> tuple[SSAValue, int]:
+    """The integers as `ui8` or `ui16`, and their zero point. `ui16` gets 64-bit sums."""
+    values, dtype = op.input, dtype_of(op.input)
+    lowest, target = integer_range(dtype)[0], U16 if wide or dtype.itemsize > 1 else U8
+    if lowest:
+        offset = itc.ConstantOp(np.array(-lowest, I32)).result
+        values = itc.AddOp(itc.CastOp(values, I32).result, offset).result
+    if dtype != target:
+        values = itc.CastOp(values, target).result
+    return values, int(uniform_value(op.zero_point) or 0) - lowest
+
+
+def _with_bias(value: SSAValue, op: itc.WeightedOp) -> SSAValue:
+    if (bias := itc.constant_value(op.bias)) is None:
+        return value
+    shaped = bias.reshape(-1, *[1] * (len(shape_of(value)) - 1 - channel_axis(op)))
+    return itc.AddOp(value, derived(shaped, op.bias, "reshape")).result

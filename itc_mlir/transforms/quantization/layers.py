@@ -1,0 +1,139 @@
+"""The convolutions and linears that can be quantized, and their names."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, OpResult, SSAValue
+
+from itc_mlir.dialects import itc
+from itc_mlir.dialects.origin import origins
+from itc_mlir.dialects.types import F32, Array, dtype_of
+from itc_mlir.transforms.driver import function_blocks
+from itc_mlir.transforms.values import ViewOp, made_by, parameter_name, readers, size_of
+
+KINDS = ("conv", "depthwise", "linear", "down_projection", "head")
+"""What a recipe can match. A layer can be of several kinds."""
+
+_ACTIVATIONS = itc.GeluOp | itc.SiluOp | itc.ReluOp | itc.MishOp
+_FINGERPRINT_SAMPLES = 4096
+
+
+@dataclass(eq=False)
+class Layer:
+    """One module's weight, with every op that applies it, such as the steps of a recurrence."""
+
+    name: str
+    ops: list[itc.WeightedOp] = field(default_factory=list)
+    kinds: set[str] = field(default_factory=set)
+
+    @property
+    def weight(self) -> Array:
+        return np.asarray(itc.constant_value(self.ops[0].weight))
+
+    @property
+    def bias(self) -> Array | None:
+        return itc.constant_value(self.ops[0].bias)
+
+    @property
+    def groups(self) -> int:
+        op = self.ops[0]
+        return op.groups.value.data if isinstance(op, itc.ConvOp) else 1
+
+    @property
+    def filters(self) -> Array:
+        """The weight as `[groups, outputs of a group, input channels of a group, taps]`."""
+        outputs, channels, *_ = self.weight.shape
+        return self.weight.reshape(self.groups, outputs // self.groups, channels, -1)
+
+    @property
+    def is_padded(self) -> bool:
+        return any(isinstance(op, itc.ConvOp) and op.padding is not None for op in self.ops)
+
+    @property
+    def modules(self) -> list[str]:
+        """The paths of the PyTorch modules that were folded or merged into this layer."""
+        return [origin.module for origin in origins(*self.ops)]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Tells whether numbers that were found for some weight belong to this one."""
+        flat = self.weight.reshape(-1)
+        sample = flat[:: flat.size // _FINGERPRINT_SAMPLES | 1]
+        return f"{[*self.weight.shape]}:{itc.Weight('', sample).digest[:16]}"
+
+
+def find_layers(module: ModuleOp) -> list[Layer]:
+    """The layers in order. A name is the module's path, and does not depend on input shapes."""
+    layers, namesakes = dict[Hashable, Layer](), Counter[str]()
+    for block in function_blocks(module):
+        followed = _followed_by_a_layer(block)
+        for op in block.ops:
+            if not isinstance(op, itc.WeightedOp) or not _is_quantizable(op):
+                continue
+            path = _path(op)
+            key = (path, *map(_identity, op.operands[1:]), op.properties.get("groups"))
+            if key not in layers:
+                namesakes[path] += 1
+                layers[key] = Layer(path if namesakes[path] == 1 else f"{path}#{namesakes[path]}")
+            layers[key].ops.append(op)
+            layers[key].kinds.update(_kinds(op, is_last=op not in followed))
+    return [layer for layer in layers.values() if np.isfinite(layer.weight).all()]
+
+
+def _is_quantizable(op: itc.WeightedOp) -> bool:
+    constant = all(itc.constant_value(operand) is not None for operand in op.operands[1:])
+    return constant and dtype_of(op.input) == F32 and all(map(size_of, op.operands))
+
+
+def _identity(constant: SSAValue) -> Hashable:
+    """Equal for one weight in several functions."""
+    assert isinstance(constant, OpResult)
+    return tuple(constant.op.properties.values())
+
+
+def _path(op: itc.WeightedOp) -> str:
+    path = next((origin.module for origin in origins(op)), "")
+    stem = (parameter_name(op.weight) or "").partition(":")[0].removesuffix(".weight")
+    return path or stem or op.name.removeprefix("itc.")
+
+
+def _followed_by_a_layer(block: Block) -> set[Operation]:
+    followed = set[Operation]()
+    for op in reversed(block.ops):
+        if op in followed or isinstance(op, itc.WeightedOp):
+            followed.update(value.op for value in op.operands if isinstance(value, OpResult))
+    return followed
+
+
+def _kinds(op: itc.WeightedOp, is_last: bool) -> Iterator[str]:
+    if isinstance(op, itc.ConvOp):
+        yield "conv"
+        if op.groups.value.data > 1 and np.shape(itc.constant_value(op.weight))[1] == 1:
+            yield "depthwise"
+        return
+    yield "linear"
+    source = _before_rescaling(op.input)
+    if is_last and made_by(source, itc.RowNormOp):
+        yield "head"
+    if _is_activated(source) and any(isinstance(user, itc.AddOp) for user in readers(op.result)):
+        yield "down_projection"
+
+
+def _is_activated(value: SSAValue) -> bool:
+    """Whether this is the middle of a feed-forward block, gated or plain."""
+    factors = product.operands if (product := made_by(value, itc.MulOp)) else [value]
+    return any(isinstance(_before_rescaling(factor).owner, _ACTIVATIONS) for factor in factors)
+
+
+def _before_rescaling(value: SSAValue) -> SSAValue:
+    """Look past views, casts, gains and biases."""
+    while isinstance(op := value.owner, ViewOp | itc.CastOp | itc.MulOp | itc.AddOp):
+        computed = [operand for operand in op.operands if itc.constant_value(operand) is None]
+        if len(computed) != 1:
+            break
+        value = computed[0]
+    return value

@@ -1,0 +1,73 @@
+"""How well a model was quantized."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from itc_mlir.dialects import itc
+from itc_mlir.dialects.module import main_function
+from itc_mlir.dialects.types import F64, FLOATS, Array, dtype_of, shape_of
+from itc_mlir.metrics import decibels
+from itc_mlir.transforms.quantization.statistics import is_mask
+from itc_mlir.transforms.values import size_of
+
+_POOR_SQNR = 10.0
+
+
+@dataclass(frozen=True)
+class QuantizationReport:
+    sqnr: float | None
+    """In dB, of the worst float output against the float model. None if it was not measured."""
+    integer_share: float
+    """The share of the multiply-adds that run in integers, from 0 to 1."""
+
+    def __str__(self) -> str:
+        quality = "SQNR not measured" if self.sqnr is None else f"SQNR {self.sqnr:.1f} dB"
+        return f"{quality}, {self.integer_share:.1%} of multiply-adds in integers"
+
+
+def complaints(report: QuantizationReport) -> list[str]:
+    found = list[str]()
+    if report.sqnr is not None and not report.sqnr >= _POOR_SQNR:
+        found.append(
+            f"the quantized model is far from the float one: its SQNR is {report.sqnr:.1f} dB\n"
+            "hint: calibrate on real inputs, or give sensitive layers 16 bits or float in a recipe"
+        )
+    if not report.integer_share:
+        found.append("nothing was quantized: no float32 convolution or linear was left to quantize")
+    return found
+
+
+def worst_sqnr(expected: Sequence[Sequence[Array]], got: Sequence[Sequence[Array]]) -> float | None:
+    """Each holds every output for every sample. Masks in an output would drown its errors."""
+    ratios = list[float]()
+    for outputs in zip(zip(*expected, strict=True), zip(*got, strict=True), strict=True):
+        if outputs[0][0].dtype in FLOATS:
+            signal, other = (np.stack(arrays).astype(F64) for arrays in outputs)
+            real = ~is_mask(signal)
+            noise = np.nan_to_num(np.square(signal[real] - other[real]).sum(), nan=np.inf)
+            ratios.append(decibels(float(np.square(signal[real]).sum()), float(noise)))
+    return min(ratios, default=None)
+
+
+def integer_share(module: ModuleOp) -> float:
+    """Of a module whose layers have been converted to integers."""
+    counts = [(_multiply_adds(op), op) for op in main_function(module).walk()]
+    integer = sum(count for count, op in counts if count and dtype_of(op.operands[0]) not in FLOATS)
+    return integer / max(1, sum(count for count, _ in counts))
+
+
+def _multiply_adds(op: Operation) -> int:
+    match op:
+        case itc.WeightedOp() | itc.GroupedLinearOp():
+            return size_of(op.result) * prod(shape_of(op.weight)[1:])
+        case itc.MatmulOp():
+            return size_of(op.result) * shape_of(op.lhs)[-1]
+        case itc.AttentionOp():
+            return (size_of(op.query) + size_of(op.result)) * shape_of(op.key)[2]
+        case _:
+            return 0

@@ -1,0 +1,98 @@
+"""A user's calibration data as inputs of a module."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp, TensorType
+
+from itc_mlir.dialects.module import input_types, main_function
+from itc_mlir.dialects.types import FLOATS, Array, dtype_of, shape_of
+from itc_mlir.errors import InputError
+from itc_mlir.interpreter import as_array
+
+Sample = tuple[Array, ...]
+
+
+def items_of(data: Any) -> Iterable[Any]:
+    """A tensor or a dict on its own is one batch."""
+    if hasattr(data, "shape") or isinstance(data, Mapping):
+        return [data]
+    if not isinstance(data, Iterable) or isinstance(data, str | bytes):
+        raise InputError(
+            f"calibration data must be an iterable of inputs, not {type(data).__name__}"
+        )
+    return data
+
+
+def samples_for(module: ModuleOp, items: Iterable[Any]) -> Iterator[Sample]:
+    """Check each item, and cut or join batches of other sizes to the size that `module` takes."""
+    types = input_types(module)
+    attributes = main_function(module).arg_attrs or ()
+    names = [getattr(entries.data.get("itc.name"), "data", "") for entries in attributes]
+    size, waiting = _batch_size(types), list[Sample]()
+    for index, item in enumerate(items):
+        place = f"calibration sample {index}"
+        sample = _checked(_arrays(item, names, len(types), place), types, place)
+        if size is None or len(sample[0]) == size:
+            yield sample
+            continue
+        for row in zip(*sample, strict=True):
+            waiting.append(row)
+            if len(waiting) == size:
+                yield _stacked(waiting, size)
+                waiting.clear()
+    if waiting and size:
+        yield _stacked(waiting, size)
+
+
+def _batch_size(types: Sequence[TensorType]) -> int | None:
+    leading = {(*shape_of(type_), 0)[0] for type_ in types}
+    return (leading.pop() or None) if len(leading) == 1 else None
+
+
+def _stacked(rows: list[Sample], size: int) -> Sample:
+    """A short batch is filled with its own rows, since zeros would bias the statistics."""
+    repeated = (rows[index % len(rows)] for index in range(size))
+    return tuple(map(np.stack, zip(*repeated, strict=True)))
+
+
+def _arrays(item: Any, names: Sequence[str], count: int, place: str) -> list[Array]:
+    if isinstance(item, Mapping) and names and all(name in item for name in names):
+        item = [item[name] for name in names]
+    elif isinstance(item, Mapping) and any(name in item for name in names):
+        missing = ", ".join(name for name in names if name not in item)
+        raise InputError(f"{place} lacks the input {missing}")
+    leaves = list(_tensors_in(item))
+    # A DataLoader gives a list, with the labels after the inputs.
+    if isinstance(item, list) and len(leaves) == count + 1:
+        leaves.pop()
+    if len(leaves) != count:
+        raise InputError(f"{place} has {len(leaves)} tensors, but the model takes {count}")
+    try:
+        return list(map(as_array, leaves))
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{place} does not hold dense tensors: {error}") from error
+
+
+def _tensors_in(item: Any) -> Iterator[Any]:
+    """Other leaves, such as flags, are compiled into the module."""
+    if hasattr(item, "shape"):
+        yield item
+    elif isinstance(item, Mapping | list | tuple):
+        for part in item.values() if isinstance(item, Mapping) else item:
+            yield from _tensors_in(part)
+
+
+def _checked(arrays: Sequence[Array], types: Sequence[TensorType], place: str) -> Sample:
+    batch = arrays[0].shape[:1] if _batch_size(types) else ()
+    for position, (array, type_) in enumerate(zip(arrays, types, strict=True)):
+        shape, dtype = shape_of(type_), dtype_of(type_)
+        if (array.shape, array.dtype) != ((*batch, *shape[len(batch) :]), dtype):
+            raise InputError(
+                f"input {position} of {place} must be {dtype} of shape {[*shape]}, "
+                f"not {array.dtype} of shape {[*array.shape]}"
+            )
+        if dtype in FLOATS and np.isnan(array).any():
+            raise InputError(f"input {position} of {place} holds NaN")
+    return tuple(arrays)
