@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from xdsl.dialects.builtin import (
     DenseResourceAttr,
@@ -33,7 +34,7 @@ _WIDEST_EXCERPT = 200
 class SourceError(FormatError):
     """A fault at a place in a text."""
 
-    def __init__(self, span: Span, reason: str) -> None:
+    def __init__(self, span: Span[Any], reason: str) -> None:
         place, source = span.get_location(), span.input
         self.place, self.line, self.reason = str(place), place.line, reason
         line = source.content[source.get_start_of_line(span.start) :][:_WIDEST_EXCERPT]

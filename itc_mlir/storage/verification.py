@@ -24,7 +24,7 @@ def verify(module: ModuleOp) -> None:
 
 def _verify(op: Operation, visible: set[SSAValue]) -> None:
     for region in op.regions:
-        defined = [value for block in region.blocks for value in block.args]
+        defined: list[SSAValue] = [value for block in region.blocks for value in block.args]
         if len(region.blocks) > 1:
             defined += [value for b in region.blocks for inner in b.ops for value in inner.results]
         visible.update(defined)

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from functools import reduce
 
 from xdsl.ir import SSAValue
 
@@ -91,7 +90,10 @@ def _scaled_scores(value: SSAValue) -> _Scores | None:
 
 def _mask(scores: _Scores) -> SSAValue | None:
     if (selector := scores.selector) is None:
-        return reduce(lambda a, b: itc.AddOp(a, b).result, scores.added) if scores.added else None
+        total = None
+        for mask in scores.added:
+            total = mask if total is None else itc.AddOp(total, mask).result
+        return total
     if uniform_value(selector.if_false) == -math.inf:
         return selector.condition
     return itc.XorOp(selector.condition, itc.ConstantOp(True).result).result
