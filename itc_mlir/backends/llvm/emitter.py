@@ -41,6 +41,7 @@ _INTRINSICS = _table(
 )
 _LIBM = _table("math", "erf tanh expm1 log1p atan2")
 
+_UNKNOWN_ROUNDS = 2
 _POINTER, _I32 = Type("ptr"), Type("i32")
 _Emitter = Callable[[Function, Any], Operand | None]
 _EMITTERS: dict[str, _Emitter] = {}
@@ -300,8 +301,10 @@ def _assert(f: Function, op: cf.AssertOp) -> None:
 def _for(f: Function, op: scf.ForOp) -> None:
     body, done, before = f.fresh("loop"), f.fresh("done"), f.label
     start, stop, step, *initial = _operands(f, op)
+    bounds = [bound.name for bound in (start, stop, step)]
+    rounds = len(range(*map(int, bounds))) if all(map(str.isdigit, bounds)) else None
     # A way around the loop would keep each accumulator's first value alive beside it.
-    if always := start.name.isdigit() and stop.name.isdigit() and int(start.name) < int(stop.name):
+    if rounds:
         f.add(f"br label %{body}")
     else:
         entered = f.assign(Type("i1"), f"icmp slt {start}, {stop.name}")
@@ -313,7 +316,9 @@ def _for(f: Function, op: scf.ForOp) -> None:
     yielded = _emit_block(f, op.body.block)
     following = f.binary("add nsw", f[arguments[0]], step)
     again = f.assign(Type("i1"), f"icmp slt {following}, {stop.name}")
-    f.add(f"br {again}, label %{body}, label %{done}")
+    # Left to guess, LLVM gives the registers to the deepest loop instead of the busiest.
+    weights = f'!{{!"branch_weights", i32 {min(rounds or _UNKNOWN_ROUNDS, 1 << 16)}, i32 1}}'
+    f.add(f"br {again}, label %{body}, label %{done}, !prof {weights}")
     last = f.label
     f.lines[phis_at:phis_at] = [
         f"  {f[argument].name} = {_phi(first, before, later, last)}"
@@ -324,7 +329,7 @@ def _for(f: Function, op: scf.ForOp) -> None:
     f.start_block(done)
     for result, first, later in zip(op.results, initial, yielded, strict=True):
         f.values[result] = (
-            later if always else f.assign(first.type, _phi(first, before, later, last))
+            later if rounds else f.assign(first.type, _phi(first, before, later, last))
         )
 
 

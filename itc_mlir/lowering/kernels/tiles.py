@@ -7,6 +7,7 @@ from itc_mlir.lowering.scalar import Value
 from itc_mlir.targets import Target
 
 _MULTIPLY_ADD_LATENCY = 4
+_BROADCASTS_PER_CYCLE = 2
 
 
 class Accumulators:
@@ -62,8 +63,7 @@ def most_rows(target: Target, vectors: int, spare: int = 0) -> int:
 def step_cycles(target: Target, rows: int, vectors: int, weights_in_l1: bool = False) -> float:
     """The cycles for a tile to take in one step of the sum."""
     arithmetic = rows * vectors / target.multiply_adds_per_cycle
-    # A broadcast is half as hard on the load ports as a whole vector.
-    loads = (vectors + rows / 2) / target.loads_per_cycle
+    loads = vectors / target.loads_per_cycle + rows / _BROADCASTS_PER_CYCLE
     stream = 0 if weights_in_l1 else vectors * target.vector_bytes / target.l2_bytes_per_cycle
     limits = (arithmetic, loads, stream, _MULTIPLY_ADD_LATENCY)
     # The limits that do not bind still cost a little, more so the closer they come.

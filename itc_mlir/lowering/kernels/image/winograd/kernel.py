@@ -39,6 +39,13 @@ def run_winograd(
                 task.write_outputs(patch, channel, count, output)
 
 
+def _by_input_channel(words: View) -> View:
+    """`[vector, input channel, row, column, lane]`. Far apart, the taps would share cache sets."""
+    vectors, rows, run, lanes = words.shape[2:]
+    taps = np.asarray(words.array)[0, 0].reshape(vectors, rows, _TAPS, run // _TAPS, lanes)
+    return View.constant(taps.transpose(0, 3, 1, 2, 4), words.buffer.name)
+
+
 class _Task:
     def __init__(
         self, k: KernelBuilder, layer: DenseLayer, plan: Plan, image: Expression, band: Position
@@ -51,6 +58,7 @@ class _Task:
         self.inputs = self._planes(self.channels // plan.block, plan.block)
         self.products = self._planes(1, panel)[0]
         self.weights = k.scratch([POINTS, plan.block + 1, panel], F32)
+        self.filters = _by_input_channel(layer.packed.words)
         self.points = View.constant(np.array(transforms.PAIRED_POINTS, F32), "winograd.points")
         self.outputs = k.scratch([OUTPUTS, OUTPUTS, panel], F32)
 
@@ -101,33 +109,25 @@ class _Task:
         inside = k.within(corner + offset, extent)
         return k.position(k.select(inside, wanted, 0)), k.broadcast(-inside.to(I32), self.lanes)
 
-    def _filters(self, channel: Position, count: int) -> View:
-        """`[vector, row, column, input channel, lane]`."""
-        vectors = ceil_div(count, self.lanes)
-        columns = self.layer.packed.words[0, 0].narrowed(0, channel // self.lanes, vectors)
-        return columns.in_shape(vectors, _TAPS, _TAPS, self.channels, self.lanes)
-
     def multiply(self, channel: Position, count: int) -> None:
-        k, plan, filters = self.k, self.plan, self._filters(channel, count)
+        k, plan, vectors = self.k, self.plan, ceil_div(count, self.lanes)
+        filters = self.filters.narrowed(0, channel // self.lanes, vectors)
         blocks = self.channels // plan.block
         for block in k.loop(blocks):
-            following = filters.narrowed(0, (block + 1) // blocks * plan.vectors, filters.shape[0])
-            following = following.narrowed(3, (block + 1) % blocks * plan.block, plan.block)
+            following = filters.narrowed(0, (block + 1) // blocks * plan.vectors, vectors)
+            following = following.narrowed(1, (block + 1) % blocks * plan.block, plan.block)
+            # Each point prefetches an equal share of the next block.
+            lines = following.in_shape(
+                vectors, POINTS, POINTS, plan.block * _TAPS**2 // POINTS**2, self.lanes
+            )
             for i in k.loop(POINTS):
-                self._transform_weights(filters.narrowed(3, block * plan.block, plan.block), i)
+                self._transform_weights(filters.narrowed(1, block * plan.block, plan.block), i)
                 for j in k.loop(POINTS):
-                    ahead = self._share_to_prefetch(following, i * POINTS + j)
                     for patch, rows in k.tiles(plan.patches, plan.rows):
+                        ahead = lines.permuted((1, 2, 0, 3, 4))[i, j]
                         self._multiply_tile(
-                            block, (i, j), Span(patch, patch + rows), filters.shape[0], ahead
+                            block, (i, j), Span(patch, patch + rows), vectors, ahead
                         )
-
-    def _share_to_prefetch(self, filters: View, point: Position) -> View:
-        """Four points share each of the nine taps of the next block."""
-        sharing = POINTS**2 // _TAPS**2
-        tap, lines = point // sharing, self.plan.block // sharing
-        by_tap = filters.permuted((1, 2, 0, 3, 4))[tap // _TAPS, tap % _TAPS]
-        return by_tap.narrowed(1, point % sharing * lines, lines)
 
     def _transform_weights(self, filters: View, i: Position) -> None:
         """One row of points. The first and last are a row of taps each, the others mix all three."""
@@ -140,7 +140,7 @@ class _Task:
                 for channel in k.loop(self.plan.block):
                     for v in range(filters.shape[0]):
                         taps = [
-                            [k.load(filters, v, y, x, channel, 0, lanes=self.lanes) for y in rows]
+                            [k.load(filters, v, channel, y, x, 0, lanes=self.lanes) for y in rows]
                             for x in range(_TAPS)
                         ]
                         row = [
@@ -207,7 +207,7 @@ class _Task:
         self, n: Position, top: Position, left: Position, channel: Position, at: Position
     ) -> None:
         """The transforms spread a NaN or infinity over the whole patch; the plain sum does not."""
-        k, geometry, filters = self.k, self.layer.geometry, self._filters(channel, self.lanes)[0]
+        k, geometry, filters = self.k, self.layer.geometry, self.filters[channel // self.lanes]
         for pixel in k.loop(OUTPUTS**2):
             dy, dx = unravel(pixel, (OUTPUTS, OUTPUTS))
             total = k.variable(k.splat(0, F32, self.lanes))
@@ -219,6 +219,6 @@ class _Task:
                 )
                 with k.when(k.within(y, geometry.input[1]) & k.within(x, geometry.input[2])):
                     for c in k.loop(self.channels):
-                        weight = k.load(filters, row, column, c, 0, lanes=self.lanes)
+                        weight = k.load(filters, c, row, column, 0, lanes=self.lanes)
                         total.value = k.fma(self.image.evaluate(k, n, y, x, c), weight, total.value)
             k.store(total.value, self.outputs, dy, dx, at)

@@ -19,9 +19,10 @@ from itc_mlir.lowering.kernels.tiles import most_rows, step_cycles, tile_sizes
 from itc_mlir.targets import Target
 
 # In vector operations, for one vector of channels.
-_INPUT_TRANSFORM, _WEIGHT_TRANSFORM, _OUTPUT_TRANSFORM = 300, 130, 300
+_INPUT_TRANSFORM, _WEIGHT_TRANSFORM, _OUTPUT_TRANSFORM = 300, 100, 300
+_TAP_READS = 42
 _OFFERED_PLANS = 7
-_LEAST_GAIN = 1.0
+_LEAST_GAIN = 1.1
 """The direct sum rounds less, so it wins a close call."""
 
 
@@ -48,7 +49,7 @@ def winograd_plans(target: Target, layer: DenseLayer, threads: int) -> list[Plan
     """The most promising plans, if they beat the direct sum."""
     window = layer.geometry.window
     fits = (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
-    if fits and layer.dtype == F32 and layer.groups == 1:
+    if fits and layer.dtype == F32 and layer.groups == 1 and layer.packed.words.array is not None:
         return _ranked_plans(target, layer.problem, threads)
     return []
 
@@ -59,7 +60,9 @@ def _ranked_plans(target: Target, problem: Problem, threads: int) -> list[Plan]:
         return ceil_div(plan.bands * plan.parts, threads) * _task_cycles(target, problem, plan)
 
     direct = compute_cycles(target, problem, ranked_tilings(target, problem, threads, True)[0])
-    best = sorted(_plans(target, problem, threads), key=cycles)[:_OFFERED_PLANS]
+    ranked = sorted(_plans(target, problem, threads), key=cycles)
+    kinds = {(plan.vectors, plan.block): plan for plan in reversed(ranked)}
+    best = sorted(kinds.values(), key=cycles)[:_OFFERED_PLANS]
     return [plan for plan in best if cycles(plan) * _LEAST_GAIN < direct / threads]
 
 
@@ -77,7 +80,8 @@ def _plans(target: Target, problem: Problem, threads: int) -> Iterator[Plan]:
         ):
             rows = ceil_div(patches, ceil_div(patches, most_rows(target, vectors)))
             for parts in share_counts(ceil_div(problem.vectors(target), vectors), threads):
-                yield Plan(ceil_div(total, patches), parts, patches, rows, vectors, blocks[-1])
+                for block in blocks[-2:]:
+                    yield Plan(ceil_div(total, patches), parts, patches, rows, vectors, block)
 
 
 def _task_cycles(target: Target, problem: Problem, plan: Plan) -> float:
@@ -89,7 +93,7 @@ def _task_cycles(target: Target, problem: Problem, plan: Plan) -> float:
         count
         * (
             step_cycles(target, rows, plan.vectors, True)
-            + (3 * rows * plan.vectors + 15) / plan.block
+            + (2 * rows * plan.vectors + 10) / plan.block
         )
         for rows, count in tile_sizes(plan.patches, plan.rows)
     )
@@ -100,6 +104,9 @@ def _task_cycles(target: Target, problem: Problem, plan: Plan) -> float:
         panels * channels * POINTS**2 * step
         + (transforms + channels * vectors * _WEIGHT_TRANSFORM) / rate
     )
+    # The taps are reread for each row of points, which is slow unless they stay in L1 as well.
+    if (9 + POINTS) * plan.block * plan.vectors * target.vector_bytes > 0.7 * target.l1_bytes:
+        cycles += channels * vectors * _TAP_READS * target.vector_bytes / target.l2_bytes_per_cycle
     held = POINTS**2 * plan.patches * (4 * channels + plan.vectors * target.vector_bytes)
     spilled = max(0, held - 0.7 * target.l2_bytes) * panels
     return cycles + (spilled + 0.3 * vectors * problem.column_bytes) / target.shared_bytes_per_cycle
