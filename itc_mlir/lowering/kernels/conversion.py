@@ -11,7 +11,7 @@ from xdsl.passes import ModulePass
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import main_function
-from itc_mlir.lowering.kernels import attention, row_norms
+from itc_mlir.lowering.kernels import attention, grouped_linear, row_norms
 from itc_mlir.lowering.kernels.builder import View
 from itc_mlir.lowering.kernels.choices import Choices
 from itc_mlir.lowering.kernels.expression import members_of
@@ -27,6 +27,8 @@ _GENERATORS: list[
     tuple[Callable[[Operation], bool], Callable[[ProgramBuilder, Operation], None]]
 ] = [
     (attention.is_attention, attention.lower_attention),
+    (grouped_linear.is_dynamic_quantize, grouped_linear.lower_dynamic_quantize),
+    (grouped_linear.is_grouped_linear, grouped_linear.lower_grouped_linear),
     (row_norms.is_row_norm, row_norms.lower_row_norm),
 ]
 """For each generator, a test of an op's producer, and the generator itself."""

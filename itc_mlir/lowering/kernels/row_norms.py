@@ -1,6 +1,5 @@
 """Layer norm, RMS norm and softmax: a few passes over each row while it is in the cache."""
 
-from collections.abc import Callable
 from math import prod
 
 from xdsl.dialects import math
@@ -12,13 +11,11 @@ from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
 from itc_mlir.lowering.kernels.builder.approximations import exp_of_nonpositive
 from itc_mlir.lowering.kernels.expression import Expression, allocate_output, members_of
 from itc_mlir.lowering.kernels.general.copies import reshaped, with_dense_rows
-from itc_mlir.lowering.kernels.general.reduction import Combiner, reduce_across_lanes
+from itc_mlir.lowering.kernels.general.reduction import Combiner, Elements, reduce_row
 from itc_mlir.lowering.kernels.program import ProgramBuilder
 from itc_mlir.lowering.scalar import Value
 
-Elements = Callable[[Position, int], Value]
-"""Gives a number of lanes of a row, from a position on."""
-
+_SUM, _MAX = Combiner("sum", F32), Combiner("max", F32)
 _CYCLES_PER_VECTOR = 4
 
 
@@ -56,36 +53,29 @@ def lower_row_norm(program: ProgramBuilder, op: Operation) -> None:
                 epilogue.finish(k, vectors, (row, start), output[row])
 
 
-def reduce_row(k: KernelBuilder, kind: str, width: int, elements: Elements) -> Value:
-    combiner = Combiner(kind, F32)
-    return reduce_across_lanes(
-        k, combiner, width, lambda total, at, lanes: combiner.combine(total, elements(at[0], lanes))
-    )
-
-
 def _standardize(k: KernelBuilder, norm: itc.RowNormOp, row: View) -> Elements:
     (width,) = row.shape
     mean: Value | int = 0
     if isinstance(norm, itc.LayerNormOp):
-        mean = reduce_row(k, "sum", width, lambda at, lanes: k.load(row, at, lanes=lanes)) / width
+        mean = reduce_row(k, _SUM, width, lambda at, lanes: k.load(row, at, lanes=lanes)) / width
 
     def centred(at: Position, lanes: int) -> Value:
         return k.load(row, at, lanes=lanes) - mean
 
     # A second pass for the variance stays accurate when the mean dwarfs the spread.
-    squares = reduce_row(k, "sum", width, lambda at, lanes: (x := centred(at, lanes)) * x)
+    squares = reduce_row(k, _SUM, width, lambda at, lanes: (x := centred(at, lanes)) * x)
     scale = 1 / (squares / width + norm.epsilon.value.data).apply(math.SqrtOp)
     return lambda at, lanes: centred(at, lanes) * scale
 
 
 def _softmax(k: KernelBuilder, row: View, exponentials: View) -> Elements:
     (width,) = row.shape
-    peak = reduce_row(k, "max", width, lambda at, lanes: k.load(row, at, lanes=lanes))
+    peak = reduce_row(k, _MAX, width, lambda at, lanes: k.load(row, at, lanes=lanes))
 
     def exponential(at: Position, lanes: int) -> Value:
         value = exp_of_nonpositive(k.load(row, at, lanes=lanes) - peak)
         k.store(value, exponentials, at)
         return value
 
-    scale = 1 / reduce_row(k, "sum", width, exponential)
+    scale = 1 / reduce_row(k, _SUM, width, exponential)
     return lambda at, lanes: k.load(exponentials, at, lanes=lanes) * scale

@@ -71,7 +71,12 @@ def step_cycles(target: Target, rows: int, vectors: int, weights_in_l1: bool = F
 
 
 def best_tile(
-    target: Target, rows: int, vectors: int, weights_in_l1: bool = False
+    target: Target,
+    rows: int,
+    vectors: int,
+    weights_in_l1: bool = False,
+    spare: int = 0,
+    widest: int = 8,
 ) -> tuple[int, int]:
     """The rows and vectors of the tile that covers a product of that size in the fewest cycles."""
 
@@ -84,7 +89,7 @@ def best_tile(
 
     candidates = (
         (r, v)
-        for v in range(1, min(vectors, 8) + 1)
-        for r in range(1, min(rows, most_rows(target, v)) + 1)
+        for v in range(1, min(vectors, widest) + 1)
+        for r in range(1, min(rows, most_rows(target, v, spare)) + 1)
     )
     return min(candidates, key=cycles)

@@ -8,6 +8,9 @@ from itc_mlir.dialects.types import DType
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, Variable
 from itc_mlir.lowering.scalar import Value, combine, identity_of
 
+Elements = Callable[[Position, int], Value]
+"""Gives a number of lanes of a row, from a position on."""
+
 _INDEPENDENT_VECTORS = 4
 """As many sums as hide the latency of an add."""
 
@@ -47,3 +50,10 @@ def reduce_across_lanes(
                 total.value = step(total.value, (*outer, position), width)
     scalars = (k.across_lanes(total.value, combiner.combine) for *_, total in stretches)
     return reduce(combiner.combine, scalars)
+
+
+def reduce_row(k: KernelBuilder, combiner: Combiner, width: int, elements: Elements) -> Value:
+    def step(total: Value, index: Sequence[Position], lanes: int) -> Value:
+        return combiner.combine(total, elements(index[0], lanes))
+
+    return reduce_across_lanes(k, combiner, width, step)

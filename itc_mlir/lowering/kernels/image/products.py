@@ -82,12 +82,7 @@ class ByteProduct(Product):
         self.spare_registers = (self.planes - 1) + self.nibbles + (0 if self.target.byte_dot else 4)
 
     def pack(self, weights: Array) -> Array:
-        if self.nibbles:
-            pairs = weights.reshape(*weights.shape[:-1], -1, 2, 4)
-            weights = (pairs[..., 0, :] & 15 | pairs[..., 1, :] << 4).reshape(
-                *weights.shape[:-1], -1
-            )
-        return np.ascontiguousarray(weights, I8).view(I32)
+        return words_of(weights, self.nibbles)
 
     def initial(self, weights: Array, bias: Array | None) -> Array | None:
         zeros = np.array([self.zero_point >> 8 * plane & 255 for plane in range(self.planes)], I32)
@@ -122,6 +117,14 @@ class ByteProduct(Product):
     def finish(self, planes: Sequence[Value]) -> Value:
         low, *high = (plane >> (4 if self.nibbles else 0) for plane in planes)
         return low.to(I64) + (high[0].to(I64) << 8) if high else low
+
+
+def words_of(weights: Array, nibbles: bool) -> Array:
+    """Bytes along the last axis as `i32`. As nibbles, the low ones are one step, the high the next."""
+    if nibbles:
+        pairs = weights.reshape(*weights.shape[:-1], -1, 2, 4)
+        weights = (pairs[..., 0, :] & 15 | pairs[..., 1, :] << 4).reshape(*weights.shape[:-1], -1)
+    return np.ascontiguousarray(weights).view(I32)
 
 
 def accumulator_dtype(product: Product) -> DType:

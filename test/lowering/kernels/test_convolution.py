@@ -1,0 +1,82 @@
+"""The kernels that only larger layers reach: Winograd, fused rows, and every offered tiling."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import itc_mlir as itc
+from itc_mlir.backends.native import PackedWeights, build_program
+from itc_mlir.lowering.kernels import lower_to_kernels
+from itc_mlir.lowering.kernels.choices import Choices
+from itc_mlir.runtime import Executable
+from itc_mlir.targets import resolve_target
+
+TARGETS = [None, "avx2"]
+
+
+class Residual(nn.Sequential):
+    def forward(self, x):
+        return (super().forward(x) + x).relu()
+
+
+def kernels_checked_against_eager(model, x, target, threads=2, rank=0):
+    module = itc.import_torch(model.eval(), (x,))
+    itc.run_pipeline(module, "default-pipeline")
+    resolved = resolve_target(target)
+    lower_to_kernels(module, resolved, threads, Choices(rank=rank))
+    module.verify()
+    program = build_program(module, resolved, threads, PackedWeights())
+    (got,) = Executable(program, threads)(x.numpy())
+    with torch.no_grad():
+        np.testing.assert_allclose(got, model(x).numpy(), rtol=1e-4, atol=1e-4)
+    return [step.kernel.rpartition("_")[0] for step in program.steps]
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("shape", "channels", "padding"),
+    [((1, 64, 16, 16), 64, 1), ((2, 96, 11, 15), 70, 1), ((1, 64, 18, 21), 96, (0, 2))],
+)
+def test_winograd(shape, channels, padding, target):
+    model = nn.Sequential(nn.Conv2d(shape[1], channels, 3, padding=padding), nn.ReLU())
+    assert "winograd" in kernels_checked_against_eager(model, torch.randn(shape), target)
+
+
+def test_winograd_keeps_nan_and_infinity_in_their_places():
+    x = torch.randn(1, 64, 16, 16)
+    x[0, 3, 0, 0], x[0, 9, 5, 6], x[0, 60, 12, 11] = torch.inf, torch.nan, -torch.inf
+    assert "winograd" in kernels_checked_against_eager(nn.Conv2d(64, 64, 3, padding=1), x, None)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("size", "stride", "threads"), [(3, 1, 2), (3, 2, 1), (5, 2, 3)])
+def test_inverted_residual_runs_by_rows(size, stride, threads, target):
+    model = nn.Sequential(
+        nn.Conv2d(5, 44, 1),
+        nn.ReLU6(),
+        nn.Conv2d(44, 44, size, stride, size // 2, groups=44),
+        nn.SiLU(),
+        nn.Conv2d(44, 24, 1),
+    )
+    kernels = kernels_checked_against_eager(model, torch.randn(1, 5, 61, 27), target, threads)
+    assert "conv_depthwise_conv" in kernels
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_stem_pools_its_rows_and_reads_planes_directly(target):
+    model = nn.Sequential(nn.Conv2d(3, 20, 7, 2, 3), nn.ReLU(), nn.MaxPool2d(3, 2, 1))
+    kernels = kernels_checked_against_eager(model, torch.randn(2, 3, 45, 51), target)
+    assert kernels[0] == "conv_max_pool"
+
+
+@pytest.mark.parametrize("rank", range(8))
+def test_every_offered_tiling_is_right(rank):
+    block = Residual(nn.Conv2d(80, 48, 1), nn.ReLU(), nn.Conv2d(48, 80, 3, padding=1))
+    model = nn.Sequential(nn.Conv2d(8, 80, 3, 2), block, nn.Conv2d(80, 7, 1))
+    kernels_checked_against_eager(model, torch.randn(1, 8, 27, 39), None, threads=3, rank=rank)

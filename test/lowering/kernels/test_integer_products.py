@@ -1,0 +1,81 @@
+"""Integer kernels give the interpreter's exact sums, at sizes that leave every kind of edge."""
+
+import numpy as np
+import pytest
+from support.op_case import build_module
+from support.targets import RUNNABLE_TARGETS
+
+from itc_mlir.backends.native import compile_native
+from itc_mlir.dialects import itc
+from itc_mlir.dialects.types import F16, F32, I4, I8, U4, U8, U16, integer_range
+from itc_mlir.interpreter import interpret
+
+
+def full_range(rng, dtype, *shape):
+    low, high = integer_range(dtype)
+    return rng.integers(low, high + 1, shape).astype(dtype)
+
+
+def constant(array):
+    return itc.constant_op(array).result
+
+
+def native_and_interpreted(build, target, *inputs):
+    module = build_module(build, *inputs)
+    expected = interpret(module, *inputs)
+    return compile_native(module, target=target, threads=2)(*inputs), expected
+
+
+@pytest.mark.parametrize("target", RUNNABLE_TARGETS)
+@pytest.mark.parametrize("seed", range(16))
+def test_convolution(seed, target):
+    rng = np.random.default_rng(seed)
+    dtype, weight_dtype = (U8, U16)[seed % 2], (I8, I4)[seed // 2 % 2]
+    depthwise = seed % 3 == 0
+    groups = int(rng.integers(2, 70) if depthwise else rng.choice([1, 1, 3]))
+    inputs, outputs = (1, 1) if depthwise else rng.integers(1, 50, 2)
+    weight = full_range(rng, weight_dtype, groups * outputs, inputs, *rng.integers(1, 4, 2))
+    x = full_range(rng, dtype, rng.integers(1, 3), groups * inputs, *rng.integers(5, 20, 2))
+    options = {
+        "stride": tuple(rng.integers(1, 3, 2)),
+        "padding": tuple(rng.integers(0, 3, 4)),
+        "dilation": tuple(rng.integers(1, 3, 2)),
+        "groups": groups,
+        "zero_point": int(full_range(rng, dtype)),
+    }
+    got, expected = native_and_interpreted(
+        lambda x: itc.ConvOp(x, constant(weight), **options), target, x
+    )
+    np.testing.assert_array_equal(got[0], expected[0], strict=True)
+
+
+@pytest.mark.parametrize("target", RUNNABLE_TARGETS)
+def test_16_bit_sums_go_beyond_32_bits(target):
+    x, weight = np.full((2, 4096), 65535, U16), np.full((17, 4096), -128, I8)
+    (got,), _ = native_and_interpreted(lambda x: itc.LinearOp(x, constant(weight)), target, x)
+    assert (got == -128 * 65535 * 4096).all()
+
+
+@pytest.mark.parametrize("target", RUNNABLE_TARGETS)
+@pytest.mark.parametrize("seed", range(12))
+def test_grouped_linear(seed, target):
+    rng = np.random.default_rng(seed)
+    dtype, weight_dtype = (I8, I8, U8)[seed % 3], (I8, U4, I4, U8)[seed % 4]
+    rows, channels = (1, 37, 5)[seed // 4], int(rng.integers(1, 150))
+    groups, size = int(rng.integers(1, 6)), int(rng.choice([8, 32, 72]))
+    x = full_range(rng, dtype, rows, groups * size)
+    x_scale = rng.uniform(0.5, 1, (rows, groups) if dtype == I8 else ()).astype(F32)
+    scale = rng.uniform(0.01, 0.02, (channels, groups if seed % 5 else 1))
+    weights = (
+        full_range(rng, weight_dtype, channels, groups * size),
+        scale.astype(F16 if seed % 2 else F32).astype(F32),
+        full_range(rng, weight_dtype, *((channels, groups) if seed % 2 else ())),
+    )
+    zero = 0 if dtype == I8 else 77
+    (got,), (expected,) = native_and_interpreted(
+        lambda *given: itc.GroupedLinearOp(*given, *map(constant, weights), size, zero),
+        target,
+        x,
+        x_scale,
+    )
+    np.testing.assert_allclose(got, expected, rtol=1e-5, atol=1e-6 * np.abs(expected).max())
