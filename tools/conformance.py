@@ -178,24 +178,27 @@ def seeded_slice(count: int, settings: Settings) -> list[str]:
     return sorted(random.Random(settings.seed).sample(names, min(count, len(names))))
 
 
+_INTRODUCTION = """\
+# Supported operators
+
+`python -m tools.conformance --docs docs/operators.md` writes this page. It runs the operators of
+PyTorch {version}'s OpInfo database on the {path} path, each on up to {samples} {dtype} samples.
+Operators that return no tensor or uninitialized memory are not counted.
+
+- A result is right if it has eager PyTorch's shape and dtype, its integers exactly, and its floats
+  within `rtol = atol = {tolerance}`.
+- A refusal is an `ItcError` that names the operator, or the input that is sparse or written to.
+- A partly supported operator is right on some samples and refused on the others, as dropout is in
+  training mode.
+- PyTorch leaves open which index `topk`, `kthvalue` and `median` give among equal values. ITC
+  orders equal values by position, so its index can differ."""
+
+
 def page(outcomes: dict[str, Outcome], settings: Settings) -> str:
     counts = Counter(outcome.verdict for outcome in outcomes.values())
+    version = torch.__version__.partition("+")[0]
     lines = [
-        "# Supported operators",
-        "",
-        textwrap.fill(
-            f"`python -m tools.conformance --docs docs/operators.md` writes this page. It runs the "
-            f"operators of PyTorch {torch.__version__.partition('+')[0]}'s OpInfo database on the "
-            f"{settings.path} path, each on up to {settings.samples} {settings.dtype} samples. A "
-            f"result is right if it has eager PyTorch's shape and dtype, its integers exactly, and "
-            f"its floats within `rtol = atol = {TOLERANCE}`. A refusal is an `UnsupportedError` "
-            "that names the operator, or an `InputError` for a sparse input, and a partly supported operator is refused on some samples "
-            "and right on the others. Operators that return no tensor or uninitialized memory are "
-            "not counted. Where PyTorch leaves a result open, as for the indices of equal values in "
-            "`topk` and `kthvalue`, ITC orders equal values by position.",
-            width=100,
-            break_on_hyphens=False,
-        ),
+        _INTRODUCTION.format(version=version, tolerance=TOLERANCE, **vars(settings)),
         "",
         "| Outcome | Operators |",
         "|---|---|",

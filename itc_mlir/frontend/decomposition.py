@@ -19,6 +19,8 @@ from torch.utils import _pytree as pytree
 from itc_mlir.errors import UnsupportedError
 
 NEVER_DECOMPOSED = {
+    "aten.multi_margin_loss": "its decomposition treats NaN and infinity differently",
+    "aten.multilabel_margin_loss_forward": "its decomposition treats NaN and infinity differently",
     "aten.resize": "it exposes memory that lies outside the tensor",
     "aten.resize_as": "it exposes memory that lies outside the tensor",
 }

@@ -121,6 +121,19 @@ def test_interpolation(options):
     assert_agrees(function, torch.randn(2, 3, 13, 37))
 
 
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_interpolation_spreads_a_nan_as_far_as_pytorch(mode):
+    x = torch.randn(1, 1, 9, 9)
+    x[..., 4, 4] = NAN
+    assert_agrees(lambda x: F.interpolate(x, size=17, mode=mode, align_corners=True), x)
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_embedding_bag_with_an_empty_bag_and_padding(mode):
+    bags = nn.EmbeddingBag(5, 3, mode=mode, padding_idx=1)
+    assert_agrees(bags, torch.tensor([4, 1, 0, 2, 2, 1]), torch.tensor([0, 3, 3, 5]))
+
+
 @pytest.mark.parametrize("mode", ["constant", "reflect", "replicate", "circular"])
 def test_padding_that_also_crops(mode):
     assert_agrees(lambda x: F.pad(x, (3, -2, -1, 2), mode), torch.randn(1, 2, 5, 6))

@@ -74,9 +74,11 @@ def _measure(
     numbered = np.stack([response(comb * tooth) for comb in combs])
     teeth = np.divide(numbered, weights, out=np.zeros_like(weights), where=weights != 0)
     positions = teeth.round().astype(np.int64) * taps + np.arange(taps)[:, None]
-    # A tap without weight still spreads a NaN, so it reads where PyTorch's does: the next input.
+    # A tap without weight still spreads a NaN, so it must read where PyTorch's does.
     heaviest = np.take_along_axis(positions, weights.argmax(0)[None], 0)
-    return np.where(weights != 0, positions, heaviest + 1).clip(0, space[axis] - 1), weights
+    first = heaviest - (taps - 1) // 2
+    idle = first + (np.arange(taps)[:, None] - first) % taps if taps in (2, 4) else heaviest
+    return np.where(weights != 0, positions, idle).clip(0, space[axis] - 1), weights
 
 
 def _gather(x: Value, positions: Array, axis: int) -> Value:
