@@ -21,16 +21,16 @@ from itc_mlir.storage import load
 @torch.no_grad()
 def small_cnn():
     layers = [
-        nn.Conv2d(3, 8, 3, padding=1),
-        trained(nn.BatchNorm2d(8)),
+        nn.Conv2d(3, 16, 7, stride=2, padding=3, bias=False),
+        trained(nn.BatchNorm2d(16)),
         nn.ReLU(),
-        nn.MaxPool2d(2),
-        nn.Conv2d(8, 8, 3, groups=8),
+        nn.MaxPool2d(3, stride=2, padding=1),
+        nn.Conv2d(16, 8, 3, groups=8),
         nn.AdaptiveAvgPool2d(1),
         nn.Flatten(),
         nn.Linear(8, 10),
     ]
-    return nn.Sequential(*layers), (torch.randn(2, 3, 12, 12),)
+    return nn.Sequential(*layers), (torch.randn(1, 3, 64, 64),)
 
 
 def encoder_layer():

@@ -45,10 +45,10 @@ def signless_array(array: Array) -> Array:
 class TensorBuilder:
     """Appends ops to a block. No op that it makes loops over an empty tensor."""
 
-    def __init__(self, sequential: bool = False) -> None:
+    def __init__(self, portable: bool = False) -> None:
         self.code = Code(Block())
-        self.sequential = sequential
-        """Whether scans and scatters may be `scf.for` loops, which do the least work."""
+        self.portable = portable
+        """Whether to avoid the forms that suit native code but that IREE gets wrong."""
 
     def take_ops(self, location: LocationAttr) -> list[Operation]:
         """Hand over the ops built so far, detached and placed at `location`."""

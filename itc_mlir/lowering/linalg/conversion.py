@@ -28,9 +28,9 @@ from itc_mlir.interpreter import values_read
 from itc_mlir.lowering.linalg.bodies import Tensor
 from itc_mlir.lowering.linalg.builder import TensorBuilder, lowering, signless_tensor
 from itc_mlir.lowering.scalar.builder import Number
+from itc_mlir.transforms.quantization.integers import LowerQuantization
 
 _SCAFFOLDING = (UnrealizedConversionCastOp, arith.ConstantOp)
-from itc_mlir.transforms.quantization.integers import LowerQuantization
 
 
 @dataclass(frozen=True)

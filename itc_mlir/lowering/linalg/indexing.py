@@ -32,7 +32,7 @@ def _scatter(
 ) -> Lowered:
     if 0 in indices.shape:
         return x
-    return (_scatter_in_loops if b.sequential else _scatter_by_sorting)(op, b, x, indices, updates)
+    return (_scatter_by_sorting if b.portable else _scatter_in_loops)(op, b, x, indices, updates)
 
 
 def _scatter_in_loops(

@@ -1,17 +1,21 @@
 """Constants, and the ops that rearrange elements."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import and_
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.itc.base import with_extent
-from itc_mlir.dialects.types import dtype_of, shape_of
-from itc_mlir.lowering.linalg.bodies import Elements, Tensor
+from itc_mlir.dialects.types import Shape, dtype_of, shape_of
+from itc_mlir.lowering.linalg.bodies import Body, Elements, Position, Tensor
 from itc_mlir.lowering.linalg.builder import (
     TensorBuilder,
     lowering,
     signless_array,
     signless_tensor,
 )
+from itc_mlir.lowering.scalar import Value
+from itc_mlir.lowering.scalar.builder import Number
 
 
 def concatenate(b: TensorBuilder, parts: Sequence[Tensor], axis: int) -> Tensor:
@@ -21,6 +25,32 @@ def concatenate(b: TensorBuilder, parts: Sequence[Tensor], axis: int) -> Tensor:
         joined = b.insert(part, joined, with_extent((0,) * len(shape), axis, start))
         start += part.shape[axis]
     return joined
+
+
+def pad(b: TensorBuilder, x: Tensor, shape: Shape, before: Shape, fill: Tensor | Number) -> Tensor:
+    if shape == x.shape:
+        return x
+
+    def background(body: Body) -> Value:
+        return body.read(fill) if isinstance(fill, Tensor) else body.constant(fill, x.dtype)
+
+    def element(body: Body) -> Value:
+        place, inside = list[Position](), list[Value]()
+        for loop, start, extent, padded in zip(body.axes, before, x.shape, shape, strict=True):
+            if extent == padded:
+                place.append(body.index(loop))
+                continue
+            wanted = body.position(loop) - start
+            nearest = body.clamp(wanted, 0, extent - 1)
+            place.append(nearest)
+            inside.append(body.compare("eq", wanted, nearest))
+        return body.select(reduce(and_, inside), body.extract(x, place), background(body))
+
+    # IREE fails to compile a convolution whose result is inserted into a larger tensor.
+    if b.portable and 0 not in x.shape:
+        return b.map(shape, element)
+    filled = b.map(shape, background) if isinstance(fill, Tensor) else b.fill(shape, fill, x.dtype)
+    return b.insert(x, filled, before)
 
 
 @lowering.register
@@ -71,9 +101,4 @@ def _concat(op: itc.ConcatOp, b: TensorBuilder, *parts: Tensor) -> Tensor:
 
 @lowering.register
 def _pad(op: itc.PadOp, b: TensorBuilder, x: Tensor, fill: Tensor) -> Tensor:
-    shape = shape_of(op.result)
-    if shape == x.shape:
-        return x
-    if fill.known is None:
-        return b.insert(x, b.map(shape, lambda body: body.read(fill)), op.before)
-    return b.insert(x, b.fill(shape, fill.known, x.dtype), op.before)
+    return pad(b, x, shape_of(op.result), op.before, fill if fill.known is None else fill.known)

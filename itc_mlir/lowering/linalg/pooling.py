@@ -11,6 +11,7 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import shape_of
 from itc_mlir.lowering.linalg.bodies import Body, Elements, Tensor
 from itc_mlir.lowering.linalg.builder import TensorBuilder, lowering
+from itc_mlir.lowering.linalg.movement import pad
 from itc_mlir.lowering.scalar import Value, identity_of
 from itc_mlir.lowering.scalar.builder import Number
 
@@ -19,9 +20,7 @@ def pad_for_window(b: TensorBuilder, x: Tensor, window: itc.Window, fill: Number
     space = x.shape[2:]
     extents = zip(window.pad_before, space, window.reach_after(space), strict=True)
     shape = (*x.shape[:2], *map(sum, extents))
-    if shape == x.shape:
-        return x
-    return b.insert(x, b.fill(shape, fill, x.dtype), (0, 0, *window.pad_before))
+    return pad(b, x, shape, (0, 0, *window.pad_before), fill)
 
 
 def window_subscripts(body: Body, window: itc.Window) -> list[AffineExpr]:

@@ -16,7 +16,8 @@ def _scan(op: itc.ScanOp, b: TensorBuilder, x: Tensor) -> Lowered:
     kind, axis = op.kind.data, op.axis.value.data
     # PyTorch keeps running sums and products in double precision.
     working = F64 if x.dtype in FLOATS and kind in ("sum", "prod") else x.dtype
-    if b.sequential:
+    # IREE miscompiles `tensor.insert` of elements that are wider than a byte.
+    if not b.portable:
         return _scan_in_loops(b, kind, x, axis, working)
     if working == x.dtype:
         return scan_by_doubling(b, kind, x, axis)

@@ -62,7 +62,9 @@ def test_the_pass_keeps_the_numbers_and_the_callers_types(name):
     assert not dtypes & {SIGNED[0], *UNSIGNED}
 
 
-@pytest.mark.parametrize("name", named("scan", "scatter", "fused", "quantize", "add_constant"))
+@pytest.mark.parametrize(
+    "name", named("scan", "scatter", "pad", "conv", "max_pool", "fused", "quantize", "add_c")
+)
 def test_one_op_can_be_lowered_among_others(name):
     case = OP_CASES[name]
     case.check(interpret(with_last_op_lowered(case.module()), *case.inputs))

@@ -11,7 +11,8 @@ func.func @main(%x: tensor<1x3x8x8xf32>, %w: tensor<4x3x3x3xf32>, %b: tensor<4xf
 }
 
 // CHECK-LABEL: func.func @main
-// CHECK:       tensor.insert_slice %x into {{.*}}[0, 0, 1, 1] [1, 3, 8, 8]
+// CHECK:         tensor.extract %x
+// CHECK:       } -> tensor<1x3x9x9xf32>
 // CHECK:       linalg.generic {{.*}}"reduction", "reduction", "reduction"]
 // CHECK:         arith.mulf
 // CHECK-NEXT:    arith.addf
