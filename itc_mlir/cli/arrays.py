@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from itc_mlir.dialects.types import BF16, Array
-from itc_mlir.errors import FormatError, InputError
+from itc_mlir.errors import InputError
 from itc_mlir.files import replacing
+from itc_mlir.storage.arrays import read_arrays
 
 _UNNAMED = re.compile(r"arr_\d+")
 
@@ -32,26 +33,12 @@ class GivenInputs:
 def read_inputs(paths: Sequence[str]) -> GivenInputs:
     given = GivenInputs()
     for path in paths:
-        for name, array in _read(path).items():
+        for name, array in read_arrays(path).items():
             if _UNNAMED.fullmatch(name):
                 given.in_order.append(array)
             elif given.by_name.setdefault(name, array) is not array:
                 raise InputError(f"{path} gives the input {name!r} a second time")
     return given
-
-
-def _read(path: str) -> dict[str, Array]:
-    try:
-        with open(path, "rb") as file:
-            loaded = np.load(file, allow_pickle=False)
-            arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except OSError as error:
-        raise FormatError(f"cannot read {path}: {error.strerror or error}") from error
-    except Exception as error:  # NumPy and zipfile raise many kinds, and advise unpickling.
-        raise FormatError(f"{path} is not a whole .npy or .npz file of numbers") from error
-    if not arrays or not all(isinstance(array, np.ndarray) for array in arrays.values()):
-        raise FormatError(f"{path} does not hold NumPy arrays")
-    return arrays
 
 
 def write_outputs(outputs: dict[str, Array], path: str) -> None:

@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 import itc_mlir as itc
 from itc_mlir.cli.arrays import GivenInputs, read_inputs
-from itc_mlir.dialects.module import input_types, main_function
+from itc_mlir.dialects.module import input_names, input_types
 from itc_mlir.dialects.types import FLOATS, Array, dtype_of, shape_of
 from itc_mlir.errors import InputError
 from itc_mlir.interpreter import as_array
@@ -22,17 +22,26 @@ class Subject:
     model: Any
     args: tuple[Any, ...]
     kwargs: dict[str, Any] = field(default_factory=dict)
+    quantize: str | None = None
+    calibration: str | None = None
 
     @property
     def is_torch(self) -> bool:
         return not isinstance(self.model, ModuleOp)
 
     def module(self) -> ModuleOp:
-        return itc.import_torch(self.model, self.args, self.kwargs) if self.is_torch else self.model
+        module = (
+            itc.import_torch(self.model, self.args, self.kwargs) if self.is_torch else self.model
+        )
+        if self.quantize is not None:
+            itc.quantize(module, self.quantize, self.calibration)
+        return module
 
     def compile(self, options: argparse.Namespace) -> "itc.CompiledModel":
         settings = {name: getattr(options, name) for name in ("threads", "target", "verify")}
-        return itc.compile(self.model, self.args, self.kwargs, **settings)
+        return itc.compile(
+            self.model, self.args, self.kwargs, self.quantize, self.calibration, **settings
+        )
 
     def call_of(self, model: Callable[..., Any]) -> Callable[[], Any]:
         return partial(model, *self.args, **self.kwargs)
@@ -58,6 +67,13 @@ class Subject:
 
 
 def load_subject(options: argparse.Namespace) -> Subject:
+    if options.quantize is None and options.calibration is not None:
+        raise InputError("--calibration has no use without a preset: add --quantize w8a8")
+    subject = _float_subject(options)
+    return replace(subject, quantize=options.quantize, calibration=options.calibration)
+
+
+def _float_subject(options: argparse.Namespace) -> Subject:
     given = read_inputs(options.inputs)
     if options.model.endswith(".mlir") and not options.model.startswith("hf:"):
         module = itc.load(options.model)
@@ -66,8 +82,7 @@ def load_subject(options: argparse.Namespace) -> Subject:
 
 
 def _in_order(module: ModuleOp, given: GivenInputs) -> list[Array]:
-    attributes = main_function(module).arg_attrs or ()
-    names = [getattr(entries.data.get("itc.name"), "data", "") for entries in attributes]
+    names = input_names(module)
     arrays, rest = given.arranged(names)
     if rest and any(names):
         raise InputError(

@@ -20,6 +20,14 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="a .npy for the next input, or a .npz of inputs by name; by default, the example's",
     )
+    parser.add_argument(
+        "--quantize", metavar="RECIPE", help="a preset such as w8a8, or a recipe file"
+    )
+    parser.add_argument(
+        "--calibration",
+        metavar="FILE",
+        help="a .npy or .npz of real inputs joined along the first axis, or a saved calibration",
+    )
 
 
 def add_compile_arguments(parser: argparse.ArgumentParser) -> None:

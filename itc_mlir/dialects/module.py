@@ -25,6 +25,12 @@ def input_types(module: ModuleOp) -> list[TensorType]:
     return _callers_types(main.function_type.inputs.data, main.arg_attrs)
 
 
+def input_names(module: ModuleOp) -> list[str]:
+    """The names that the model gave its inputs. Hand-written IR may have none."""
+    attributes = main_function(module).arg_attrs or ()
+    return [getattr(entries.data.get("itc.name"), "data", "") for entries in attributes]
+
+
 def output_types(module: ModuleOp) -> list[TensorType]:
     main = main_function(module)
     return _callers_types(main.function_type.outputs.data, main.res_attrs)

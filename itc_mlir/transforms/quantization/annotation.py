@@ -7,7 +7,7 @@
 Every tensor of the float model keeps its meaning, and every weight its name.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 import numpy as np
@@ -37,8 +37,9 @@ def annotate(module: ModuleOp, plan: Plan) -> None:
         for op in layer.ops:
             reading[op.input, planned.input].append(op)
         _set_weights(layer, planned)
+    encodings = Counter(value for value, _ in reading)
     for (value, input), ops in reading.items():
-        _quantize_input(value, input, ops)
+        _quantize_input(value, input, ops, is_only=encodings[value] == 1)
     remove_dead_ops(module)
 
 
@@ -104,7 +105,9 @@ def _place(value: SSAValue, anchor: Operation, origin: Operation) -> None:
             new.location = origin.location
 
 
-def _quantize_input(value: SSAValue, input: InputPlan, ops: list[itc.WeightedOp]) -> None:
+def _quantize_input(
+    value: SSAValue, input: InputPlan, ops: list[itc.WeightedOp], is_only: bool
+) -> None:
     others = [use for use in value.uses if use.operation not in ops]
     equalized = _equalized(value, input, ops[0])
     restored = _round_trip(equalized, input, ops[0])
@@ -112,7 +115,11 @@ def _quantize_input(value: SSAValue, input: InputPlan, ops: list[itc.WeightedOp]
     _place(restored, anchor, origin)
     for op in ops:
         op.operands[0] = restored
-    if others and _keeps_only_integers(value, input, ops[0], (use.operation for use in others)):
+    if (
+        is_only
+        and others
+        and _keeps_only_integers(value, input, ops[0], (use.operation for use in others))
+    ):
         original = _unequalized(restored, input, ops[0])
         for use in others:
             use.operation.operands[use.index] = original

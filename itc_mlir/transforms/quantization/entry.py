@@ -1,6 +1,7 @@
 """`itc.calibrate` and `itc.quantize`."""
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 from xdsl.context import Context
@@ -11,11 +12,12 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import main_function
 from itc_mlir.dialects.origin import describe
 from itc_mlir.errors import InputError
-from itc_mlir.transforms.quantization.annotation import annotate
+from itc_mlir.transforms.quantization.annotation import annotate, apply_equalization
 from itc_mlir.transforms.quantization.calibration import Calibration, collect
 from itc_mlir.transforms.quantization.layers import find_layers
-from itc_mlir.transforms.quantization.planning import Planner
+from itc_mlir.transforms.quantization.planning import Plan, Planner
 from itc_mlir.transforms.quantization.recipe import Recipe, RecipeLike, as_recipe
+from itc_mlir.transforms.quantization.samples import is_array_file
 from itc_mlir.transforms.simplify import Simplify
 
 
@@ -33,8 +35,18 @@ def quantize(module: ModuleOp, recipe: RecipeLike = "w8a8", calibration: Any = N
     `recipe` is a preset's name, a Recipe or a recipe file's path. `calibration` is an iterable of
     inputs, a Calibration or its file's path. Compiling or lowering then gives integer layers.
     """
-    recipe, copy = as_recipe(recipe), simplified(module)
-    annotate(copy, Planner(as_calibration(copy, recipe, calibration)).plan(copy, recipe))
+    _rewrite(module, as_recipe(recipe), calibration, annotate)
+
+
+def equalize(module: ModuleOp, recipe: RecipeLike, calibration: Any) -> None:
+    _rewrite(module, as_recipe(recipe), calibration, apply_equalization)
+
+
+def _rewrite(
+    module: ModuleOp, recipe: Recipe, calibration: Any, apply: Callable[[ModuleOp, Plan], None]
+) -> None:
+    copy = simplified(module)
+    apply(copy, Planner(as_calibration(copy, recipe, calibration)).plan(copy, recipe))
     # The caller's module changes only once nothing can fail.
     for op in list(module.ops):
         module.body.block.erase_op(op)
@@ -64,6 +76,6 @@ def as_calibration(module: ModuleOp, recipe: Recipe, calibration: Any) -> Calibr
     recipe.check_against(find_layers(module))
     if calibration is None or isinstance(calibration, Calibration):
         return calibration
-    if isinstance(calibration, str | os.PathLike):
+    if isinstance(calibration, str | os.PathLike) and not is_array_file(calibration):
         return Calibration.load(calibration)
     return collect(module, calibration)

@@ -33,6 +33,11 @@ class Equalization:
     def identity(cls, channels: int) -> "Equalization":
         return cls(np.ones(channels, F32), np.zeros(channels, F32))
 
+    def aligned(self, step: Array) -> "Equalization":
+        """Shift by whole steps, so that zero stays exact. Most of a GELU's results are near it."""
+        unit = self.scale * step
+        return Equalization(self.scale, np.rint(self.shift / unit) * unit)
+
     def filters_of(self, layer: Layer) -> Array:
         return layer.filters * self.scale.reshape(layer.groups, 1, -1, 1)
 

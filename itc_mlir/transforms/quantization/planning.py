@@ -89,6 +89,8 @@ class Planner:
             moments = {layer: statistics.moments for layer, _, statistics in readers}
             equalization = equalize(readers) if settings.equalize else equalization
         range_ = self._range(list(siblings), settings, equalization)
+        if isinstance(range_, StaticRange):
+            equalization = equalization.aligned(range_.scale)
         input = InputPlan(f"{first.name}.input", equalization, range_)
         return {one.name: _plan_layer(one, siblings[one], input, moments[one]) for one in siblings}
 

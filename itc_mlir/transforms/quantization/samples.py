@@ -1,21 +1,29 @@
 """A user's calibration data as inputs of a module."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp, TensorType
 
-from itc_mlir.dialects.module import input_types, main_function
+from itc_mlir.dialects.module import input_names, input_types
 from itc_mlir.dialects.types import FLOATS, Array, dtype_of, shape_of
 from itc_mlir.errors import InputError
 from itc_mlir.interpreter import as_array
+from itc_mlir.storage.arrays import read_arrays
 
 Sample = tuple[Array, ...]
 
 
+def is_array_file(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike) and os.fspath(data).endswith((".npy", ".npz"))
+
+
 def items_of(data: Any) -> Iterable[Any]:
-    """A tensor or a dict on its own is one batch."""
+    """A tensor, a dict or a file of arrays on its own is one batch."""
+    if is_array_file(data):
+        return [read_arrays(data)]
     if hasattr(data, "shape") or isinstance(data, Mapping):
         return [data]
     if not isinstance(data, Iterable) or isinstance(data, str | bytes):
@@ -27,9 +35,7 @@ def items_of(data: Any) -> Iterable[Any]:
 
 def samples_for(module: ModuleOp, items: Iterable[Any]) -> Iterator[Sample]:
     """Check each item, and cut or join batches of other sizes to the size that `module` takes."""
-    types = input_types(module)
-    attributes = main_function(module).arg_attrs or ()
-    names = [getattr(entries.data.get("itc.name"), "data", "") for entries in attributes]
+    types, names = input_types(module), input_names(module)
     size, waiting = _batch_size(types), list[Sample]()
     for index, item in enumerate(items):
         place = f"calibration sample {index}"
