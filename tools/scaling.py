@@ -36,19 +36,19 @@ def _peak_megabytes() -> float:
 
 
 def measure(ops: int) -> tuple[float, float]:
-    """Seconds and megabytes, beyond what the first compile of any model takes."""
+    """CPU seconds and megabytes, beyond what the first compile of any model takes."""
     torch.manual_seed(0)
     _compile_chain(_OPS_PER_BLOCK)
-    memory, start = _peak_megabytes(), time.perf_counter()
+    memory, start = _peak_megabytes(), time.process_time()
     _compile_chain(ops)
-    return time.perf_counter() - start, _peak_megabytes() - memory
+    return time.process_time() - start, _peak_megabytes() - memory
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m tools.scaling", description=__doc__)
     parser.add_argument("ops", nargs="*", type=int, default=[500, 5000])
     sizes = parser.parse_args().ops
-    print(f"{'ops':>8}{'seconds':>10}{'ms per op':>12}{'MB':>8}{'kB per op':>12}")
+    print(f"{'ops':>8}{'CPU s':>10}{'ms per op':>12}{'MB':>8}{'kB per op':>12}")
     # A peak never falls, so each size gets a new process.
     with ProcessPoolExecutor(
         1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
