@@ -24,6 +24,7 @@ _PRODUCERS = (
     itc.WeightedOp
     | itc.GroupedLinearOp
     | itc.MatmulOp
+    | itc.AttentionOp
     | itc.PoolOp
     | itc.RowNormOp
     | itc.SoftmaxOp

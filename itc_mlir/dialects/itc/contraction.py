@@ -159,11 +159,11 @@ class MatmulOp(ItcOp):
         self._build([lhs, rhs])
 
     def shape_rule(self) -> TensorType:
-        left, right = shape_of(self.lhs), shape_of(self.rhs)
-        require(len(left) >= 2 and len(right) >= 2, "both operands need at least two axes")
+        left, right = [*shape_of(self.lhs)], [*shape_of(self.rhs)]
+        require(min(len(left), len(right)) >= 2, "both operands need at least two axes")
         require(left[-1] == right[-2], f"the inner extents {left[-1]} and {right[-2]} differ")
         require_dtype(self.lhs, NUMBERS)
-        batch = broadcast_shape(left[:-2], right[:-2])
+        batch = broadcast_shape(tuple(left[:-2]), tuple(right[:-2]))
         return tensor_type((*batch, left[-2], right[-1]), common_dtype(self.lhs, self.rhs))
 
 
@@ -207,18 +207,22 @@ class AttentionOp(ItcOp):
         self._build(operands, scale=float(scale), causal=causal, nan_if_blind=nan_if_blind)
 
     def shape_rule(self) -> TensorType:
-        shapes = [shape_of(operand) for operand in (self.query, self.key, self.value)]
-        require(all(len(shape) == 4 for shape in shapes), "query, key and value need rank 4")
-        (batch, heads, queries, features), (_, key_heads, keys, _), (*_, value_features) = shapes
-        require(key_heads and heads % key_heads == 0, "the key heads must divide the query heads")
-        require_shape(self.key, (batch, key_heads, keys, features), "key")
-        require_shape(self.value, (batch, key_heads, keys, value_features), "value")
-        require_dtype(self.query, REALS, "query")
-        dtype = common_dtype(self.query, self.key, self.value)
+        type_ = attention_type(self.query, self.key, self.value)
         if self.mask is not None:
-            require_dtype(self.mask, [types.BOOL, dtype], "mask")
-            require_broadcast(self.mask, (batch, heads, queries, keys), "mask")
-        return tensor_type((batch, heads, queries, value_features), dtype)
+            require_dtype(self.mask, [types.BOOL, types.dtype_of(type_)], "mask")
+            require_broadcast(self.mask, (*shape_of(type_)[:3], shape_of(self.key)[2]), "mask")
+        return type_
+
+
+def attention_type(query: SSAValue, key: SSAValue, value: SSAValue) -> TensorType:
+    shapes = [shape_of(operand) for operand in (query, key, value)]
+    require(all(len(shape) == 4 for shape in shapes), "query, key and value need rank 4")
+    (batch, heads, queries, features), (_, key_heads, keys, _), (*_, value_features) = shapes
+    require(key_heads and heads % key_heads == 0, "the key heads must divide the query heads")
+    require_shape(key, (batch, key_heads, keys, features), "key")
+    require_shape(value, (batch, key_heads, keys, value_features), "value")
+    require_dtype(query, REALS, "query")
+    return tensor_type((batch, heads, queries, value_features), common_dtype(query, key, value))
 
 
 @irdl_op_definition

@@ -16,6 +16,7 @@ from xdsl.ir import Operation
 from itc_mlir.dialects.itc.constants import dense_array
 from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import BOOL, F64, I8, I64, Array, dtype_of
+from itc_mlir.dialects.upstream import RemfOp
 from itc_mlir.errors import ExecutionError, UnsupportedError
 from itc_mlir.interpreter.linalg.routine import Function, prepares
 from itc_mlir.interpreter.numerics import convert, divide_toward_zero, erf
@@ -47,6 +48,7 @@ _PLAIN: dict[type[Operation], Function] = {
     arith.AddfOp: operator.add,
     arith.AndIOp: operator.and_,
     arith.DivfOp: operator.truediv,
+    RemfOp: np.fmod,
     arith.MaximumfOp: np.maximum,
     arith.MaxnumfOp: np.fmax,
     arith.MinimumfOp: np.minimum,

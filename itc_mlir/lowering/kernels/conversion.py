@@ -14,10 +14,10 @@ from itc_mlir.dialects.module import main_function
 from itc_mlir.lowering.kernels import attention, grouped_linear, row_norms
 from itc_mlir.lowering.kernels.builder import View
 from itc_mlir.lowering.kernels.choices import Choices
-from itc_mlir.lowering.kernels.expression import members_of
+from itc_mlir.lowering.kernels.expression import has_elements, members_of
 from itc_mlir.lowering.kernels.general.copies import copy
 from itc_mlir.lowering.kernels.general.linalg_ops import lower_general
-from itc_mlir.lowering.kernels.image.ops import chain_from, has_elements, lower_chain
+from itc_mlir.lowering.kernels.image.chains import chain_from, lower_chain
 from itc_mlir.lowering.kernels.program import ProgramBuilder
 from itc_mlir.lowering.linalg import lower_op
 from itc_mlir.runtime.threads import thread_count

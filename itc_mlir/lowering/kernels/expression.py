@@ -18,6 +18,10 @@ def members_of(op: Operation) -> list[Operation]:
     return op.members if isinstance(op, itc.FusedOp) else [op]
 
 
+def has_elements(op: Operation) -> bool:
+    return all(0 not in shape_of(value) for value in (*itc.inputs_of(op), *op.results))
+
+
 @dataclass(frozen=True)
 class Expression:
     """Elementwise ops, and a view of each tensor that they read, all in the kernel's own shape."""
@@ -89,10 +93,12 @@ def allocate_output(program: ProgramBuilder, op: Operation, order: Shape, shape:
     (result,) = op.results
     producers_read = {x for covered in program.covered for x in _read_around(covered, op)}
     for side in itc.inputs_of(op):
-        if side.type == result.type and side not in producers_read and program.may_overwrite(side):
-            if (view := _arranged(program.view(side), order, shape)) is not None:
-                program.own(result, program.view(side))
-                return view
+        free = (
+            side.type == result.type and side not in producers_read and program.may_overwrite(side)
+        )
+        if free and (view := _arranged(program.view(side), order, shape)) is not None:
+            program.own(result, program.view(side))
+            return view
     view = _arranged(program.allocate(result), order, shape)
     return view or program.allocate(result, order).permuted(order).in_shape(*shape)
 

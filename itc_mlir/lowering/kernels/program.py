@@ -1,6 +1,7 @@
 """The program under construction: where each tensor lives, and the launches so far."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
 from typing import TypeVar
@@ -42,7 +43,8 @@ class ProgramBuilder:
         self.covered: Sequence[Operation] = ()
         """The ops that the next kernels compute."""
         self.lowered: set[Operation] = set()
-        self.copies: dict[tuple[object, ...], View] = {}
+        self.copies = defaultdict[Buffer, dict[Hashable, View]](dict)
+        """The rearranged copies of each buffer's present contents."""
         self._views: dict[SSAValue, View] = {}
         self._owners: dict[Buffer, SSAValue | None] = {}
         self._returned: set[Buffer] = set()
@@ -64,7 +66,7 @@ class ProgramBuilder:
         """Give `value` a whole buffer, which no other live value sees."""
         self._views[value] = view
         self._owners[view.buffer] = value
-        self.copies = {key: v for key, v in self.copies.items() if key[0] is not view.buffer}
+        self.copies.pop(view.buffer, None)
         return view
 
     def allocate(self, value: SSAValue, layout: Shape | None = None) -> View:

@@ -6,6 +6,7 @@ from itc_mlir.lowering.kernels.builder import KernelBuilder, Variable, View, lan
 from itc_mlir.lowering.scalar import Value
 from itc_mlir.targets import Target
 
+MOST_VECTORS = 8
 _MULTIPLY_ADD_LATENCY = 4
 _BROADCASTS_PER_CYCLE = 2
 
@@ -76,7 +77,7 @@ def best_tile(
     vectors: int,
     weights_in_l1: bool = False,
     spare: int = 0,
-    widest: int = 8,
+    widest: int = MOST_VECTORS,
 ) -> tuple[int, int]:
     """The rows and vectors of the tile that covers a product of that size in the fewest cycles."""
 

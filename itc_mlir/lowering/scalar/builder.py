@@ -24,6 +24,7 @@ from itc_mlir.dialects.types import (
     integer_range,
     storage_dtype,
 )
+from itc_mlir.dialects.upstream import RemfOp
 
 Number = bool | int | float
 OpClass = type[Operation]
@@ -34,7 +35,7 @@ _OPERATORS: dict[str, tuple[OpClass | None, OpClass, OpClass]] = {
     "-": (arith.SubfOp, arith.SubiOp, arith.SubiOp),
     "*": (arith.MulfOp, arith.MuliOp, arith.MuliOp),
     "/": (arith.DivfOp, arith.DivSIOp, arith.DivUIOp),
-    "%": (None, arith.RemSIOp, arith.RemUIOp),
+    "%": (RemfOp, arith.RemSIOp, arith.RemUIOp),
     "max": (arith.MaximumfOp, arith.MaxSIOp, arith.MaxUIOp),
     "min": (arith.MinimumfOp, arith.MinSIOp, arith.MinUIOp),
     "&": (None, arith.AndIOp, arith.AndIOp),
@@ -162,9 +163,9 @@ class ScalarBuilder:
     def binary(self, operator: str, lhs: Value | Number, rhs: Value | Number) -> Value:
         known = rhs.known if isinstance(rhs, Value) else rhs
         # Adding a float zero is no identity, since it turns -0.0 into 0.0.
-        if isinstance(lhs, Value) and known is not None and known == _RIGHT_IDENTITY.get(operator):
-            if operator != "+" or lhs.dtype not in FLOATS:
-                return lhs
+        neutral = known is not None and known == _RIGHT_IDENTITY.get(operator)
+        if neutral and isinstance(lhs, Value) and (operator != "+" or lhs.dtype not in FLOATS):
+            return lhs
         lhs, rhs = self._values(lhs, rhs)
         op = _OPERATORS[operator][0 if lhs.dtype in FLOATS else 1 if lhs.dtype in SIGNED else 2]
         assert op is not None, f"{operator} is not defined for {lhs.dtype}"

@@ -9,7 +9,7 @@ from xdsl.ir import Operation
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.origin import describe
-from itc_mlir.dialects.types import BOOL, F32, F64, FLOATS, I64, SIGNED, DType, dtype_of
+from itc_mlir.dialects.types import BOOL, F32, FLOATS, I64, SIGNED, DType, dtype_of
 from itc_mlir.dialects.types import integer_range as range_of
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.lowering.scalar.builder import Number, OpClass, ScalarBuilder, Value
@@ -112,16 +112,7 @@ def _divide(op: itc.DivOp, b: ScalarBuilder, x: Value, y: Value) -> Value:
 
 @_element.register
 def _remainder(op: itc.RemOp, b: ScalarBuilder, x: Value, y: Value) -> Value:
-    if x.dtype not in FLOATS:
-        return x % _safe_divisor(b, op, y)
-    # xDSL has no `arith.remf`. With a fused multiply-add, taking off the quotient is exact.
-    size, step = (value.to(F64).apply(math.AbsFOp) for value in (x, y))
-    rest = size
-    # Each round removes 52 bits of the quotient; six cover the whole range of f32.
-    for _ in range(6 if x.dtype == F32 else 40):
-        rest = b.fma(-(rest / step).apply(math.TruncOp), step, rest)
-    rest = b.select(size < step, size, b.select(rest < 0, rest + step, rest))
-    return rest.to(x.dtype).apply(math.CopySignOp, x)
+    return x % (y if x.dtype in FLOATS else _safe_divisor(b, op, y))
 
 
 def _safe_divisor(b: ScalarBuilder, op: Operation, y: Value) -> Value:

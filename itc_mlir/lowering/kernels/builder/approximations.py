@@ -48,7 +48,7 @@ def tanh(x: Value) -> Value:
 
 
 def _split_exp(x: Value) -> tuple[Value, Value]:
-    """`exp(x)` as a factor near 1, and a power of two's biased exponent in an integer's low bits."""
+    """`exp(x)` as a factor near 1, and an integer whose low bits are a biased exponent."""
     b = x.builder
     rounded = b.fma(x, _LOG2_E, _ROUNDER + _EXPONENT_BIAS)
     power = rounded - (_ROUNDER + _EXPONENT_BIAS)

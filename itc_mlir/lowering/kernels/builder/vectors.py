@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import (
     VectorType,
     i64,
 )
+from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, Block, SSAValue
 
 from itc_mlir.dialects import kernel
@@ -33,7 +34,7 @@ _APPROXIMATIONS: dict[OpClass, Callable[[Value], Value]] = {
     math.ErfOp: approximations.erf,
     math.TanhOp: approximations.tanh,
 }
-_CONTRACT = arith.FastMathFlagsAttr([arith.FastMathFlag.ALLOW_CONTRACT])
+_CONTRACT = arith.FastMathFlagsAttr([FastMathFlag.ALLOW_CONTRACT])
 
 
 def lanes_of(value: Value) -> int:

@@ -21,10 +21,13 @@ def in_layout(program: ProgramBuilder, view: View, layout: Shape | None = None) 
     if view.array is not None:
         moved = View.constant(view.array.transpose(layout).astype(view.dtype), view.buffer.name)
         return moved.permuted([layout.index(axis) for axis in range(len(layout))])
-    key = (view.buffer, view.offset, view.shape, view.strides, view.dtype, layout)
-    if key not in program.copies:
-        program.copies[key] = copy(program, view, View.allocate(view.shape, view.dtype, layout))
-    return program.copies[key]
+    made, key = (
+        program.copies[view.buffer],
+        (view.offset, view.shape, view.strides, view.dtype, layout),
+    )
+    if key not in made:
+        made[key] = copy(program, view, View.allocate(view.shape, view.dtype, layout))
+    return made[key]
 
 
 def reshaped(program: ProgramBuilder, view: View, shape: Sequence[int]) -> View:

@@ -9,6 +9,7 @@ from itc_mlir.lowering.kernels.builder.index import ceil_div, unravel
 from itc_mlir.lowering.kernels.general.reduction import Combiner, reduce_across_lanes
 from itc_mlir.lowering.kernels.program import ProgramBuilder
 from itc_mlir.lowering.scalar import Value
+from itc_mlir.targets import Target
 
 _BLOCK = 1024
 """The most elements of the vector loop in one unit of work."""
@@ -89,7 +90,7 @@ def run_nest(program: ProgramBuilder, kind: str, nest: LoopNest) -> None:
             if plan.across_lanes:
                 _reduce_to_scalar(k, plan, outer)
                 continue
-            lanes = _vector_lanes(k, plan)
+            lanes = _vector_lanes(k.target, plan)
             for start, count in k.tiles(
                 plan.width, lanes, k.share(block, blocks, plan.width, lanes)
             ):
@@ -97,14 +98,14 @@ def run_nest(program: ProgramBuilder, kind: str, nest: LoopNest) -> None:
 
 
 def _block_size(program: ProgramBuilder, plan: _Plan) -> int:
-    return max(4 * program.target.lanes, _BLOCK // prod(plan.reducing))
+    return max(_vector_lanes(program.target, plan), _BLOCK // prod(plan.reducing))
 
 
-def _vector_lanes(k: KernelBuilder, plan: _Plan) -> int:
+def _vector_lanes(target: Target, plan: _Plan) -> int:
     """Several registers at once hide a reduction's latency, and fill a register with bytes."""
     narrow = plan.nest.outputs[0].dtype.itemsize == 1
-    wide = 4 * k.target.lanes
-    return wide if (plan.reducing or narrow) and plan.width % wide == 0 else k.target.lanes
+    wide = 4 * target.lanes
+    return wide if (plan.reducing or narrow) and plan.width % wide == 0 else target.lanes
 
 
 def _compute_vector(
@@ -179,7 +180,7 @@ def _plan(nest: LoopNest) -> _Plan:
 
 
 def _merged(nest: LoopNest, loops: Sequence[int]) -> list[list[int]]:
-    """Group neighbouring loops through which every view steps evenly, and drop those of one round."""
+    """Group neighbouring loops that every view steps through evenly. Drop those of one round."""
     shape, groups = nest.outputs[0].shape, list[list[int]]()
     for loop in (loop for loop in loops if shape[loop] > 1):
         outer = groups[-1][-1] if groups else None

@@ -18,7 +18,7 @@ from itc_mlir.lowering.scalar import Value
 
 @dataclass(frozen=True)
 class Ramp:
-    """An integer that grows by `step` from lane to lane, so that reads through it need no gather."""
+    """An integer that grows by `step` from lane to lane. Reads through it need no gather."""
 
     start: Position
     step: int

@@ -1,1 +1,1 @@
-"""Kernels over channels-last images: convolution, pooling, and matrix products as 1x1 convolution."""
+"""Kernels over channels-last images. A matrix product is a 1x1 convolution."""

@@ -154,7 +154,7 @@ class ChannelwiseLayer(Layer):
         channel: Position,
         lanes: int,
     ) -> list[Value]:
-        """Neighbouring pixels of one vector of channels, which share the inputs that they overlap in."""
+        """One vector of channels for neighbouring pixels, which share most of their inputs."""
         geometry, reduction = self.geometry, self.reduction
         height, width = geometry.window.size
         start = reduction.start(k, channel, lanes)

@@ -6,11 +6,13 @@ from math import prod
 
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, Span, View
 from itc_mlir.lowering.kernels.builder.index import ceil_div, round_up
+from itc_mlir.lowering.kernels.image.cost_model import row_tiling
 from itc_mlir.lowering.kernels.image.layer import Layer, Rows
 from itc_mlir.lowering.kernels.image.packing import Packed
 from itc_mlir.lowering.kernels.image.products import Product, accumulator_dtype
-from itc_mlir.lowering.kernels.image.tiling import Problem, Tiling, row_tiling
+from itc_mlir.lowering.kernels.image.tiling import Problem, Tiling
 from itc_mlir.lowering.kernels.tiles import Accumulators, vector_widths
+from itc_mlir.lowering.scalar import Value
 from itc_mlir.targets import CACHE_LINE
 
 _UNROLLED_MULTIPLY_ADDS = 48
@@ -121,7 +123,8 @@ class DenseLayer(Layer):
     def panel(self, k: KernelBuilder, tile: Tile) -> View:
         """The tile's columns of weights, as `[vector, run, word, lane]`."""
         first, count = tile.channel // k.target.lanes, ceil_div(tile.channels, k.target.lanes)
-        return self.packed.words[tile.n, tile.group].narrowed(0, first, count)
+        shared = self.packed.words.shape[0] == 1
+        return self.packed.words[0 if shared else tile.n, tile.group].narrowed(0, first, count)
 
     def _multiply(
         self, k: KernelBuilder, tile: Tile, source: Rows, ahead: Span | None
@@ -150,7 +153,7 @@ class DenseLayer(Layer):
                             totals.multiply_add(row, x, weights, product.multiply_add)
         return totals
 
-    def _initial(self, k: KernelBuilder, tile: Tile, vectors: int) -> list[list]:
+    def _initial(self, k: KernelBuilder, tile: Tile, vectors: int) -> list[list[Value]]:
         initial, lanes = self.packed.initial, k.target.lanes
         if initial is None:
             return [

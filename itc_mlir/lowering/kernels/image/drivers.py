@@ -8,15 +8,12 @@ from itc_mlir.dialects.types import FLOATS
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, Span, View
 from itc_mlir.lowering.kernels.builder.index import ceil_div
 from itc_mlir.lowering.kernels.expression import Expression
+from itc_mlir.lowering.kernels.general.copies import with_dense_rows
+from itc_mlir.lowering.kernels.image.cost_model import ranked_tilings
 from itc_mlir.lowering.kernels.image.dense import DenseLayer, Tile
 from itc_mlir.lowering.kernels.image.layer import Layer, Rows
 from itc_mlir.lowering.kernels.image.staging import SlidingRows, StagedRows, row_writer
-from itc_mlir.lowering.kernels.image.tiling import (
-    Tiling,
-    ranked_tilings,
-    tiles_in_band,
-)
-from itc_mlir.lowering.kernels.general.copies import with_dense_rows
+from itc_mlir.lowering.kernels.image.tiling import Tiling
 from itc_mlir.lowering.kernels.image.winograd import run_winograd, winograd_plans
 from itc_mlir.lowering.kernels.program import ProgramBuilder
 
@@ -27,7 +24,10 @@ _ROWS_PER_HALO_ROW = 14
 def run_dense(program: ProgramBuilder, layer: DenseLayer, image: Expression, output: View) -> None:
     target, problem, staged = program.target, layer.problem, _readable(layer, image) is None
     vectors = ceil_div(output.shape[3], target.lanes)
-    threads = program.threads_for(prod(output.shape[:3]) * vectors * problem.steps / 2)
+    compute = prod(output.shape[:3]) * vectors * problem.steps / target.multiply_adds_per_cycle
+    threads = program.threads_for(
+        compute + problem.weight_bytes(target) / target.shared_bytes_per_cycle
+    )
     options = [
         *winograd_plans(target, layer, threads),
         *ranked_tilings(target, problem, threads, staged),
@@ -115,7 +115,7 @@ def _next_weights(
 ) -> Span | None:
     """This tile's share of the next panel, which should reach the cache before it is needed."""
     problem, panel = layer.problem, layer.panel(k, tile)
-    tiles = tiles_in_band(problem, tiling)
+    tiles = tiling.tiles_in_band(problem)
     if tiles < 2 or problem.weight_bytes(k.target) < k.target.l1_bytes:
         return None
     across = ceil_div(layer.geometry.output[2], tiling.width)

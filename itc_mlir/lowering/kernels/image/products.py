@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from itc_mlir.dialects.types import F32, I8, I32, I64, U8, Array, DType
+from itc_mlir.dialects.types import F32, I32, I64, U8, Array, DType
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
 from itc_mlir.lowering.scalar import Value
 from itc_mlir.targets import Target
@@ -120,7 +120,7 @@ class ByteProduct(Product):
 
 
 def words_of(weights: Array, nibbles: bool) -> Array:
-    """Bytes along the last axis as `i32`. As nibbles, the low ones are one step, the high the next."""
+    """The last axis as `i32`. With nibbles, the low ones are one step and the high the next."""
     if nibbles:
         pairs = weights.reshape(*weights.shape[:-1], -1, 2, 4)
         weights = (pairs[..., 0, :] & 15 | pairs[..., 1, :] << 4).reshape(*weights.shape[:-1], -1)

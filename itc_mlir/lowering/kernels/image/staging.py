@@ -50,7 +50,7 @@ class StagedRows:
 
 
 class SlidingRows:
-    """The rows under a layer's window, in a ring. Each is produced once, when it is first needed."""
+    """The rows under a layer's window, in a ring. Each is produced when it is first needed."""
 
     def __init__(self, k: KernelBuilder, layer: Layer, write: WriteRow) -> None:
         self._k, self._geometry = k, layer.geometry

@@ -3,4 +3,4 @@
 from itc_mlir.lowering.kernels.image.winograd.kernel import run_winograd
 from itc_mlir.lowering.kernels.image.winograd.plan import winograd_plans
 
-__all__ = ["winograd_plans", "run_winograd"]
+__all__ = ["run_winograd", "winograd_plans"]

@@ -63,7 +63,7 @@ class _Task:
         self.outputs = k.scratch([OUTPUTS, OUTPUTS, panel], F32)
 
     def _planes(self, count: int, width: int) -> View:
-        """`[count, point, point, patch, width]`. A spare line keeps the points in different sets."""
+        """`[count, point, point, patch, width]`. A spare line spreads the points over sets."""
         plane = self.plan.patches * width
         spare = self.lanes * (plane // self.lanes % 2 == 0)
         padded = self.k.scratch([count, POINTS, POINTS, plane + spare], F32)
@@ -130,7 +130,7 @@ class _Task:
                         )
 
     def _transform_weights(self, filters: View, i: Position) -> None:
-        """One row of points. The first and last are a row of taps each, the others mix all three."""
+        """One row of points. The first and last are a row of taps; the others mix all three."""
         k, number = self.k, self.k.number(i)
         at_end = k.compare("eq", number, 0) | k.compare("eq", number, POINTS - 1)
         for is_end in (True, False):

@@ -7,13 +7,9 @@ from math import prod
 
 from itc_mlir.dialects.types import F32, Shape
 from itc_mlir.lowering.kernels.builder.index import ceil_div
+from itc_mlir.lowering.kernels.image.cost_model import compute_cycles, ranked_tilings, share_counts
 from itc_mlir.lowering.kernels.image.dense import DenseLayer
-from itc_mlir.lowering.kernels.image.tiling import (
-    Problem,
-    compute_cycles,
-    ranked_tilings,
-    share_counts,
-)
+from itc_mlir.lowering.kernels.image.tiling import Problem
 from itc_mlir.lowering.kernels.image.winograd.transforms import OUTPUTS, POINTS
 from itc_mlir.lowering.kernels.tiles import most_rows, step_cycles, tile_sizes
 from itc_mlir.targets import Target

@@ -1,0 +1,132 @@
+"""Describes convolutions, pools and matrix products as layers over channels-last images."""
+
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+from xdsl.ir import Operation, SSAValue
+
+from itc_mlir.dialects import itc
+from itc_mlir.dialects.types import F32, I4, U8, U16, Shape, dtype_of, shape_of
+from itc_mlir.lowering.kernels.builder import View
+from itc_mlir.lowering.kernels.expression import Expression, members_of
+from itc_mlir.lowering.kernels.general.copies import reshaped
+from itc_mlir.lowering.kernels.image.channelwise import (
+    Average,
+    ChannelwiseLayer,
+    Maximum,
+    WeightedSum,
+)
+from itc_mlir.lowering.kernels.image.dense import DenseLayer
+from itc_mlir.lowering.kernels.image.layer import POINTWISE, Geometry, Layer
+from itc_mlir.lowering.kernels.image.packing import pack
+from itc_mlir.lowering.kernels.image.products import ByteProduct, FloatProduct
+from itc_mlir.lowering.kernels.program import ProgramBuilder
+from itc_mlir.lowering.scalar import identity_of
+
+_LONGEST_BYTE_SUM = 2**31 // (255 * 128)
+_LONGEST_WORD_SUM = 2**31 // (65535 * 128)
+
+
+def is_layer(producer: Operation) -> bool:
+    match producer:
+        case itc.PoolOp():
+            return len(producer.size) <= 2 and dtype_of(producer.input) in (F32, U8, U16)
+        case itc.WeightedOp() if dtype_of(producer.input) in (U8, U16):
+            weights = shape_of(producer.weight)
+            constant = itc.constant_value(producer.weight) is not None
+            return constant and len(weights) <= 4 and prod(weights[1:]) <= _LONGEST_BYTE_SUM
+        case itc.WeightedOp():
+            return dtype_of(producer.input) == F32 and len(shape_of(producer.weight)) <= 4
+    return isinstance(producer, itc.MatmulOp) and dtype_of(producer.lhs) == F32
+
+
+def is_channelwise(op: Operation) -> bool:
+    if not isinstance(op, itc.ConvOp):
+        return isinstance(op, itc.PoolOp)
+    filters = shape_of(op.weight)
+    constant = all(itc.constant_value(operand) is not None for operand in op.operands[1:])
+    short = dtype_of(op.input) != U16 or prod(filters[2:]) <= _LONGEST_WORD_SUM
+    return constant and short and filters[:2] == (op.groups.value.data, 1) and filters[0] > 1
+
+
+def channels_last(op: Operation, rank: int) -> Shape:
+    windowed = isinstance(op, itc.ConvOp | itc.PoolOp)
+    return (0, *range(2, rank), 1) if windowed else tuple(range(rank))
+
+
+def in_two_axes(window: itc.Window) -> itc.Window:
+    """A sequence is an image one pixel wide."""
+    if len(window.size) == 2:
+        return window
+    ones = {name: (*getattr(window, name), 1) for name in ("size", "stride", "dilation")}
+    return replace(
+        window, pad_before=(*window.pad_before, 0), pad_after=(*window.pad_after, 0), **ones
+    )
+
+
+def _geometry(op: Operation, flatten: bool) -> Geometry:
+    def image(value: SSAValue) -> Shape:
+        shape = shape_of(value)
+        *pixels, channels = (shape[axis] for axis in channels_last(op, len(shape)))
+        return (1, prod(pixels), 1, channels) if flatten else (*[*pixels, 1][:3], channels)
+
+    if isinstance(op, itc.MatmulOp):
+        *batch, rows, columns = shape_of(op.result)
+        shared = prod(shape_of(op.rhs)[:-2]) == 1
+        pixels = (1, prod(batch) * rows, 1) if shared else (prod(batch), rows, 1)
+        return Geometry((*pixels, shape_of(op.lhs)[-1]), (*pixels, columns), POINTWISE)
+    window = in_two_axes(op.window) if isinstance(op, itc.ConvOp | itc.PoolOp) else POINTWISE
+    return Geometry(image(op.operands[0]), image(op.results[0]), window)
+
+
+def layer_of(program: ProgramBuilder, op: Operation, flatten: bool) -> Layer:
+    """With `flatten`, the image is one column of all the pixels."""
+    producer = members_of(op)[0]
+    geometry, dtype = _geometry(producer, flatten), dtype_of(producer.operands[0])
+    order = channels_last(producer, len(shape_of(op.results[0])))
+    epilogue = Expression.epilogue(program, op).arranged(program, order, geometry.output)
+    kind = producer.name.removeprefix("itc.")
+    if isinstance(producer, itc.MaxPoolOp):
+        lowest = identity_of("max", dtype)
+        return ChannelwiseLayer(kind, geometry, dtype, lowest, epilogue, Maximum(dtype, lowest))
+    if isinstance(producer, itc.AvgPoolOp):
+        divisors = View.constant(producer.divisors().reshape(geometry.output[1:3]))
+        return ChannelwiseLayer(kind, geometry, dtype, 0, epilogue, Average(divisors))
+    if isinstance(producer, itc.MatmulOp):
+        packed = pack(program, FloatProduct(), _matmul_weights(program, producer, geometry), None)
+        return DenseLayer(kind, geometry, dtype, 0, epilogue, FloatProduct(), packed)
+    assert isinstance(producer, itc.WeightedOp)
+    return _weighted_layer(program, producer, geometry, epilogue)
+
+
+def _weighted_layer(
+    program: ProgramBuilder, op: itc.WeightedOp, geometry: Geometry, epilogue: Expression
+) -> Layer:
+    dtype, zero_point, window = dtype_of(op.input), op.zero_point.value.data, geometry.window
+    weights, bias = program.view(op.weight), None if op.bias is None else program.view(op.bias)
+    filters = weights.in_shape(*weights.shape[:2], *window.size).permuted((0, 2, 3, 1))
+    if is_channelwise(op):
+        taps = np.asarray(filters.array)[..., 0].transpose(1, 2, 0)
+        sum_ = WeightedSum.of(dtype, taps, bias and bias.array, zero_point, weights.buffer.name)
+        return ChannelwiseLayer("depthwise", geometry, dtype, zero_point, epilogue, sum_)
+    groups = op.groups.value.data if isinstance(op, itc.ConvOp) else 1
+    contiguous = groups == 1 and window.dilation[1] == 1
+    runs, channels = window.size[0] if contiguous else prod(window.size), filters.shape[0] // groups
+    shape = (1, groups, channels, runs, prod(filters.shape[1:]) // runs)
+    product = (
+        FloatProduct()
+        if dtype == F32
+        else ByteProduct(program.target, dtype, zero_point, weights.dtype == I4)
+    )
+    packed = pack(program, product, reshaped(program, filters, shape), bias)
+    kind = op.name.removeprefix("itc.")
+    return DenseLayer(kind, geometry, dtype, zero_point, epilogue, product, packed)
+
+
+def _matmul_weights(program: ProgramBuilder, op: itc.MatmulOp, geometry: Geometry) -> View:
+    (batch, _, _, depth), columns = geometry.input, geometry.output[3]
+    rhs = program.view(op.rhs)
+    if batch > 1:
+        rhs = rhs.broadcast_to((*shape_of(op.result)[:-2], depth, columns))
+    return reshaped(program, rhs, (batch, 1, 1, depth, columns)).permuted((0, 1, 4, 2, 3))
