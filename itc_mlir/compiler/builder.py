@@ -25,6 +25,7 @@ class Builder:
     target: str | None
     weights: PackedWeights = field(default_factory=PackedWeights)
     quantizer: Quantizer | None = None
+    search: bool = False
 
     def build(self, module: ModuleOp, example: Sequence[Array] | None = None) -> Executable:
         """Consumes the module. A quantized one is measured on `example` if there is no data."""
@@ -36,7 +37,11 @@ class Builder:
         if _has_itc_computation(module):
             run_pipeline(module, "default-pipeline")
         return compile_native(
-            module, target=self.target, threads=self.threads, weights=self.weights
+            module,
+            target=self.target,
+            threads=self.threads,
+            weights=self.weights,
+            search=self.search,
         )
 
 

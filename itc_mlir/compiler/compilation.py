@@ -20,16 +20,18 @@ def compile(
     kwargs: Mapping[str, Any] | None = None,
     quantize: RecipeLike | None = None,
     calibration: Any = None,
-    *,
     threads: int | None = None,
     target: str | None = None,
     verify: bool = True,
+    *,
+    search: bool = False,
 ) -> CompiledModel:
     """Compile a PyTorch model, or a module at any stage, to native code. Neither is changed.
 
     `args` and `kwargs` are an example call of a PyTorch model; a module needs none. With `verify`,
     the example's result is compared with eager PyTorch's, and a difference raises MismatchError.
-    `threads` defaults to the CPUs that this process may use, and `target` to the host.
+    `threads` defaults to the CPUs that this process may use, and `target` to the host. With
+    `search`, each kernel's tilings are timed on this machine, once, and the fastest is used.
 
     `quantize` is a preset such as "w8a8", a Recipe or a recipe file's path, and `calibration` an
     iterable of real inputs or what `itc.calibrate` gave. The result's `quantization` says how
@@ -38,7 +40,7 @@ def compile(
     if quantize is None and calibration is not None:
         raise InputError('calibration data has no use without a preset: add quantize="w8a8"')
     quantizer = None if quantize is None else Quantizer(quantize, calibration)
-    builder = Builder(threads, target, quantizer=quantizer)
+    builder = Builder(threads, target, quantizer=quantizer, search=search)
     if isinstance(model, ModuleOp):
         if kwargs:
             raise InputError("a module's inputs have no names, so it takes no kwargs")
