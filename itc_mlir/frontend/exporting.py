@@ -4,7 +4,7 @@ import io
 import logging
 import traceback
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr
 from typing import Any
 
@@ -16,7 +16,7 @@ from torch.utils import _pytree as pytree
 
 from itc_mlir.errors import InputError, ItcError, UnsupportedError
 from itc_mlir.frontend.isolation import isolated
-from itc_mlir.frontend.mutation import copied_from, functionalized
+from itc_mlir.frontend.mutation import copied_from, direct_writers, functionalized
 from itc_mlir.frontend.provenance import users_line
 from itc_mlir.frontend.refusals import summary
 
@@ -42,9 +42,9 @@ def export(model: Model, args: Any, kwargs: Keywords) -> ExportedProgram:
             f"the model must be a torch.nn.Module or an ExportedProgram, not {type(model).__name__}"
         )
     with reporting_failures():
-        program = functionalized(program)
-    _refuse_writes(_writes(program))
-    return program
+        functional = functionalized(program)
+    _refuse_writes(_writes(functional), direct_writers(program))
+    return functional
 
 
 def example_inputs(args: Any, kwargs: Keywords) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -161,9 +161,10 @@ def _writes(program: ExportedProgram) -> list[str]:
     ]
 
 
-def _refuse_writes(written: list[str]) -> None:
+def _refuse_writes(written: list[str], ops: Sequence[str] = ()) -> None:
     if written:
+        by = f" with {', '.join(ops)}" if ops else ""
         raise UnsupportedError(
-            f"the model writes to its {' and its '.join(written)}, which a compiled model cannot "
-            "do\nhint: write to a clone(), and return any new state as a result"
+            f"the model writes to its {' and its '.join(written)}{by}, which a compiled model "
+            "cannot do\nhint: write to a clone(), and return any new state as a result"
         )

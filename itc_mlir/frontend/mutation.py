@@ -43,6 +43,18 @@ def functionalized(program: ExportedProgram) -> ExportedProgram:
     return program._update(module, program.graph_signature).run_decompositions({})
 
 
+def direct_writers(program: ExportedProgram) -> list[str]:
+    """The names of the ops that write straight to an input or to the model's state."""
+    names = {
+        str(node.target.overloadpacket)
+        for node in program.graph.nodes
+        if isinstance(node.target, OpOverload)
+        for formal, arg in zip(node.target._schema.arguments, node.args, strict=False)
+        if formal.is_write and isinstance(arg, Node) and arg.op == "placeholder"
+    }
+    return sorted(names)
+
+
 def copied_from(node: Node) -> Node:
     """The node's source, past copies that change no value, as in `self.b = self.b.to("cpu")`."""
     while node.target in _COPIED_ARGUMENT:

@@ -42,7 +42,7 @@ def checked_at_run_time(m, x):
 @pytest.mark.parametrize(
     ("forward", "message"),
     [
-        (lambda m, x: x.relu_(), "writes to its input 'inputs_0'"),
+        (lambda m, x: x.relu_(), "writes to its input 'inputs_0' with aten.relu_"),
         (lambda m, x: x[0].add_(1) * 2, "writes to its input 'inputs_0'"),
         (lambda m, x: F.dropout(x, training=False).mul_(2), "writes to its input 'inputs_0'"),
         (lambda m, x: x + m.steps.add_(1), "writes to its state 'steps'"),
