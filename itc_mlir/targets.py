@@ -2,6 +2,7 @@
 
 import difflib
 import platform
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -79,11 +80,16 @@ def resolve_target(name: str | None) -> Target:
 
 @cache
 def host_target() -> Target:
-    best = next((target for target in TARGETS.values() if not missing_features(target)), None)
+    best = best_runnable(TARGETS.values())
     if best is None:
         raise UnsupportedError("ITC needs an x86-64 CPU with AVX2 and FMA, or an AArch64 CPU")
     rates = _AVX512_CORES.get(llvm.get_host_cpu_name(), {}) if best.vector_bytes == 64 else {}
     return replace(best, **rates, **_host_caches())  # pyright: ignore[reportArgumentType]
+
+
+def best_runnable(targets: Iterable[Target]) -> Target | None:
+    runnable = (target for target in targets if not missing_features(target))
+    return max(runnable, key=lambda t: (t.vector_bytes, t.byte_dot is not None), default=None)
 
 
 def missing_features(target: Target) -> list[str]:

@@ -1,6 +1,7 @@
 """From a module at any stage to a program that the runtime can load."""
 
 import gc
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -84,13 +85,16 @@ def build_program(
         code.add_step(kernel, [slots[buffer] for buffer in launch.buffers], launch.tasks.value.data)
     placed = weights.place({op.weight.data.digest: op.array for op in parameters})
     offsets, arena_bytes = plan_arena(_lifetimes(temporaries, launches))
+    text = code.text()
     return Program(
-        code=object_code(code.text(), target),
+        code=object_code(text, target),
+        llvm_ir=zlib.compress(text.encode(), level=1),
         target=target,
         threads=threads,
         inputs=_specs(input_types(module)),
         outputs=_specs(output_types(module)),
         constants=tuple(placed[op.weight.data.digest] for op in parameters),
+        digests=tuple(op.weight.data.digest for op in parameters),
         arena_offsets=tuple(offsets),
         arena_bytes=arena_bytes,
         scratch_bytes=code.scratch_bytes,

@@ -1,6 +1,10 @@
-"""Runs compiled models. It needs NumPy and llvmlite, and imports neither torch nor xDSL."""
+"""Runs compiled models. It needs NumPy, llvmlite, ml_dtypes and msgspec.
+
+It imports neither torch nor xDSL.
+"""
 
 from itc_mlir.runtime.executable import Executable
+from itc_mlir.runtime.loading import load
 from itc_mlir.runtime.program import TensorSpec
 
-__all__ = ["Executable", "TensorSpec"]
+__all__ = ["Executable", "TensorSpec", "load"]

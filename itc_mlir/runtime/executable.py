@@ -38,7 +38,10 @@ class _Library:
         for name in _FUNCTIONS:
             builder.export_symbol(name)
         self._jit = llvm.create_lljit_compiler(use_jit_link=True)
-        self._linked = builder.link(self._jit, "model")
+        try:
+            self._linked = builder.link(self._jit, "model")
+        except RuntimeError as error:
+            raise ExecutionError(f"cannot link the model's machine code: {error}") from error
         self.create, self.run, self.destroy = (
             prototype(self._linked[name]) for name, prototype in _FUNCTIONS.items()
         )
@@ -77,8 +80,12 @@ def _destroy(library: _Library, handle: int, owner: int, held: object) -> None:
 class Executable:
     """A model as machine code. Calls release the GIL, and several may run at once."""
 
-    def __init__(self, program: Program, threads: int | None = None) -> None:
+    def __init__(
+        self, program: Program, threads: int | None = None, others: Sequence[Program] = ()
+    ) -> None:
         self.program = program
+        self.programs = (program, *others)
+        """The same model for each of its targets. Only the first runs, and all are saved."""
         self.inputs, self.outputs = program.inputs, program.outputs
         self.threads = thread_count(threads)
         self._library: _Library | None = None
@@ -95,7 +102,10 @@ class Executable:
         """The checked, contiguous inputs, then new outputs."""
         if len(arrays) != len(self.inputs):
             raise InputError(f"the model takes {len(self.inputs)} inputs, not {len(arrays)}")
-        buffers = [np.require(array, requirements="CAE") for array in arrays]
+        try:
+            buffers = [np.require(array, requirements="CAE") for array in arrays]
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise InputError(f"the inputs must be arrays: {error}") from error
         for position, (array, spec) in enumerate(zip(buffers, self.inputs, strict=True)):
             if array.shape != spec.shape or array.dtype != spec.dtype:
                 got = f"{array.dtype}{list(array.shape)}"
@@ -105,14 +115,18 @@ class Executable:
                 buffers[position] = array.astype(np.int8)
         return buffers + [np.empty(spec.shape, spec.dtype) for spec in self.outputs]
 
+    def link(self) -> _Library:
+        """Load the machine code, unless that is done. It raises if this CPU cannot run it."""
+        if self._library is None:
+            self._library = _Library(self.program)
+        return self._library
+
     def run(self, addresses: Sequence[int], times: int | None = None) -> None:
         """Run on the unchecked addresses of contiguous inputs and outputs.
 
         `times` is the address of a `timespec` for the start of each step, and one for the end.
         """
-        if self._library is None:
-            self._library = _Library(self.program)
-        library = self._library
+        library = self._library or self.link()
         try:
             team = self._idle.pop()
         except IndexError:

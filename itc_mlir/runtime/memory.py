@@ -4,6 +4,7 @@ import contextlib
 import mmap
 import threading
 import weakref
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,12 +46,22 @@ class PackedWeights:
 
     def place(self, arrays: dict[str, NDArray[np.generic]]) -> dict[str, Bytes]:
         """Give the bytes of each array, keyed by its digest. New ones lie together, in order."""
+
+        def copy(key: str, destination: Bytes) -> None:
+            array = arrays[key]
+            destination.view(array.dtype).reshape(array.shape)[...] = array
+
+        return self.fill({key: array.nbytes for key, array in arrays.items()}, copy)
+
+    def fill(self, sizes: dict[str, int], write: Callable[[str, Bytes], None]) -> dict[str, Bytes]:
+        """Like `place`, for constants that `write` puts where they are to stay."""
         with self._lock:
-            placed = {key: held for key in arrays if (held := self._placed.get(key)) is not None}
-            new = {key: array for key, array in arrays.items() if key not in placed}
-            free = allocate(sum(aligned(array.nbytes) for array in new.values()))
-            for key, array in new.items():
-                placed[key] = self._placed[key] = free[: array.nbytes]
-                placed[key].view(array.dtype).reshape(array.shape)[...] = array
-                free = free[aligned(array.nbytes) :]
+            placed = {key: held for key in sizes if (held := self._placed.get(key)) is not None}
+            new = {key: size for key, size in sizes.items() if key not in placed}
+            free = allocate(sum(map(aligned, new.values())))
+            for key, size in new.items():
+                placed[key] = free[:size]
+                write(key, placed[key])
+                self._placed[key] = placed[key]
+                free = free[aligned(size) :]
             return placed

@@ -38,12 +38,16 @@ class Program:
 
     code: bytes
     """An object file that defines the functions of `scheduler.ll`."""
+    llvm_ir: bytes
+    """What the code was compiled from, compressed by zlib. A loaded artifact has none."""
     target: Target
     threads: int
     """The number of threads that the work was divided for."""
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     constants: tuple[NDArray[np.uint8], ...]
+    digests: tuple[str, ...]
+    """For each constant, a name that only equal constants share."""
     arena_offsets: tuple[int, ...]
     arena_bytes: int
     scratch_bytes: int

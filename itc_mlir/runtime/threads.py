@@ -21,6 +21,12 @@ def thread_count(requested: int | None) -> int:
     return requested
 
 
+def fitting_threads(requested: int | None, compiled_for: int) -> int:
+    """The checked request, or else as many as the work was divided for and this machine has."""
+    count = thread_count(requested)
+    return min(count, compiled_for) if requested is None else count
+
+
 def cgroup_quotas(membership: Path, root: Path) -> Iterator[int]:
     """The CPU limit, in whole cores, of each control group above this process."""
     for line in membership.read_text().splitlines() if membership.exists() else []:

@@ -21,14 +21,13 @@ from xdsl.utils.exceptions import VerifyException
 
 from itc_mlir.dialects.itc.layout import LAYOUT, layout_of
 from itc_mlir.dialects.types import DType, Shape, dtype_of, shape_of
+from itc_mlir.limits import MOST_AXES
 
 Property = Attribute | bool | int | float | Iterable[int] | None
 TYPES = "attr-dict `:` functional-type(operands, results)"
 """The end of most ops' syntax."""
 
 _NOT_YET_INFERRED = TensorType(f32, [])
-_MOST_AXES = 32
-"""NumPy broadcasts no more."""
 
 
 class ItcOp(IRDLOperation, ABC):
@@ -67,7 +66,7 @@ class ItcOp(IRDLOperation, ABC):
             # Printing a type is slow, so the message is not built in advance.
             if min(shape_of(value), default=0) < 0:
                 raise VerifyException(f"{value.type} has no static shape")
-            require(len(shape_of(value)) <= _MOST_AXES, f"a tensor has over {_MOST_AXES} axes")
+            require(len(shape_of(value)) <= MOST_AXES, f"a tensor has over {MOST_AXES} axes")
         if LAYOUT in self.attributes:
             for result in self.results:
                 layout_of(result)

@@ -1,0 +1,176 @@
+"""The `.itc` file: for each target, named programs that share their constants."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import ml_dtypes
+import msgspec
+import numpy as np
+
+from itc_mlir.errors import InputError, UnsupportedError
+from itc_mlir.files import PathLike
+from itc_mlir.limits import MOST_AXES, MOST_ELEMENTS
+from itc_mlir.runtime.container import Container, open_container, write_container
+from itc_mlir.runtime.executable import Executable
+from itc_mlir.runtime.memory import PackedWeights
+from itc_mlir.runtime.program import Program, Step, TensorSpec
+from itc_mlir.runtime.threads import MOST_THREADS, fitting_threads
+from itc_mlir.targets import Target, best_runnable, missing_features
+
+_DTYPES = {
+    dtype.name: dtype
+    for dtype in map(
+        np.dtype, [*"?bBhHiIqQefd", ml_dtypes.bfloat16, ml_dtypes.int4, ml_dtypes.uint4]
+    )
+}
+_Size = Annotated[int, msgspec.Meta(ge=0, le=MOST_ELEMENTS * 1024)]
+
+
+class _Tensor(msgspec.Struct):
+    shape: Annotated[tuple[_Size, ...], msgspec.Meta(max_length=MOST_AXES)]
+    dtype: str
+
+    def __post_init__(self) -> None:
+        if self.dtype not in _DTYPES:
+            raise ValueError(f"the dtype {self.dtype!r} is unknown")
+
+
+class _Program(msgspec.Struct):
+    """A `Program`, with the number of a blob for each of its byte strings."""
+
+    code: int
+    llvm_ir: int | None
+    threads: Annotated[int, msgspec.Meta(ge=1, le=MOST_THREADS)]
+    inputs: tuple[_Tensor, ...]
+    outputs: tuple[_Tensor, ...]
+    constants: tuple[int, ...]
+    arena_offsets: tuple[_Size, ...]
+    arena_bytes: _Size
+    scratch_bytes: _Size
+    failures: tuple[str, ...]
+    steps: tuple[Step, ...]
+
+
+class _Build(msgspec.Struct):
+    target: Target
+    programs: dict[str, _Program]
+
+
+class _Header(msgspec.Struct):
+    kind: str
+    metadata: Any
+    digests: tuple[str, ...]
+    """Of the constants, which are the first blobs."""
+    builds: Annotated[tuple[_Build, ...], msgspec.Meta(min_length=1)]
+
+
+@dataclass(frozen=True)
+class Artifact:
+    kind: str
+    """What `load` makes of the programs."""
+    executables: Mapping[str, Executable]
+    metadata: Any = None
+    """Whatever msgspec can write as JSON. It is read back as dicts and lists."""
+
+
+def write_artifact(path: PathLike, artifact: Artifact, with_llvm_ir: bool = False) -> None:
+    """Write each executable, for all the targets that it was compiled for."""
+    named = [(name, p) for name, each in artifact.executables.items() for p in each.programs]
+    constants = {
+        digest: constant.data
+        for _, program in named
+        for digest, constant in zip(program.digests, program.constants, strict=True)
+    }
+    numbers = {digest: number for number, digest in enumerate(constants)}
+    blobs, builds = list(constants.values()), dict[str, _Build]()
+
+    def blob(data: bytes) -> int:
+        blobs.append(memoryview(data))
+        return len(blobs) - 1
+
+    for name, program in named:
+        build = builds.setdefault(program.target.name, _Build(program.target, {}))
+        build.programs[name] = _Program(
+            code=blob(program.code),
+            llvm_ir=blob(program.llvm_ir) if with_llvm_ir else None,
+            threads=program.threads,
+            inputs=tuple(_Tensor(spec.shape, spec.dtype.name) for spec in program.inputs),
+            outputs=tuple(_Tensor(spec.shape, spec.dtype.name) for spec in program.outputs),
+            constants=tuple(numbers[digest] for digest in program.digests),
+            arena_offsets=program.arena_offsets,
+            arena_bytes=program.arena_bytes,
+            scratch_bytes=program.scratch_bytes,
+            failures=program.failures,
+            steps=program.steps,
+        )
+    header = _Header(artifact.kind, artifact.metadata, tuple(constants), tuple(builds.values()))
+    write_container(path, msgspec.json.encode(header), blobs)
+
+
+def read_artifact(
+    path: PathLike,
+    threads: int | None = None,
+    target: str | None = None,
+    weights: PackedWeights | None = None,
+) -> Artifact:
+    """The programs for `target`, by default the best that this CPU runs. No code runs yet."""
+    with open_container(path) as file:
+        try:
+            header = msgspec.json.decode(file.header, type=_Header)
+        except (ValueError, RecursionError) as error:
+            raise file.corrupt(f"its header is malformed: {error}") from error
+        build = _chosen(header.builds, target, path)
+        programs = _read_programs(file, build, header.digests, weights or PackedWeights())
+    executables = {
+        name: Executable(program, fitting_threads(threads, program.threads))
+        for name, program in programs.items()
+    }
+    return Artifact(header.kind, executables, header.metadata)
+
+
+def _chosen(builds: tuple[_Build, ...], name: str | None, path: PathLike) -> _Build:
+    by_target = {build.target: build for build in builds}
+    if name is not None:
+        named = next((build for build in builds if build.target.name == name), None)
+        if named is None:
+            held = ", ".join(target.name for target in by_target)
+            raise InputError(f"{path} has no code for {name!r}, only for {held}")
+        return named
+    if best := best_runnable(by_target):
+        return by_target[best]
+    lacks = (f"for {t.name} it lacks {', '.join(missing_features(t))}" for t in by_target)
+    raise UnsupportedError(
+        f"this CPU cannot run {path}: {'; '.join(lacks)}\nhint: compile it for another target too"
+    )
+
+
+def _read_programs(
+    file: Container, build: _Build, digests: tuple[str, ...], weights: PackedWeights
+) -> dict[str, Program]:
+    used = [number for stored in build.programs.values() for number in stored.constants]
+    if not all(0 <= number < len(digests) for number in used):
+        raise file.corrupt("a program uses a constant that is not there")
+    numbers = {digests[number]: number for number in used}
+    placed = weights.fill(
+        {digest: file.size(number) for digest, number in numbers.items()},
+        lambda digest, destination: file.read_into(numbers[digest], destination),
+    )
+    return {
+        name: Program(
+            code=file.read(stored.code),
+            llvm_ir=b"" if stored.llvm_ir is None else file.read(stored.llvm_ir),
+            target=build.target,
+            threads=stored.threads,
+            inputs=tuple(TensorSpec(t.shape, _DTYPES[t.dtype]) for t in stored.inputs),
+            outputs=tuple(TensorSpec(t.shape, _DTYPES[t.dtype]) for t in stored.outputs),
+            constants=tuple(placed[digests[number]] for number in stored.constants),
+            digests=tuple(digests[number] for number in stored.constants),
+            arena_offsets=stored.arena_offsets,
+            arena_bytes=stored.arena_bytes,
+            scratch_bytes=stored.scratch_bytes,
+            failures=stored.failures,
+            steps=stored.steps,
+        )
+        for name, stored in build.programs.items()
+    }

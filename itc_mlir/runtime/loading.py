@@ -1,0 +1,32 @@
+"""`itc_mlir.runtime.load`."""
+
+from pkgutil import resolve_name
+from typing import Any
+
+from itc_mlir.errors import FormatError
+from itc_mlir.files import PathLike
+from itc_mlir.runtime.artifact import read_artifact
+
+KINDS = {"model": "itc_mlir.runtime.model:LoadedModel"}
+"""For each kind of artifact, what makes the loaded object from an `Artifact`.
+
+It raises KeyError, TypeError or ValueError if the programs or the metadata are not its own.
+"""
+
+
+def load(path: PathLike, *, threads: int | None = None, target: str | None = None) -> Any:
+    """Load what `save` wrote. The file holds machine code, so it is as trusted as a library.
+
+    `threads` defaults to the number that it was compiled for, or to this machine's if that is
+    lower. `target` defaults to the best of the file's targets that this CPU runs.
+    """
+    artifact = read_artifact(path, threads, target)
+    if artifact.kind not in KINDS:
+        raise FormatError(f"{path} holds a {artifact.kind!r}, which this ITC cannot load")
+    try:
+        loaded = resolve_name(KINDS[artifact.kind])(artifact)
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        raise FormatError(f"{path} is corrupt: {error}") from error
+    for executable in artifact.executables.values():
+        executable.link()
+    return loaded

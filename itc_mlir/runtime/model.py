@@ -1,0 +1,66 @@
+"""A saved model: one program for each variant, called as the original was."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from itc_mlir.errors import InputError
+from itc_mlir.runtime.artifact import Artifact
+from itc_mlir.runtime.executable import Executable
+from itc_mlir.runtime.signature import Signature
+
+Variant = tuple[Signature, Executable]
+
+
+def model_artifact(variants: Sequence[Variant]) -> Artifact:
+    """The first variant is the example's."""
+    executables = {str(number): executable for number, (_, executable) in enumerate(variants)}
+    return Artifact("model", executables, [signature for signature, _ in variants])
+
+
+class LoadedModel:
+    """Takes and gives NumPy arrays. Results are new, and any number of threads may call at once."""
+
+    def __init__(self, artifact: Artifact) -> None:
+        signatures = msgspec.convert(artifact.metadata, list[Signature])
+        self._variants = list(zip(signatures, artifact.executables.values(), strict=True))
+        if not signatures or not all(_agree(*variant, signatures[0]) for variant in self._variants):
+            raise ValueError("its signatures do not fit its programs")
+        self._signature, self.executable = self._variants[0]
+        self.inputs, self.outputs = self.executable.inputs, self.executable.outputs
+        """The shape and dtype of each tensor of the example."""
+        self.target = self.executable.program.target.name
+        self._is_plain = self._signature.positional == len(self.inputs) and all(
+            tree.kind == "tensor" for tree in self._signature.arguments
+        )
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._is_plain and not kwargs and len(self._variants) == 1:
+            return self._signature.result.build(iter(self.executable(*args)))
+        bound, faults = self._bound(args, kwargs), dict[str, None]()
+        for signature, executable in self._variants:
+            try:
+                return signature.result.build(iter(executable(*signature.tensors_in(bound))))
+            except InputError as error:
+                faults[str(error)] = None
+        raise InputError("; or ".join(faults))
+
+    def _bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """The tensors alone, in order, may stand for arguments that nest them or hold constants."""
+        signature = self._signature
+        is_flat = len(args) == len(self.inputs) and all(isinstance(a, np.ndarray) for a in args)
+        by_name = signature.arguments[signature.positional :]
+        if kwargs or not is_flat or any(tree.tensor_count for tree in by_name):
+            return signature.bind(args, kwargs)
+        tensors, pairs = iter(args), zip(signature.names, signature.arguments, strict=True)
+        return {name: tree.build(tensors) for name, tree in pairs}
+
+
+def _agree(signature: Signature, executable: Executable, example: Signature) -> bool:
+    return (
+        signature.names == example.names
+        and sum(tree.tensor_count for tree in signature.arguments) == len(executable.inputs)
+        and signature.result.tensor_count == len(executable.outputs)
+    )
