@@ -19,9 +19,15 @@ from itc_mlir.dialects.types import F32, I8, Array, shape_of
 from itc_mlir.transforms.driver import insert_before, remove_dead_ops
 from itc_mlir.transforms.quantization.equalization import Equalization
 from itc_mlir.transforms.quantization.layers import Layer, find_layers
-from itc_mlir.transforms.quantization.planning import InputPlan, LayerPlan, Plan, StaticRange
+from itc_mlir.transforms.quantization.planning import (
+    DynamicRange,
+    InputPlan,
+    LayerPlan,
+    Plan,
+    StaticRange,
+)
 from itc_mlir.transforms.quantization.ranges import UNSIGNED
-from itc_mlir.transforms.values import made_by, parameter_name, readers
+from itc_mlir.transforms.values import parameter_name, readers
 
 TENSOR_NAME = "itc.name"
 """The attribute of a quantize op that names its tensor, as the calibration file does."""
@@ -177,7 +183,7 @@ def _round_trip(value: SSAValue, input: InputPlan, op: itc.WeightedOp) -> SSAVal
     if isinstance(range_, StaticRange):
         encoding = [itc.ConstantOp(array).result for array in (range_.scale, range_.zero_point)]
     elif range_.group is None:
-        encoding = _dynamic_encoding(value, range_.bits, op)
+        encoding = _dynamic_encoding(value, range_, op)
     else:
         dynamic = itc.DynamicQuantizeOp(value, range_.group)
         dynamic.attributes[TENSOR_NAME] = StringAttr(input.name)
@@ -188,11 +194,11 @@ def _round_trip(value: SSAValue, input: InputPlan, op: itc.WeightedOp) -> SSAVal
     return itc.DequantizeOp(quantize.result, encoding[0], encoding[1]).result
 
 
-def _dynamic_encoding(value: SSAValue, bits: int, op: itc.WeightedOp) -> list[SSAValue]:
+def _dynamic_encoding(value: SSAValue, range_: DynamicRange, op: itc.WeightedOp) -> list[SSAValue]:
     """A scale for each row or image, from its largest magnitude."""
-    rank = len(shape_of(value))
+    rank, bits = len(shape_of(value)), range_.bits
     axes = range(1 if isinstance(op, itc.ConvOp) else rank - 1, rank)
-    zero_point = 0 if _is_never_negative(op.input) else 2 ** (bits - 1)
+    zero_point = 2 ** (bits - 1) if range_.signed else 0
     peak = itc.ReduceOp("max", itc.AbsOp(value).result, axes).result
     step, least = (
         itc.ConstantOp(np.array(number, F32)).result
@@ -200,11 +206,3 @@ def _dynamic_encoding(value: SSAValue, bits: int, op: itc.WeightedOp) -> list[SS
     )
     scale = itc.MaximumOp(itc.MulOp(peak, step).result, least).result
     return [scale, itc.ConstantOp(np.array(zero_point, UNSIGNED[bits])).result]
-
-
-def _is_never_negative(value: SSAValue) -> bool:
-    while isinstance(value.owner, itc.PoolOp | itc.ReshapeOp | itc.TransposeOp):
-        value = value.owner.input
-    clamp = made_by(value, itc.ClampOp)
-    floor = clamp.low.value.data if clamp and clamp.low is not None else -1
-    return floor >= 0 or made_by(value, itc.ReluOp) is not None

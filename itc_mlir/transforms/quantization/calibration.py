@@ -133,5 +133,6 @@ def _read(file: Any, layer: str) -> Statistics:
         return [file.get_tensor(f"{layer}.input.{key}") for key in keys]
 
     return Statistics(
-        Histogram(*arrays("low", "high", "counts")), Moments(*arrays("count", "sums", "products"))
+        Histogram(*arrays("low", "high", "counts", "samples", "records")),
+        Moments(*arrays("count", "sums", "products")),
     )

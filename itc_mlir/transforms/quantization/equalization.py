@@ -12,12 +12,13 @@ import numpy as np
 
 from itc_mlir.dialects.types import F32, F64, Array
 from itc_mlir.transforms.quantization.layers import Layer
+from itc_mlir.transforms.quantization.ranges import Distribution, least_error
 from itc_mlir.transforms.quantization.recipe import Settings
 from itc_mlir.transforms.quantization.statistics import Histogram, Statistics
 
 _STRENGTHS = (0.25, 0.5, 0.75)
 """Short of 1, so that a channel that calibration saw quiet keeps room to be louder."""
-_QUIETEST = 0.5
+_QUIETEST = 1.0
 """No channel is taken for quieter than this share of the median one."""
 _MOST_ROWS = 256
 
@@ -38,6 +39,16 @@ class Equalization:
         unit = self.scale * step
         return Equalization(self.scale, np.rint(self.shift / unit) * unit)
 
+    def applied_to(self, input: Distribution) -> Distribution:
+        scale, shift = self.scale[:, None], self.shift[:, None]
+        limits = (np.array(input.limits) - shift) / scale
+        return Distribution(
+            (input.values - shift) / scale,
+            input.counts,
+            input.importance * self.scale.astype(F64) ** 2,
+            (limits[:, 0].max(), limits[:, 1].min()) if not shift.any() else (-np.inf, np.inf),
+        )
+
     def filters_of(self, layer: Layer) -> Array:
         return layer.filters * self.scale.reshape(layer.groups, 1, -1, 1)
 
@@ -51,30 +62,33 @@ class Equalization:
 Reader = tuple[Layer, Settings, Statistics]
 
 
-def equalize(readers: Sequence[Reader]) -> Equalization:
+def equalize(readers: Sequence[Reader], input: Distribution) -> Equalization:
     """The equalization of one tensor that adds the least noise to the layers that read it."""
     _, settings, statistics = readers[0]
-    histogram = statistics.histogram
+    # Padding holds zeros, and a dynamic range is centred on zero.
+    may_shift = not settings.is_dynamic and not any(layer.is_padded for layer, _, _ in readers)
+    weights = [_WeightNoise(*reader) for reader in readers]
+
+    def noise(candidate: Equalization) -> float:
+        of_input = _input_noise(candidate.applied_to(input), settings)
+        return of_input + sum(weight.noise(candidate.scale) for weight in weights)
+
+    return min(_candidates(statistics.histogram, may_shift), key=noise)
+
+
+def _candidates(histogram: Histogram, may_shift: bool) -> Iterator[Equalization]:
+    """In each, the widest channel keeps its scale, and its range holds all the others."""
     low, high = histogram.low.astype(F64), histogram.high.astype(F64)
-    # Padding holds zeros, and a ReLU's zeros are exact only while they stay at zero.
-    shifts = low.min() < 0 and not any(layer.is_padded for layer, _, _ in readers)
-    shifts = shifts and not settings.is_dynamic
+    yield Equalization.identity(len(low))
+    shifts = may_shift and low.min() < 0
     widths = high - low if shifts else _widths_around_zero(low, high)
     if len(widths) == 1 or not widths.any():
-        return Equalization.identity(len(widths))
-    floored = np.maximum(widths, _QUIETEST * np.median(widths[widths > 0]))
-    models = [_NoiseModel(*reader) for reader in readers]
-    scale = min(
-        _candidates(floored / floored.max(), sum(model.importance for model in models)),
-        key=lambda scale: sum(model.noise(scale, floored) for model in models),
-    )
-    shift = _centres(histogram, scale * floored.max()) if shifts else np.zeros_like(scale)
-    return Equalization(scale.astype(F32), shift.astype(F32))
-
-
-def importance_of(filters: Array) -> Array:
-    """How much of each input channel's squared error reaches the result."""
-    return np.einsum("goct,goct->gc", filters, filters).reshape(-1).astype(F64)
+        return
+    widths = np.maximum(widths, _QUIETEST * np.median(widths[widths > 0]))
+    for strength in (0, *_STRENGTHS) if shifts else _STRENGTHS:
+        scale = (widths / widths.max()) ** strength
+        shift = _centres(histogram, scale * widths.max()) if shifts else np.zeros_like(scale)
+        yield Equalization(scale.astype(F32), shift.astype(F32))
 
 
 def _widths_around_zero(low: Array, high: Array) -> Array:
@@ -82,13 +96,6 @@ def _widths_around_zero(low: Array, high: Array) -> Array:
     below, above = max(-low.min(), 0), max(high.max(), 0)
     shares = np.maximum(-low / (below or np.inf), high / (above or np.inf))
     return np.maximum(shares, 0) * (below + above)
-
-
-def _candidates(widths: Array, importance: Array) -> Iterator[Array]:
-    """Scales under which the tensor's range stays what it was, and holds every channel."""
-    yield np.ones_like(widths)
-    for strength in _STRENGTHS:
-        yield widths**strength
 
 
 def _centres(histogram: Histogram, room: Array) -> Array:
@@ -99,29 +106,32 @@ def _centres(histogram: Histogram, room: Array) -> Array:
     return low - (room - (high - low)) * share_below + room / 2
 
 
-class _NoiseModel:
-    """Predicts a layer's squared error, taking rounding errors for uniform and independent."""
+def _input_noise(input: Distribution, settings: Settings) -> float:
+    """The squared error that quantizing the input adds to one position of the result."""
+    if not settings.is_dynamic:
+        return least_error(input, settings.activation_bits)[2]
+    # A group's range follows its loudest channels, which a high power brings out.
+    power = (input.values**4 * input.counts).sum(1) / input.counts.sum(1)
+    size = np.gcd(len(power), settings.group_size)
+    peaks = power.reshape(-1, size).sum(1).repeat(size) ** 0.25
+    return float((input.importance * (2 * peaks) ** 2).sum() / 12 / 4**settings.activation_bits)
+
+
+class _WeightNoise:
+    """The same for the weights, taking their rounding errors for uniform and independent."""
 
     def __init__(self, layer: Layer, settings: Settings, statistics: Statistics) -> None:
-        filters = layer.filters
-        rows = filters[:, :: -(-filters.shape[1] // _MOST_ROWS)]
-        self._settings = settings
-        self._peaks = np.abs(rows).max(3)
-        self._rows_per_peak = filters.shape[1] / rows.shape[1]
-        self._variance = statistics.moments.variance().reshape(layer.groups, filters.shape[2], -1)
-        counts, values = statistics.histogram.counts, statistics.histogram.values()
-        self.importance = importance_of(filters) * (counts * (values != 0)).sum(1) / counts.sum(1)
-
-    def noise(self, scale: Array, widths: Array) -> float:
-        settings, (groups, rows, channels) = self._settings, self._peaks.shape
-        ranges = np.full_like(scale, widths.max())
-        if settings.is_dynamic and channels % settings.group_size == 0:
-            ranges = (widths / scale).reshape(-1, settings.group_size).max(1)
-            ranges = ranges.repeat(settings.group_size)
-        of_inputs = (self.importance * (ranges * scale) ** 2).sum() / 4**settings.activation_bits
+        groups, outputs, channels, _ = layer.filters.shape
+        rows = layer.filters[:, :: -(-outputs // _MOST_ROWS)]
         grouped = settings.granularity == "group" and channels % settings.group_size == 0
-        size, by_group = settings.group_size if grouped else channels, scale.reshape(groups, 1, -1)
-        peaks = (self._peaks * by_group).reshape(groups, rows, -1, size).max(3)
-        power = (self._variance.sum(2)[:, None] / by_group**2).reshape(groups, 1, -1, size).sum(3)
-        of_weights = (4 * peaks**2 * power).sum() * self._rows_per_peak / 4**settings.weight_bits
-        return float(of_inputs + of_weights)
+        self._span = settings.group_size if grouped else channels
+        self._peaks = np.abs(rows).max(3).astype(F64)
+        self._factor = outputs / rows.shape[1] / 3 / 4**settings.weight_bits
+        self._variance = statistics.moments.variance().reshape(groups, 1, channels, -1).sum(3)
+
+    def noise(self, scale: Array) -> float:
+        groups, rows, _ = self._peaks.shape
+        scale = scale.reshape(groups, 1, -1)
+        peaks = (self._peaks * scale).reshape(groups, rows, -1, self._span).max(3)
+        power = (self._variance / scale**2).reshape(groups, 1, -1, self._span).sum(3)
+        return float((peaks**2 * power).sum() * self._factor)

@@ -107,18 +107,14 @@ class _Requantizer:
         return itc.QuantizeOp(self._sum(_terms(steps)), one, zero).result
 
     def _saturates_like(self, steps: _Affine) -> bool:
-        match steps.value.owner:
-            case itc.ReluOp():
-                low, high = 0.0, np.inf
-            case itc.ClampOp(low=floor, high=ceiling):
-                low = -np.inf if floor is None else floor.value.data
-                high = np.inf if ceiling is None else ceiling.value.data
-            case _:
-                return False
+        if not isinstance(steps.value.owner, itc.ReluOp | itc.ClampOp):
+            return False
         if not steps.value.has_one_use() or not (steps.gain > 0).all():
             return False
         least, most = integer_range(self.dtype)
-        bottom, top = (np.rint(bound * steps.gain + steps.offset) for bound in (low, high))
+        bottom, top = (
+            np.rint(bound * steps.gain + steps.offset) for bound in limits_of(steps.value)
+        )
         return bool((bottom <= least).all() and (top >= most).all())
 
     def _before_moving(self, steps: _Affine, moves: int) -> SSAValue | None:
@@ -158,6 +154,20 @@ class _Requantizer:
 
     def _constant(self, array: Array, role: str) -> SSAValue:
         return itc.constant_op(without_repeats(np.array(array, F32)), f"{self.name}:{role}").result
+
+
+def limits_of(value: SSAValue) -> tuple[float, float]:
+    """What the op that gives `value` clamps it to."""
+    match value.owner:
+        case itc.ReluOp():
+            return 0.0, np.inf
+        case itc.ClampOp(low=low, high=high):
+            return (
+                -np.inf if low is None else low.value.data,
+                np.inf if high is None else high.value.data,
+            )
+        case _:
+            return -np.inf, np.inf
 
 
 def _step_back(value: SSAValue) -> _Affine | None:

@@ -13,6 +13,7 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.origin import origins
 from itc_mlir.dialects.types import F32, Array, dtype_of
 from itc_mlir.transforms.driver import function_blocks
+from itc_mlir.transforms.quantization.folding import limits_of
 from itc_mlir.transforms.values import ViewOp, made_by, parameter_name, readers, size_of
 
 KINDS = ("conv", "depthwise", "linear", "down_projection", "head")
@@ -52,6 +53,12 @@ class Layer:
     @property
     def is_padded(self) -> bool:
         return any(isinstance(op, itc.ConvOp) and op.padding is not None for op in self.ops)
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """What a ReLU or a clamp keeps the input within."""
+        lows, highs = zip(*(limits_of(_before_pooling(op.input)) for op in self.ops), strict=True)
+        return min(lows), max(highs)
 
     @property
     def modules(self) -> list[str]:
@@ -127,6 +134,12 @@ def _is_activated(value: SSAValue) -> bool:
     """Whether this is the middle of a feed-forward block, gated or plain."""
     factors = product.operands if (product := made_by(value, itc.MulOp)) else [value]
     return any(isinstance(_before_rescaling(factor).owner, _ACTIVATIONS) for factor in factors)
+
+
+def _before_pooling(value: SSAValue) -> SSAValue:
+    while isinstance(value.owner, ViewOp | itc.MaxPoolOp):
+        value = value.owner.input
+    return value
 
 
 def _before_rescaling(value: SSAValue) -> SSAValue:

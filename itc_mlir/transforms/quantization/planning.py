@@ -8,17 +8,18 @@ from math import gcd
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from itc_mlir.dialects.types import F32, I16, Array
+from itc_mlir.dialects.types import F32, F64, I16, Array
 from itc_mlir.errors import InputError
 from itc_mlir.transforms.quantization.calibration import Calibration, statistics_of
-from itc_mlir.transforms.quantization.equalization import Equalization, equalize, importance_of
+from itc_mlir.transforms.quantization.equalization import Equalization, Reader, equalize
 from itc_mlir.transforms.quantization.layers import Layer, find_layers
-from itc_mlir.transforms.quantization.ranges import choose_range, encoding
+from itc_mlir.transforms.quantization.ranges import Distribution, choose_range, encoding
 from itc_mlir.transforms.quantization.recipe import Recipe, Settings
 from itc_mlir.transforms.quantization.statistics import Moments
 from itc_mlir.transforms.quantization.weights import Grid, choose_grid, round_with_feedback
 
 _LEAST_GROUP = 8
+_LEAST_IMPORTANCE = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,7 @@ class DynamicRange:
     bits: int
     group: int | None
     """The features that share a range, or None for all of a row or of an image."""
+    signed: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,37 +82,59 @@ class Planner:
         return plan
 
     def _plan_siblings(self, siblings: dict[Layer, Settings]) -> Plan:
-        first, settings = next(iter(siblings.items()))
-        equalization = Equalization.identity(first.groups * first.filters.shape[2])
         if self._calibration is None:
-            moments = dict.fromkeys(siblings)
-        else:
-            readers = [(x, siblings[x], statistics_of(self._calibration, x)) for x in siblings]
-            moments = {layer: statistics.moments for layer, _, statistics in readers}
-            equalization = equalize(readers) if settings.equalize else equalization
-        range_ = self._range(list(siblings), settings, equalization)
-        if isinstance(range_, StaticRange):
-            equalization = equalization.aligned(range_.scale)
-        input = InputPlan(f"{first.name}.input", equalization, range_)
-        return {one.name: _plan_layer(one, siblings[one], input, moments[one]) for one in siblings}
+            input = _uncalibrated_input(*next(iter(siblings.items())))
+            return {one.name: _plan_layer(one, siblings[one], input, None) for one in siblings}
+        readers = [(one, siblings[one], statistics_of(self._calibration, one)) for one in siblings]
+        input = _plan_input(readers)
+        return {
+            layer.name: _plan_layer(layer, settings, input, statistics.moments)
+            for layer, settings, statistics in readers
+        }
 
-    def _range(
-        self, layers: Sequence[Layer], settings: Settings, equalization: Equalization
-    ) -> StaticRange | DynamicRange:
-        bits = settings.activation_bits
-        if settings.is_dynamic:
-            return DynamicRange(bits, _group_size(layers[0], settings) if bits == 8 else None)
-        if self._calibration is None:
-            raise InputError(
-                f"quantizing {layers[0].name} needs calibration data\n"
-                "hint: give a few dozen real inputs, or use w8a8-dynamic, which needs none"
-            )
-        histogram = statistics_of(self._calibration, layers[0]).histogram
-        values = (histogram.values() - equalization.shift[:, None]) / equalization.scale[:, None]
-        importance = np.sum([importance_of(one.filters) for one in layers], 0)
-        importance *= equalization.scale**2
-        low, high = choose_range(settings.range, values, histogram.counts, importance, bits)
-        return StaticRange(*encoding(low, high, bits, settings.symmetric))
+
+def _uncalibrated_input(layer: Layer, settings: Settings) -> InputPlan:
+    if not settings.is_dynamic:
+        raise InputError(
+            f"quantizing {layer.name} needs calibration data\n"
+            "hint: give a few dozen real inputs, or use w8a8-dynamic, which needs none"
+        )
+    unchanged = Equalization.identity(layer.groups * layer.filters.shape[2])
+    return InputPlan(f"{layer.name}.input", unchanged, _dynamic_range(layer, settings))
+
+
+def _plan_input(readers: Sequence[Reader]) -> InputPlan:
+    layer, settings, _ = readers[0]
+    input, name, bits = _distribution(readers), f"{layer.name}.input", settings.activation_bits
+    unchanged = Equalization.identity(len(input.values))
+    equalization = equalize(readers, input) if settings.equalize else unchanged
+    if settings.is_dynamic:
+        return InputPlan(name, equalization, _dynamic_range(layer, settings))
+    low, high = choose_range(settings.range, equalization.applied_to(input), bits)
+    range_ = StaticRange(*encoding(low, high, bits, settings.symmetric))
+    return InputPlan(name, equalization.aligned(range_.scale), range_)
+
+
+def _distribution(readers: Sequence[Reader]) -> Distribution:
+    layer, settings, statistics = readers[0]
+    histogram = statistics.histogram
+    values, counts = histogram.values(), histogram.counts.astype(F64)
+    if settings.range == "mse":
+        unseen, their_counts = histogram.forecast()
+        floor = 0 if histogram.low.min() >= 0 else -np.inf
+        unseen = unseen.clip(max(floor, layer.limits[0]), layer.limits[1])
+        values, counts = np.hstack([values, unseen]), np.hstack([counts, their_counts])
+    squares = [np.einsum("goct,goct->gc", *[one.filters] * 2, dtype=F64) for one, _, _ in readers]
+    importance = np.sum([square.reshape(-1) for square in squares], 0)
+    # A residual may read a channel that these weights ignore.
+    importance += _LEAST_IMPORTANCE * np.median(importance) + np.finfo(F32).tiny
+    return Distribution(values, counts, importance, layer.limits)
+
+
+def _dynamic_range(layer: Layer, settings: Settings) -> DynamicRange:
+    bits = settings.activation_bits
+    group = _group_size(layer, settings) if bits == 8 else None
+    return DynamicRange(bits, group, signed=layer.limits[0] < 0)
 
 
 def _input_key(layer: Layer, settings: Settings) -> Hashable:

@@ -13,6 +13,8 @@ _HALF = 64
 """A channel's bins on each side of zero."""
 _BINS = 2 * _HALF + 1
 _LEAST_EXPONENT = -100
+_TAIL_DISTANCES, _TAIL_SHARES = np.array([1, 3, 6]), np.array([0.85, 0.14, 0.01])
+"""An exponential tail of mean 1, as three points."""
 _MASK_MAGNITUDE = 1e9
 """From here on, a value is taken for a mask or for padding that is meant to lose."""
 
@@ -43,17 +45,28 @@ class Histogram:
     low: Array
     high: Array
     counts: Array
+    samples: Array
+    records: Array
+    """How often, and by what squares, values passed the extremes of the samples before them.
+
+    It is `[below or above, count or sum of squares, channels]`. Such a record gets rarer with each
+    sample, so each is weighted by the number of samples before it.
+    """
 
     @classmethod
     def empty(cls, channels: int) -> "Histogram":
         infinite = np.full(channels, np.inf, F32)
-        return cls(infinite, -infinite, np.zeros((channels, _BINS), F32))
+        counts, records = np.zeros((channels, _BINS), F32), np.zeros((2, 2, channels))
+        return cls(infinite, -infinite, counts, np.zeros(1), records)
 
     def add(self, values: Array) -> None:
         """`values` is `[outer, channels, inner]`."""
-        before = self._exponents()
-        self.low = np.minimum(self.low, values.min((0, 2)))
-        self.high = np.maximum(self.high, values.max((0, 2)))
+        before, low, high = self._exponents(), values.min((0, 2)), values.max((0, 2))
+        if self.samples[0]:
+            self._note_records(0, values, self.low, low < self.low)
+            self._note_records(1, values, self.high, high > self.high)
+        self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, high)
+        self.samples += 1
         exponents = self._exponents()
         if len(grown := np.flatnonzero(exponents > before)):
             merged = np.ceil(np.ldexp(_edges(), (before - exponents)[grown, None]))
@@ -66,6 +79,23 @@ class Histogram:
         width = np.ldexp(1 / _HALF, self._exponents())[:, None]
         upper, low, high = _edges() * width, self.low[:, None], self.high[:, None]
         return np.where(upper >= high, high, np.where(upper - width < low, low, upper - width / 2))
+
+    def forecast(self) -> tuple[Array, Array]:
+        """Values beyond the extremes, and their counts, that as many new samples would bring.
+
+        A few dozen samples leave the extremes of single channels uncertain, and a range that
+        only just held them would lose far more by clipping than it gained in precision.
+        """
+        counts, squares = self.records[:, 0], self.records[:, 1]
+        excess = np.sqrt(squares / np.maximum(2 * counts, 1))[..., None] * _TAIL_DISTANCES
+        values = np.hstack([self.low[:, None] - excess[0], self.high[:, None] + excess[1]])
+        return values, np.hstack([*(counts[..., None] * _TAIL_SHARES / self.samples)])
+
+    def _note_records(self, side: int, values: Array, extremes: Array, broken: Array) -> None:
+        excess = values[:, broken] - extremes[broken, None]
+        excess = np.maximum(excess if side else -excess, 0).astype(F64)
+        totals = [np.count_nonzero(excess, (0, 2)), np.square(excess).sum((0, 2))]
+        self.records[side][:, broken] += self.samples * np.array(totals)
 
     def _exponents(self) -> Array:
         magnitude = np.maximum(np.maximum(self.high, -self.low), 2.0**_LEAST_EXPONENT)

@@ -107,7 +107,7 @@ def _feedback(covariance: Array, samples: float) -> Array:
 
 
 def _round_columns(steps: Array, scales: Array | None, feedback: Array, grid: Grid) -> None:
-    """Round `[blocks, columns, rows]` in place. Panels turn most of the work into large products."""
+    """Round `[blocks, columns, rows]` in place. Panels make most of the work large products."""
     errors = np.empty_like(steps)
     for first in range(0, steps.shape[1], _PANEL):
         panel = slice(first, min(first + _PANEL, steps.shape[1]))
