@@ -1,0 +1,74 @@
+"""The integer grid of one tensor, and a file's worth of those."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from itc_mlir.dialects.types import F32, F64, I64, Array
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """`x = (q - zero_point) * scale`, where `q` counts from 0 even if it is stored as signed."""
+
+    bits: int
+    scale: Array
+    """A scalar, one for each channel, or one for each block: flat, or in the tensor's rank."""
+    zero_point: Array
+    """Shaped like the scale. It is AIMET's offset, negated."""
+    symmetric: bool = False
+    signed: bool = False
+    axis: int | None = None
+    """Of the channels or the blocks. Without it, channels lie along axis 0 and blocks along 1."""
+    block: int | None = None
+
+    @classmethod
+    def of_range(
+        cls, low: ArrayLike, high: ArrayLike, bits: int, symmetric: bool = False
+    ) -> "Encoding":
+        """The grid that AIMET gives a range, so that a range means the same in both tools."""
+        steps, half = 2**bits - 1, 2 ** (bits - 1)
+        low, high = np.minimum(low, 0, dtype=F64), np.maximum(high, 0, dtype=F64)
+        least = min(2.0**-23, 0.01 / steps)
+        widening = np.where((high - low) / steps < least, steps * least, 0)
+        if symmetric:
+            scale = np.maximum((high + widening / 2) / (half - 1), (widening / 2 - low) / half)
+            zero_point = np.full_like(scale, half)
+        else:
+            scale = (high + widening - low) / steps
+            zero_point = np.rint(-low / scale).clip(0, steps)
+        return cls(bits, np.asarray(scale, F32), np.asarray(zero_point, I64), symmetric)
+
+    @property
+    def stored_zero_point(self) -> Array:
+        """The zero point as ONNX and `itc.quantize` have it."""
+        return np.asarray(self.zero_point - self.signed * 2 ** (self.bits - 1))
+
+    @property
+    def ends(self) -> tuple[Array, Array]:
+        """The lowest and the highest value on the grid."""
+        scale = self.scale.astype(F64)
+        return -self.zero_point * scale, (2**self.bits - 1 - self.zero_point) * scale
+
+
+class Port(NamedTuple):
+    """An input or an output of a PyTorch module."""
+
+    module: str
+    side: str
+    position: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.side} {self.position} of {self.module or 'the model'}"
+
+
+@dataclass
+class Encodings:
+    """Version 2 does not tell parameters from activations, so it is read as activations alone."""
+
+    activations: dict[str | Port, Encoding] = field(default_factory=dict)
+    parameters: dict[str, Encoding] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    """The entries that contradict themselves, and how each was read."""
