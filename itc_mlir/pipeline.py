@@ -49,6 +49,9 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE,
 )
+_QUOTED_OR_PATH = re.compile(
+    r""" "(?:\\.|[^"\\])*" | (?<==) (?![-+\d.eE]+[\s,}]) ([^\s",{}]*[./][^\s",{}]*) """, re.VERBOSE
+)
 
 
 def run_pipeline(module: ModuleOp, passes: Passes) -> None:
@@ -103,13 +106,18 @@ def _parse(pipeline: str) -> list[ArgSpec]:
         depth += token.endswith("(") - (token == ")")
         if depth < 0:
             break
-        flat += "" if token.endswith(("(", ")")) else token
+        flat += "" if token.endswith(("(", ")")) else _QUOTED_OR_PATH.sub(_quoted, token)
     if depth:
         raise InputError(f"the parentheses do not balance in the pipeline {pipeline!r}")
     try:
         return list(parse_pipeline(flat))
     except ArgSpecParseError as error:
         raise InputError(str(error).strip()) from None
+
+
+def _quoted(match: re.Match[str]) -> str:
+    """MLIR takes a bare path as an option's value, but xDSL wants quotes around it."""
+    return f'"{match[1]}"' if match[1] else match[0]
 
 
 def _instantiate(spec: ArgSpec) -> ModulePass:

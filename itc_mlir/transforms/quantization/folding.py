@@ -19,7 +19,18 @@ from xdsl.passes import ModulePass
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.origin import origins
-from itc_mlir.dialects.types import F32, F64, Array, DType, Shape, dtype_of, integer_range, shape_of
+from itc_mlir.dialects.types import (
+    F32,
+    F64,
+    I4,
+    U4,
+    Array,
+    DType,
+    Shape,
+    dtype_of,
+    integer_range,
+    shape_of,
+)
 from itc_mlir.transforms.driver import apply_rules
 from itc_mlir.transforms.values import (
     either_order,
@@ -120,7 +131,9 @@ class _Requantizer:
     def _before_moving(self, steps: _Affine, moves: int) -> SSAValue | None:
         """Quantize the operands of an op that only moves or picks elements."""
         op = steps.value.owner
-        if not isinstance(op, itc.ItcOp) or not (parts := _carried_back(op, steps)):
+        if self.dtype in (I4, U4) or not isinstance(op, itc.ItcOp):
+            return None
+        if not (parts := _carried_back(op, steps)):
             return None
         fill = self._fill(op, steps) if isinstance(op, itc.PadOp) else []
         if fill is None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -86,7 +87,7 @@ class Recipe:
     @classmethod
     def load(cls, path: PathLike) -> "Recipe":
         try:
-            fields = json.loads(Path(path).read_bytes())
+            fields = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeated_keys)
         except OSError as error:
             raise FormatError(f"cannot read {path}: {error.strerror or error}") from error
         except (ValueError, RecursionError) as error:
@@ -139,6 +140,13 @@ def as_recipe(recipe: RecipeLike) -> Recipe:
         if recipe in PRESETS or not names_a_file:
             return Recipe(recipe)
     return Recipe.load(recipe)
+
+
+def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise ValueError(f"the key {key!r} appears twice in one object")
+    return dict(pairs)
 
 
 def _matches(rule: Rule, layer: Layer) -> bool:
