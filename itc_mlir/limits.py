@@ -4,9 +4,9 @@ MOST_AXES = 32
 """NumPy broadcasts no more."""
 MOST_ELEMENTS = 1 << 34
 """In one tensor."""
-MOST_NESTING = 48
+MOST_NESTING = 64
 """Of regions, attributes, types and lists in MLIR text."""
 MOST_TEXT_BYTES = 16 << 30
 """MLIR text may carry its weights in hexadecimal."""
-MOST_EXPANSION = 1 << 26
-"""How much a text's aliases and repeated `dense` values may add to it, in characters and elements."""
+MOST_EXPANSION = 128 << 20
+"""The bytes that a text's aliases and repeated `dense` values may add to it."""

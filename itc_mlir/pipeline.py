@@ -35,6 +35,7 @@ PASSES = {
     "fuse-epilogues": "transforms.fusion:FuseEpilogues",
     "assign-layouts": "transforms.layouts:AssignLayouts",
     "convert-itc-to-linalg": "lowering.linalg:ConvertItcToLinalg",
+    "convert-to-kernels": "lowering.kernels:ConvertToKernels",
 }
 """Where in `itc_mlir` each pass lives. A pass is imported only when it is asked for."""
 

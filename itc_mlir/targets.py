@@ -2,7 +2,7 @@
 
 import difflib
 import platform
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -76,6 +76,17 @@ def resolve_target(name: str | None) -> Target:
         hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(TARGETS)}"
         raise InputError(f"unknown target {name!r}; {hint}")
     return TARGETS[name]
+
+
+def resolve_targets(names: str | Sequence[str] | None) -> list[Target]:
+    """Several are a list, or joined by commas. The best that this machine runs comes first."""
+    listed = names.split(",") if isinstance(names, str) else names
+    if listed is not None and not (isinstance(listed, Sequence) and listed):
+        raise InputError(f"the target must be a name or a list of names, not {names!r}")
+    resolved = (resolve_target(name and str(name).strip()) for name in listed or [None])
+    targets = {target.name: target for target in resolved}.values()
+    best = best_runnable(targets)
+    return sorted(targets, key=lambda target: target is not best)
 
 
 @cache

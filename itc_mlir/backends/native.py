@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from xdsl.dialects import func, memref
 from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.ir import SSAValue
-from xdsl.utils.exceptions import VerifyException
 
 from itc_mlir.backends.arena import Lifetime, plan_arena
 from itc_mlir.backends.llvm.assembly import LlvmModule, object_code
@@ -16,9 +15,8 @@ from itc_mlir.backends.search import search_tilings
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.kernel import LaunchOp, byte_size
 from itc_mlir.dialects.module import input_types, main_function, output_types
-from itc_mlir.dialects.origin import describe, origins
+from itc_mlir.dialects.origin import origins
 from itc_mlir.dialects.types import dtype_of, shape_of
-from itc_mlir.errors import FormatError
 from itc_mlir.lowering.kernels import lower_to_kernels
 from itc_mlir.lowering.kernels.choices import Choices
 from itc_mlir.runtime import Executable, TensorSpec
@@ -37,8 +35,12 @@ def compile_native(
     threads: int | None = None,
     weights: PackedWeights | None = None,
     search: bool = False,
+    in_place: bool = False,
 ) -> Executable:
-    """Compile a module, which may be changed. Variants of a model may share their `weights`."""
+    """Compile a module, which may be changed. Variants of a model may share their `weights`.
+
+    With `in_place`, the code writes the results marked `itc.updates` over the caller's arguments.
+    """
     resolved, count, store = (
         resolve_target(target),
         thread_count(threads),
@@ -47,7 +49,7 @@ def compile_native(
 
     def build(source: ModuleOp, choices: Choices) -> Executable:
         with _without_collection():
-            lower_to_kernels(source, resolved, count, choices)
+            lower_to_kernels(source, resolved, count, choices, in_place)
             return Executable(build_program(source, resolved, count, store), count)
 
     if search:
@@ -70,7 +72,7 @@ def _without_collection() -> Iterator[None]:
 def build_program(
     module: ModuleOp, target: Target, threads: int, weights: PackedWeights
 ) -> Program:
-    """Compile a module that is at the loop stage."""
+    """Compile a valid module that is at the loop stage."""
     main = main_function(module)
     launches, parameters, temporaries, results = _read_main(main)
     order = [*main.args, *results, *(op.result for op in parameters), *temporaries]
@@ -78,10 +80,7 @@ def build_program(
     kernels = {op.sym_name.data: op for op in module.ops if isinstance(op, func.FuncOp)}
     code = LlvmModule(target)
     for launch in launches:
-        try:
-            kernel = launch.check_against(kernels.get(launch.callee.string_value()))
-        except VerifyException as error:
-            raise FormatError(f"{describe(launch)}: {error}") from error
+        kernel = kernels[launch.callee.string_value()]
         code.add_step(kernel, [slots[buffer] for buffer in launch.buffers], launch.tasks.value.data)
     placed = weights.place({op.weight.data.digest: op.array for op in parameters})
     offsets, arena_bytes = plan_arena(_lifetimes(temporaries, launches))
@@ -108,14 +107,9 @@ def _read_main(
 ) -> tuple[list[LaunchOp], list[itc.ParameterOp], list[SSAValue], list[SSAValue]]:
     """The launches, the constants, the buffers for the arena, and the buffers that are returned."""
     *ops, terminator = main.body.ops
-    for op in ops:
-        if not isinstance(op, LaunchOp | itc.ParameterOp | memref.AllocOp):
-            raise FormatError(f"{describe(op)} cannot stand in @main at the loop stage")
     allocated = [op.memref for op in ops if isinstance(op, memref.AllocOp)]
     results = list(terminator.operands)
     returned = set(results)
-    if len(returned) != len(results) or not returned.issubset(allocated):
-        raise FormatError("at the loop stage, each result of @main must be its own memref.alloc")
     return (
         [op for op in ops if isinstance(op, LaunchOp)],
         [op for op in ops if isinstance(op, itc.ParameterOp)],
@@ -146,5 +140,14 @@ def _step(launch: LaunchOp) -> Step:
         tasks=launch.tasks.value.data,
         multiply_adds=0 if launch.multiply_adds is None else launch.multiply_adds.value.data,
         integer=launch.integer is not None,
-        bytes=sum(map(byte_size, launch.buffers)),
+        bytes=_bytes_touched(launch),
     )
+
+
+def _bytes_touched(launch: LaunchOp) -> int:
+    """Whole buffers, except that a lookup reads no more of its table than it writes."""
+    sizes = [(byte_size(b), isinstance(b.owner, itc.ParameterOp)) for b in launch.buffers]
+    if launch.multiply_adds is not None:
+        return sum(size for size, _ in sizes)
+    largest_tensor = max((size for size, is_constant in sizes if not is_constant), default=0)
+    return sum(min(size, largest_tensor) for size, _ in sizes)

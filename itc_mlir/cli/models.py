@@ -38,7 +38,10 @@ class Subject:
         return module
 
     def compile(self, options: argparse.Namespace) -> "itc.CompiledModel":
-        settings = {name: getattr(options, name) for name in ("threads", "target", "verify")}
+        settings = {
+            name: getattr(options, name)
+            for name in ("threads", "target", "verify", "cache", "dump_dir")
+        }
         return itc.compile(
             self.model, self.args, self.kwargs, self.quantize, self.calibration, **settings
         )

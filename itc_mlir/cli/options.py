@@ -32,7 +32,16 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_compile_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=int, help="by default, all the CPUs that are available")
-    parser.add_argument("--target", help="such as avx2 or avx512; by default, this machine")
+    parser.add_argument(
+        "--target", help="such as avx2, or avx512,neon for several; by default, this machine"
+    )
+    parser.add_argument("--dump-dir", metavar="FOLDER", help="write each stage there as MLIR")
+    parser.add_argument(
+        "--no-cache",
+        dest="cache",
+        action="store_false",
+        help="neither read nor write the disk cache",
+    )
     parser.add_argument(
         "--no-verify", dest="verify", action="store_false", help="do not compare with eager PyTorch"
     )

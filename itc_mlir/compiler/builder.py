@@ -6,13 +6,19 @@ from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import ModuleOp
 
+from itc_mlir.backends.cache import cached
 from itc_mlir.backends.native import PackedWeights, compile_native
+from itc_mlir.compiler.dump import Dump
 from itc_mlir.compiler.quantizer import Quantizer
 from itc_mlir.dialects import itc
+from itc_mlir.dialects.loop_stage import Tiling
 from itc_mlir.dialects.module import main_function
 from itc_mlir.dialects.types import Array
-from itc_mlir.pipeline import run_pipeline
+from itc_mlir.lowering.kernels import ConvertToKernels
+from itc_mlir.pipeline import run_pass, run_pipeline
 from itc_mlir.runtime import Executable
+from itc_mlir.runtime.threads import fitting_threads, thread_count
+from itc_mlir.targets import TARGETS, Target, missing_features, resolve_targets
 
 _BYTES_WORTH_COLLECTING = 4 << 20
 
@@ -22,27 +28,55 @@ class Builder:
     """Builds every variant of one model, with the same options and the same packed weights."""
 
     threads: int | None
-    target: str | None
+    target: str | Sequence[str] | None
     weights: PackedWeights = field(default_factory=PackedWeights)
     quantizer: Quantizer | None = None
     search: bool = False
+    cache: bool = True
+    dump: Dump | None = None
+
+    @property
+    def runs_here(self) -> bool:
+        return not missing_features(resolve_targets(self.target)[0])
 
     def build(self, module: ModuleOp, example: Sequence[Array] | None = None) -> Executable:
         """Consumes the module. A quantized one is measured on `example` if there is no data."""
+        if self.dump:
+            self.dump.write("imported", module)
         if self.quantizer:
-            return self.quantizer.build(module, example, self._generate)
+            return self.quantizer.build(module, example, self._generate, self.runs_here)
         return self._generate(module)
 
     def _generate(self, module: ModuleOp) -> Executable:
-        if _has_itc_computation(module):
-            run_pipeline(module, "default-pipeline")
-        return compile_native(
-            module,
-            target=self.target,
-            threads=self.threads,
-            weights=self.weights,
-            search=self.search,
-        )
+        if self.dump and self.quantizer:
+            self.dump.write("quantized", module)
+        tiling = Tiling.of(module)
+        first, *others = resolve_targets(tiling.target if self.target is None else self.target)
+        threads = thread_count(tiling.threads if self.threads is None else self.threads)
+        programs = [self._for(t, threads, module.clone(), f".{t.name}").program for t in others]
+        program = self._for(first, threads, module).program
+        return Executable(program, fitting_threads(self.threads, threads), programs)
+
+    def _for(self, target: Target, threads: int, module: ModuleOp, suffix: str = "") -> Executable:
+        # The host's own entry also has the sizes of its caches.
+        name = target.name if target is TARGETS[target.name] else "host"
+
+        def generate() -> Executable:
+            if _has_itc_computation(module):
+                run_pipeline(module, "default-pipeline")
+                if self.dump and not suffix:
+                    self.dump.write_fused_and_linalg(module)
+            if self.dump:
+                lowered = module.clone() if self.search else module
+                run_pass(lowered, ConvertToKernels(name, threads))
+                self.dump.write("kernels", lowered, suffix)
+            return compile_native(
+                module, target=name, threads=threads, weights=self.weights, search=self.search
+            )
+
+        if self.cache and not self.search and not self.dump:
+            return cached(module, target, threads, self.weights, generate)
+        return generate()
 
 
 def _has_itc_computation(module: ModuleOp) -> bool:

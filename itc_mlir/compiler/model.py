@@ -1,13 +1,20 @@
 """What `itc.compile` returns."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from itc_mlir.backends import c
 from itc_mlir.errors import InputError
+from itc_mlir.files import PathLike
 from itc_mlir.interpreter import as_array
 from itc_mlir.runtime import Executable
+from itc_mlir.runtime.artifact import write_artifact
+from itc_mlir.runtime.model import Variant, model_artifact
+from itc_mlir.runtime.signature import flat_signature
 from itc_mlir.transforms.quantization.report import QuantizationReport
 
 
@@ -28,9 +35,39 @@ class CompiledModel(ABC):
     @abstractmethod
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
 
+    def save(self, path: PathLike) -> None:
+        """Write every variant and target so far to one file, for `itc_mlir.runtime.load`.
+
+        A path that ends in `.o` or `.so` gets a library for C instead, and a header beside it.
+        """
+        variants = self._saved_variants()
+        if Path(path).suffix not in c.SUFFIXES:
+            write_artifact(path, model_artifact(variants))
+        elif len(self.executable.programs) > 1:
+            raise InputError("a library for C holds one target: compile one for each")
+        else:
+            c.write_library(self.executable.program, variants[0][0].tensor_names, path)
+
+    @abstractmethod
+    def _saved_variants(self) -> list[Variant]:
+        """The example's comes first."""
+
 
 class CompiledModule(CompiledModel):
     """A module's `@main`, for its one set of shapes. Several results come as a tuple."""
+
+    def __init__(
+        self,
+        executable: Executable,
+        input_names: Sequence[str],
+        quantization: QuantizationReport | None = None,
+    ) -> None:
+        super().__init__(executable, quantization)
+        self._input_names = input_names
+
+    def _saved_variants(self) -> list[Variant]:
+        counts = len(self.executable.inputs), len(self.executable.outputs)
+        return [(flat_signature(self._input_names, *counts), self.executable)]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs:

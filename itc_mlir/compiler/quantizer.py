@@ -18,7 +18,7 @@ from itc_mlir.transforms.quantization.planning import Plan, Planner
 from itc_mlir.transforms.quantization.recipe import RecipeLike, as_recipe
 from itc_mlir.transforms.quantization.report import (
     QuantizationReport,
-    complaints,
+    complaint,
     integer_share,
     worst_sqnr,
 )
@@ -39,19 +39,21 @@ class Quantizer:
         module: ModuleOp,
         example: Sequence[Array] | None,
         generate: Callable[[ModuleOp], Executable],
+        runs_here: bool = True,
     ) -> Executable:
         """Quantize a copy of the module, generate its code and measure that."""
         module, samples = simplified(module), list[Sample]()
         if self._plan is None:
             self._plan, samples = self._first_plan(module)
-        if not samples and example is not None:
-            samples = [tuple(example)]
-        expected = [interpret(module, *sample) for sample in samples]
+        examples = [] if example is None else [tuple(example)]
+        trials = [[(x, interpret(module, *x)) for x in inputs] for inputs in (samples, examples)]
         annotate(module, self._plan)
         run_pipeline(module, "lower-quantization")
         share, executable = integer_share(module), generate(module)
-        sqnr = worst_sqnr(expected, [executable(*sample) for sample in samples])
-        self._announce(QuantizationReport(sqnr, share))
+        on_samples, on_example = (
+            worst_sqnr([(expected, executable(*x)) for x, expected in trial]) for trial in trials
+        )
+        self._announce(QuantizationReport(on_samples if samples else on_example, share), on_example)
         return executable
 
     def _first_plan(self, module: ModuleOp) -> tuple[Plan, list[Sample]]:
@@ -61,9 +63,9 @@ class Quantizer:
         samples = kept_samples(calibration, module) if calibration else []
         return Planner(calibration).plan(module, self._recipe), samples
 
-    def _announce(self, report: QuantizationReport) -> None:
+    def _announce(self, report: QuantizationReport, example_sqnr: float | None) -> None:
         if self.report is None:
             self.report = report
             print(f"itc: {self._recipe.preset}: {report}", file=sys.stderr)
-        for complaint in complaints(report):
-            warnings.warn(complaint, stacklevel=2)
+        if message := complaint(report, example_sqnr):
+            warnings.warn(message, stacklevel=2)

@@ -3,6 +3,7 @@
 import itertools
 import threading
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 from torch.export import ExportedProgram
 
 from itc_mlir.compiler.builder import Builder, free_unpacked_weights
-from itc_mlir.compiler.calls import Call, Signature
+from itc_mlir.compiler.calls import Call, Signature, positional_names
 from itc_mlir.compiler.model import CompiledModel
 from itc_mlir.compiler.tensors import as_tensor
 from itc_mlir.compiler.variant import Variant
@@ -48,6 +49,7 @@ class CompiledTorchModel(CompiledModel):
             first = self._compile(example)
             self._watch = WeightWatch(weights_of(self._eager))
         super().__init__(first.executable, builder.quantizer and builder.quantizer.report)
+        self._builder, self._first = replace(builder, dump=None), first
         self._clock = itertools.count(1)
         self._variants: dict[Hashable, Variant] = {example.key(): first}
         self._by_plain_types: dict[Hashable, Variant] = {}
@@ -62,6 +64,11 @@ class CompiledTorchModel(CompiledModel):
             if addresses := _addresses(args):
                 return variant.structured(variant.run(addresses))
         return self._general_call(args, kwargs, types)
+
+    def _saved_variants(self) -> list[Any]:
+        parameters = positional_names(self._eager)
+        variants = dict.fromkeys([self._first, *self._variants.values()])
+        return [(variant.signature(parameters), variant.executable) for variant in variants]
 
     def _general_call(self, args: Sequence[Any], kwargs: Mapping[str, Any], types: Hashable) -> Any:
         call = self._signature.bind(args, kwargs)
@@ -101,9 +108,13 @@ class CompiledTorchModel(CompiledModel):
         with torch.autocast("cpu", enabled=False):
             variant = self._unverified(call)
             free_unpacked_weights(variant.executable)
-            if self._verify and not self._builder.quantizer:
+            if self._verify and self._is_checked_natively():
                 verify_call(self._eager, call, variant.structured(variant.run(call.addresses())))
         return variant
+
+    def _is_checked_natively(self) -> bool:
+        """Integers cannot match eager, and code for another CPU cannot run."""
+        return not self._builder.quantizer and self._builder.runs_here
 
     def _unverified(self, call: Call) -> Variant:
         try:
@@ -112,12 +123,12 @@ class CompiledTorchModel(CompiledModel):
             if error.__cause__:  # The trace failed. This raises if the inputs are at fault.
                 run_eager(self._eager, call)
             raise
-        if not self._builder.quantizer:
+        if self._is_checked_natively():
             return Variant(program, self._builder.build(program.module))
         inputs = [as_array(leaf) for leaf in call.leaves if isinstance(leaf, Tensor)]
         floats = interpret(program.module, *inputs) if self._verify else None
         variant = Variant(program, self._builder.build(program.module, inputs))
-        # Integers cannot match eager, so the float model that they are measured against must.
+        # The float model that the code was made from must match in its place.
         if floats is not None:
             verify_call(self._eager, call, variant.structured(list(map(as_tensor, floats))))
         return variant

@@ -6,23 +6,30 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from itc_mlir.compiler.signatures import saved_signature
 from itc_mlir.compiler.tensors import torch_dtype
 from itc_mlir.frontend import TENSOR, ImportedProgram
 from itc_mlir.runtime import Executable
+from itc_mlir.runtime.signature import Signature
 
 _CPU = torch.device("cpu")
 
 
 class Variant:
-    """Keeps nothing of the program but its output structure, so the unpacked weights are freed."""
+    """Keeps nothing of the program but its structure, so the unpacked weights are freed."""
 
     def __init__(self, program: ImportedProgram, executable: Executable) -> None:
         self.executable = executable
         self.last_use = 0
         self._outputs = [(spec.shape, torch_dtype(spec.dtype)) for spec in executable.outputs]
+        self._arguments = program.input_spec, program.input_leaves
         self._structure = program.output_spec
         self._leaves = program.output_leaves
         self._is_one_tensor = self._structure.is_leaf() and self._leaves[0] is TENSOR
+
+    def signature(self, parameters: Sequence[str]) -> Signature:
+        """As an artifact keeps it, given the names of `forward`'s parameters."""
+        return saved_signature(parameters, self._arguments, (self._structure, self._leaves))
 
     def run(self, input_addresses: list[int]) -> list[Tensor]:
         """The inputs must be contiguous and of this variant's types: nothing checks them here."""

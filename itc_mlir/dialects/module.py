@@ -2,7 +2,14 @@
 
 from collections.abc import Sequence
 
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, TensorType
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    DictionaryAttr,
+    IntegerAttr,
+    MemRefType,
+    ModuleOp,
+    TensorType,
+)
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute
 
@@ -11,6 +18,8 @@ from itc_mlir.errors import FormatError
 
 ELEMENT_TYPE = "itc.element_type"
 """An argument's or result's real element type, at stages whose integers have no signedness."""
+UPDATES = "itc.updates"
+"""Marks a result as the next value of the argument with that number, such as a cache."""
 
 
 def main_function(module: ModuleOp) -> FuncOp:
@@ -18,6 +27,13 @@ def main_function(module: ModuleOp) -> FuncOp:
         if isinstance(op, FuncOp) and op.sym_name.data == "main" and op.body.blocks:
             return op
     raise FormatError("the module has no function @main")
+
+
+def is_at_loop_stage(module: ModuleOp) -> bool:
+    """Whether `@main` takes or gives buffers instead of tensors."""
+    functions = (op for op in module.ops if isinstance(op, FuncOp) and op.body.blocks)
+    signatures = (op.function_type for op in functions if op.sym_name.data == "main")
+    return any(isinstance(t, MemRefType) for s in signatures for t in (*s.inputs, *s.outputs))
 
 
 def input_types(module: ModuleOp) -> list[TensorType]:
@@ -34,6 +50,12 @@ def input_names(module: ModuleOp) -> list[str]:
 def output_types(module: ModuleOp) -> list[TensorType]:
     main = main_function(module)
     return _callers_types(main.function_type.outputs.data, main.res_attrs)
+
+
+def updated_arguments(module: ModuleOp) -> dict[int, int]:
+    """For each result that is marked with `UPDATES`, the number of its argument."""
+    marks = (entries.data.get(UPDATES) for entries in main_function(module).res_attrs or ())
+    return {n: mark.value.data for n, mark in enumerate(marks) if isinstance(mark, IntegerAttr)}
 
 
 def _callers_types(

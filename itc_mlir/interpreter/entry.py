@@ -7,7 +7,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.ir import SSAValue
 
-from itc_mlir.dialects.module import input_types, main_function, output_types
+from itc_mlir.dialects.module import input_types, is_at_loop_stage, main_function, output_types
 from itc_mlir.dialects.types import BF16, Array, dtype_of, shape_of
 from itc_mlir.errors import InputError
 from itc_mlir.interpreter.execution import Observer, run_block
@@ -21,6 +21,8 @@ def interpret(module: ModuleOp, *inputs: Any, observe: Observer | None = None) -
     """
     if not isinstance(module, ModuleOp):
         raise InputError(f"interpret takes what import_torch gives, not {type(module).__name__}")
+    if is_at_loop_stage(module):
+        raise InputError("the loop stage cannot be interpreted: call what itc.compile makes of it")
     block = main_function(module).body.block
     arrays = _checked_inputs(inputs, input_types(module))
     arguments: dict[SSAValue, Array] = {

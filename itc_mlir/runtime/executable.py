@@ -130,8 +130,7 @@ class Executable:
         try:
             team = self._idle.pop()
         except IndexError:
-            most_tasks = max((step.tasks for step in self.program.steps), default=1)
-            team = _Team(self.program, library, min(self.threads, most_tasks))
+            team = _Team(self.program, library, min(self.threads, self.program.most_tasks))
         team.slots[: self._count] = addresses
         failure = library.run(team.handle, times)
         self._idle.append(team)

@@ -14,13 +14,13 @@ from itc_mlir.targets import CACHE_LINE
 
 Bytes = NDArray[np.uint8]
 
-_HUGE_PAGE = 2 << 20
+HUGE_PAGE = 2 << 20
 
 
 def allocate(size: int) -> Bytes:
     """Zeroed bytes, aligned to a page, and private to this process after a fork."""
     # A huge page is resident as a whole, which small models should not pay for.
-    alignment = _HUGE_PAGE if size >= _HUGE_PAGE // 2 else 1
+    alignment = HUGE_PAGE if size >= HUGE_PAGE // 2 else 1
     try:
         mapping = mmap.mmap(-1, size + 2 * alignment, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     except (OSError, OverflowError) as error:

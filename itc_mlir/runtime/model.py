@@ -61,6 +61,6 @@ class LoadedModel:
 def _agree(signature: Signature, executable: Executable, example: Signature) -> bool:
     return (
         signature.names == example.names
-        and sum(tree.tensor_count for tree in signature.arguments) == len(executable.inputs)
+        and len(signature.tensor_names) == len(executable.inputs)
         and signature.result.tensor_count == len(executable.outputs)
     )

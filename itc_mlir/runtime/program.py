@@ -55,3 +55,8 @@ class Program:
     failures: tuple[str, ...]
     """The message of each run-time check. A run returns the number of a failed one, from 1."""
     steps: tuple[Step, ...]
+
+    @property
+    def most_tasks(self) -> int:
+        """More threads than this would have nothing to do."""
+        return max([1, *(step.tasks for step in self.steps)])

@@ -72,6 +72,12 @@ class Signature(msgspec.Struct, frozen=True):
         if len(self.names) != len(self.arguments):
             raise ValueError("each argument must have a name")
 
+    @property
+    def tensor_names(self) -> list[str]:
+        """For each input of the program, the argument that holds it."""
+        pairs = zip(self.names, self.arguments, strict=True)
+        return [name for name, tree in pairs for _ in range(tree.tensor_count)]
+
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Every argument by name. One that holds no tensor may be left out."""
         by_name = f"; pass {', '.join(self.names[self.positional :])} by name"

@@ -21,12 +21,13 @@ from itc_mlir.dialects.itc import ParameterOp, Weight, WeightAttr
 from itc_mlir.dialects.types import Array, dtype_of, shape_of, storage_dtype
 from itc_mlir.errors import FormatError
 from itc_mlir.files import PathLike
+from itc_mlir.limits import MOST_TEXT_BYTES
 from itc_mlir.storage import header
+from itc_mlir.storage.bounds import BoundedParser
 from itc_mlir.storage.context import new_context
 from itc_mlir.storage.resources import blob_array, split_resources
 from itc_mlir.storage.verification import InvalidOpError, verify
 from itc_mlir.storage.weights import WeightsFile, read_weights, weights_beside
-from itc_mlir.storage.workarounds import ExactParser
 
 _WIDEST_EXCERPT = 200
 
@@ -62,6 +63,10 @@ def parse_module(text: str, path: PathLike = "<string>") -> ModuleOp:
 
 def read_text(path: PathLike) -> str:
     try:
+        if Path(path).is_char_device() and not os.path.samefile(path, os.devnull):
+            raise FormatError(f"cannot read {path}: it is a device")
+        if os.path.getsize(path) > MOST_TEXT_BYTES:
+            raise FormatError(f"{path} is past the limit of {MOST_TEXT_BYTES:,} bytes")
         return Path(path).read_text(encoding="utf-8-sig")
     except OSError as error:
         raise FormatError(f"cannot read {path}: {error.strerror}") from error
@@ -86,7 +91,7 @@ def read_module(text: str, path: PathLike) -> Loaded:
     return Loaded(module, weights_file)
 
 
-class _ModuleParser(ExactParser):
+class _ModuleParser(BoundedParser):
     """Remembers where each op starts, and gives every failure a place."""
 
     def __init__(self, text: str, name: str) -> None:

@@ -4,6 +4,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
+from itc_mlir.dialects.module import is_at_loop_stage
 from itc_mlir.dialects.origin import describe
 from itc_mlir.errors import FormatError, InputError, ItcError
 
@@ -20,6 +21,12 @@ def verify(module: ModuleOp) -> None:
     if not isinstance(module, ModuleOp):
         raise InputError(f"expected a module, as import_torch gives, not {type(module).__name__}")
     _verify(module, set())
+    if is_at_loop_stage(module):
+        # Other stages do not pay for importing the dialects of this one.
+        from itc_mlir.dialects.loop_stage import faults
+
+        for op, reason in faults(module):
+            raise InvalidOpError(op, reason)
 
 
 def _verify(op: Operation, visible: set[SSAValue]) -> None:

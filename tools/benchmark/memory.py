@@ -14,7 +14,7 @@ import psutil
 
 from tools.benchmark.runtimes import LOADERS
 
-_LIBRARIES = {"itc": "itc_mlir.compiler", "openvino": "openvino", "onnxruntime": "onnxruntime"}
+_LIBRARIES = {"itc": "itc_mlir.runtime", "openvino": "openvino", "onnxruntime": "onnxruntime"}
 
 
 def resident_megabytes(

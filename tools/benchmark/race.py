@@ -65,7 +65,9 @@ def run_race(workload: Workload, precision: str, settings: Settings) -> Race:
         for engine, run in runners.items():
             race.figures[engine] |= workload.quality(data, expected, _outputs(run, data))
     for engine in runners.keys() & LOADERS if settings.memory else ():
-        race.figures[engine]["memory_mb"] = _memory(engine, workload, model, precision, settings)
+        race.figures[engine]["memory_mb"] = _memory(
+            engine, runners[engine], workload, precision, settings
+        )
     return race
 
 
@@ -76,7 +78,7 @@ def _prepared(
     if engine == "eager":
         return _eager(model), 0.0
     if engine == "itc":
-        options = {"threads": settings.threads, "target": settings.target}
+        options = {"threads": settings.threads, "target": settings.target, "cache": False}
         if precision == "int8":
             options |= {"quantize": _INT8_PRESET, "calibration": workload.calibration()}
         prepare = partial(itc.compile, model, workload.example(), **options)
@@ -87,15 +89,12 @@ def _prepared(
 
 
 def _memory(
-    engine: str, workload: Workload, model: torch.nn.Module, precision: str, settings: Settings
+    engine: str, runner: Runner, workload: Workload, precision: str, settings: Settings
 ) -> float:
     example = workload.example()
     with tempfile.TemporaryDirectory() as folder:
-        if engine == "itc":
-            module, path = itc.import_torch(model, example), Path(folder, "model.mlir")
-            if precision == "int8":
-                itc.quantize(module, _INT8_PRESET, workload.calibration())
-            itc.save(module, path)
+        if isinstance(runner, itc.CompiledModel):
+            runner.save(path := Path(folder, "model.itc"))
         else:
             path = peer_file(engine, workload, precision)
         return resident_megabytes(engine, path, _arrays(example), settings.threads)

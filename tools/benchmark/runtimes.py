@@ -42,9 +42,9 @@ def load_onnxruntime(path: Path, threads: int) -> Runner:
 
 
 def load_itc(path: Path, threads: int) -> Runner:
-    import itc_mlir as itc
+    from itc_mlir.runtime import load
 
-    return itc.compile(itc.load(path), threads=threads)
+    return load(path, threads=threads)
 
 
 LOADERS = {"itc": load_itc, "openvino": load_openvino, "onnxruntime": load_onnxruntime}

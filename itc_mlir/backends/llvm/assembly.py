@@ -23,13 +23,16 @@ class LlvmModule:
     scratch_bytes: int = 0
     _declarations: set[str] = field(default_factory=set)
     _symbols: dict[str, str] = field(default_factory=dict)
+    _emitted: dict[func.FuncOp, str] = field(default_factory=dict)
     _steps: list[tuple[str, Sequence[int], int]] = field(default_factory=list)
 
     def add_kernel(self, source: func.FuncOp) -> str:
-        function = Function(self.target, self.failures, self._declarations)
-        text = emit_kernel(function, source)
-        self.scratch_bytes = max(self.scratch_bytes, function.scratch_bytes)
-        return self._symbols.setdefault(text, f"@kernel{len(self._symbols)}")
+        if source not in self._emitted:
+            function = Function(self.target, self.failures, self._declarations)
+            text = emit_kernel(function, source)
+            self.scratch_bytes = max(self.scratch_bytes, function.scratch_bytes)
+            self._emitted[source] = self._symbols.setdefault(text, f"@kernel{len(self._symbols)}")
+        return self._emitted[source]
 
     def add_step(self, source: func.FuncOp, slots: Sequence[int], tasks: int) -> None:
         self._steps.append((self.add_kernel(source), slots, tasks))

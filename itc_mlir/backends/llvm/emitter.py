@@ -223,8 +223,6 @@ def _round(f: Function, op: kernel.RoundOp) -> Operand:
 
 def _address(f: Function, buffer: SSAValue, index: Sequence[SSAValue]) -> Operand:
     """The address of an element, or of one for each lane of a vector index."""
-    if len(index) != 1:
-        raise UnsupportedError(f"a kernel's buffers must be flat, unlike {buffer.type}")
     element, address = f"[{dtype_of(buffer).itemsize} x i8]", f[buffer]
     (position,) = index
     # A constant part in a step of its own becomes the instruction's displacement.

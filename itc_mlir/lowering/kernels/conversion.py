@@ -5,19 +5,30 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import func
-from xdsl.dialects.builtin import MemRefType, ModuleOp
+from xdsl.dialects.builtin import ArrayAttr, ModuleOp
 from xdsl.ir import Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.module import main_function
-from itc_mlir.lowering.kernels import attention, grouped_linear, row_norms
+from itc_mlir.dialects.loop_stage import record_tiling
+from itc_mlir.dialects.module import is_at_loop_stage, main_function, updated_arguments
+from itc_mlir.errors import UnsupportedError
+from itc_mlir.lowering.kernels import (
+    attention,
+    cache,
+    dynamic_quantize,
+    grouped_linear,
+    rotary,
+    row_norms,
+    token_attention,
+)
 from itc_mlir.lowering.kernels.builder import View
 from itc_mlir.lowering.kernels.choices import Choices
 from itc_mlir.lowering.kernels.expression import has_elements, members_of
 from itc_mlir.lowering.kernels.general.copies import copy
 from itc_mlir.lowering.kernels.general.linalg_ops import lower_general
 from itc_mlir.lowering.kernels.image.chains import chain_from, lower_chain
+from itc_mlir.lowering.kernels.naming import name_values
 from itc_mlir.lowering.kernels.program import ProgramBuilder
 from itc_mlir.lowering.linalg import lower_op
 from itc_mlir.runtime.threads import thread_count
@@ -26,8 +37,11 @@ from itc_mlir.targets import Target, resolve_target
 _GENERATORS: list[
     tuple[Callable[[Operation], bool], Callable[[ProgramBuilder, Operation], None]]
 ] = [
+    (token_attention.is_token_attention, token_attention.lower_token_attention),
+    (cache.is_cache_update, cache.lower_cache_update),
+    (rotary.is_rotary, rotary.lower_rotary),
     (attention.is_attention, attention.lower_attention),
-    (grouped_linear.is_dynamic_quantize, grouped_linear.lower_dynamic_quantize),
+    (dynamic_quantize.is_dynamic_quantize, dynamic_quantize.lower_dynamic_quantize),
     (grouped_linear.is_grouped_linear, grouped_linear.lower_grouped_linear),
     (row_norms.is_row_norm, row_norms.lower_row_norm),
 ]
@@ -55,31 +69,50 @@ class ConvertToKernels(ModulePass):
     """The number of threads to divide the work for; by default, this machine's."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        lower_to_kernels(op, resolve_target(self.target), thread_count(self.threads))
+        if not is_at_loop_stage(op):
+            target, threads = resolve_target(self.target), thread_count(self.threads)
+            lower_to_kernels(op, target, threads)
+            record_tiling(op, target.name, threads)
+            name_values(op)
 
 
 def lower_to_kernels(
-    module: ModuleOp, target: Target, threads: int, choices: Choices | None = None
+    module: ModuleOp,
+    target: Target,
+    threads: int,
+    choices: Choices | None = None,
+    in_place: bool = False,
 ) -> None:
-    """Take a module at any stage to the loop stage, in place."""
-    main = main_function(module)
-    signature = (*main.function_type.inputs, *main.function_type.outputs)
-    if any(isinstance(type_, MemRefType) for type_ in signature):
+    """Take a module at any stage to the loop stage.
+
+    With `in_place`, a result that updates an argument is written over it, and is not returned.
+    """
+    if is_at_loop_stage(module):
         return
+    main = main_function(module)
     program = ProgramBuilder(target, threads, choices or Choices(), main.args)
+    updates = updated_arguments(module) if in_place else {}
+    state = {
+        result: program.own(main.args[argument], program.view(main.args[argument]))
+        for result, argument in updates.items()
+    }
     op = main.body.block.first_op
     while op is not None and not isinstance(op, func.ReturnOp):
         op = _lower(program, op)
     assert op is not None
     program.covered = ()
-    results = [_returned(program, value) for value in op.operands]
+    for result, view in state.items():
+        if program.view(op.operands[result]) is not view:
+            raise UnsupportedError(f"result {result} cannot be computed in its argument's memory")
+    kept = [number for number in range(len(op.operands)) if number not in state]
+    results = [_returned(program, op.operands[number]) for number in kept]
     program.main.add_op(func.ReturnOp(*results))
     lowered = func.FuncOp(
         "main",
         ([argument.type for argument in program.main.args], [result.type for result in results]),
         Region(program.main),
         arg_attrs=main.arg_attrs,
-        res_attrs=main.res_attrs,
+        res_attrs=main.res_attrs and ArrayAttr(main.res_attrs.data[number] for number in kept),
     )
     module.body.block.erase_op(main)
     module.body.block.add_ops([lowered, *program.kernels])

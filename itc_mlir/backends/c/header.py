@@ -1,0 +1,50 @@
+"""A model's C header."""
+
+import re
+from collections.abc import Sequence
+from importlib.resources import files
+from math import prod
+from string import Template
+
+from itc_mlir.runtime.program import Program
+
+ERRORS = {
+    "OK": "no error",
+    "INVALID_ARGUMENT": "a pointer is null, or the number of threads is out of range",
+    "UNSUPPORTED_CPU": "this CPU lacks instructions that the model was compiled for",
+    "OUT_OF_MEMORY": "out of memory",
+    "BUSY": "the model is already running in another thread",
+}
+"""Numbered from 0. The model's own run-time checks follow."""
+
+_C_TYPES = {
+    "float32": "float",
+    "float64": "double",
+    "float16": "uint16_t",
+    "bfloat16": "uint16_t",
+    "bool": "uint8_t",
+    "int4": "int8_t",
+    "uint4": "uint8_t",
+}
+
+
+def header(program: Program, input_names: Sequence[str], prefix: str) -> str:
+    sizes, parameters = list[str](), list[str]()
+    for role, specs in (("input", program.inputs), ("output", program.outputs)):
+        for number, spec in enumerate(specs):
+            given = input_names[number] if role == "input" and number < len(input_names) else ""
+            note = " ".join([*re.findall(r"[a-zA-Z0-9_]+", given), str(spec)])
+            macro = f"{prefix}_{role}_{number}_elements".upper()
+            sizes.append(f"#define {macro} {prod(spec.shape)} /* {note} */")
+            type_ = _C_TYPES.get(spec.dtype.name, f"{spec.dtype.name}_t")
+            parameters.append(f", {'const ' * (role == 'input')}{type_} *{role}_{number}")
+    codes = (f"ITC_{name} = {code}, /* {ERRORS[name]} */" for code, name in enumerate(ERRORS))
+    return Template((files(__package__) / "model.h").read_text("utf-8")).substitute(
+        prefix=prefix,
+        target=program.target.name,
+        threads=program.threads,
+        codes="\n    ".join(codes),
+        first_check=len(ERRORS),
+        sizes="\n".join(sizes),
+        parameters="".join(parameters),
+    )

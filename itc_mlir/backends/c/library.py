@@ -1,0 +1,135 @@
+"""Adds the weights and the C functions to a program's code, and writes it with its header."""
+
+import hashlib
+import os
+import re
+import shlex
+import subprocess
+import tempfile
+import zlib
+from collections.abc import Sequence
+from importlib.resources import files
+from itertools import accumulate
+from pathlib import Path
+from string import Template
+
+from itc_mlir.backends.c.cpu_check import cpu_check
+from itc_mlir.backends.c.header import ERRORS, header
+from itc_mlir.backends.llvm.assembly import object_code
+from itc_mlir.errors import FormatError, UnsupportedError
+from itc_mlir.files import PathLike, replacing
+from itc_mlir.runtime.memory import HUGE_PAGE, aligned
+from itc_mlir.runtime.program import Program
+from itc_mlir.runtime.threads import MOST_THREADS
+from itc_mlir.targets import CACHE_LINE, Target, missing_features
+
+SUFFIXES = (".o", ".so")
+
+_MOST_WEIGHT_BYTES = 2_000_000_000
+"""Code reaches the weights by 32-bit offsets."""
+
+
+def write_library(program: Program, input_names: Sequence[str], path: PathLike) -> None:
+    """The file's stem names the header and the functions: `net.so` has `itc_net_run` in `net.h`."""
+    path = Path(path)
+    prefix = "itc_" + re.sub(r"[^a-zA-Z0-9]", "_", path.stem)
+    code = _object_file(program, prefix)
+    with replacing(path.with_suffix(".h")) as new_header, replacing(path) as new_library:
+        new_header.write_text(header(program, input_names, prefix), "ascii")
+        if path.suffix == ".so":
+            _link(code, program.target, new_library)
+        else:
+            new_library.write_bytes(code)
+
+
+def _object_file(program: Program, prefix: str) -> bytearray:
+    """LLVM would take long to parse the weights, so it leaves a marked gap for them."""
+    constants = dict(zip(program.digests, program.constants, strict=True))
+    *starts, size = accumulate((aligned(c.nbytes) for c in constants.values()), initial=0)
+    if size > _MOST_WEIGHT_BYTES:
+        raise UnsupportedError(
+            f"a C library holds up to {_MOST_WEIGHT_BYTES:,} bytes of weights, not {size:,}"
+        )
+    start_of = dict(zip(constants, starts, strict=True))
+    marker = hashlib.sha512(program.code).digest()
+    weights = (
+        f"@weights = private constant <{{ [{CACHE_LINE} x i8], [{size} x i8] }}> "
+        f"<{{ {_bytes_constant(marker)}, [{size} x i8] zeroinitializer }}>, align {CACHE_LINE}"
+    )
+    offsets = [*(CACHE_LINE + start_of[key] for key in program.digests), *program.arena_offsets]
+    # The scheduler's functions become private, so that two models link into one program.
+    model = zlib.decompress(program.llvm_ir).decode()
+    model = re.sub(r"^define (\w+ @itc_team_)", r"define internal \1", model, flags=re.MULTILINE)
+    parts = [model, weights, _functions(program, offsets), cpu_check(program.target)]
+    text = "\n\n".join(parts).replace("@itc_", "@itc.").replace("@PREFIX", f"@{prefix}")
+    code = bytearray(object_code(text, program.target))
+    gap = code.index(marker) + CACHE_LINE
+    for key, constant in constants.items():
+        code[gap + start_of[key] : gap + start_of[key] + constant.nbytes] = constant.data
+    return code
+
+
+def _functions(program: Program, offsets: Sequence[int]) -> str:
+    tensors = [*program.inputs, *program.outputs]
+    messages = [*ERRORS.values(), *program.failures, "unknown error code"]
+    store_arguments = (
+        f"%slot{n} = getelementptr %Model, ptr %model, i32 0, i32 3, i64 {n}\n"
+        f"  store ptr %tensor{n}, ptr %slot{n}"
+        for n in range(len(tensors))
+    )
+    needed = ["%model", *(f"%tensor{n}" for n, spec in enumerate(tensors) if all(spec.shape))]
+    template = Template((files(__package__) / "functions.ll").read_text("utf-8"))
+    return template.substitute(
+        {name: code for code, name in enumerate(ERRORS)},
+        parameters="".join(f", ptr %tensor{n}" for n in range(len(tensors))),
+        store_arguments="\n  ".join(store_arguments),
+        check_arguments="\n  ".join(
+            f"%null{n} = icmp eq ptr {name}, null\n"
+            f"  br i1 %null{n}, label %invalid, label %given{n}\ngiven{n}:"
+            for n, name in enumerate(needed)
+        ),
+        tensor_count=len(tensors),
+        constant_count=len(program.constants),
+        offset_count=len(offsets),
+        offsets=", ".join(f"i64 {offset}" for offset in offsets),
+        slot_count=len(tensors) + len(offsets),
+        arena_bytes=aligned(program.arena_bytes),
+        scratch_bytes=aligned(program.scratch_bytes),
+        alignment=HUGE_PAGE if program.arena_bytes >= HUGE_PAGE // 2 else CACHE_LINE,
+        default_threads=program.threads,
+        most_threads=MOST_THREADS,
+        most_tasks=program.most_tasks,
+        last_error=len(ERRORS) - 1,
+        last_message=len(messages) - 1,
+        message_count=len(messages),
+        message_table=", ".join(f"ptr @message{n}" for n in range(len(messages))),
+        messages="\n".join(
+            f"@message{n} = private constant {_bytes_constant(text.encode() + bytes(1))}"
+            for n, text in enumerate(messages)
+        ),
+        baseline="+sse2" if program.target.architecture == "x86_64" else "+fp-armv8",
+    )
+
+
+def _bytes_constant(data: bytes) -> str:
+    escaped = "".join(f"\\{byte:02X}" for byte in data)
+    return f'[{len(data)} x i8] c"{escaped}"'
+
+
+def _link(code: bytearray, target: Target, path: Path) -> None:
+    crosses = target.architecture in missing_features(target)
+    usual = f"{target.architecture}-linux-gnu-gcc" if crosses else "cc"
+    compiler = shlex.split(os.environ.get("CC", "")) or [usual]
+    with tempfile.NamedTemporaryFile(suffix=".o") as file:
+        file.write(code)
+        file.flush()
+        command = [*compiler, "-shared", file.name, "-pthread", "-lm", "-o", path]
+        try:
+            linked = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        except OSError as error:
+            raise UnsupportedError(
+                f"linking a shared library needs {compiler[0]}: {error.strerror}\n"
+                "hint: set CC, or write a .o, which needs no other tool"
+            ) from error
+    if linked.returncode:
+        raise FormatError(f"{compiler[0]} cannot link the library: {linked.stderr.strip()}")
