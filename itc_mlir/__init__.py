@@ -16,9 +16,11 @@ from itc_mlir.errors import (
 )
 
 if TYPE_CHECKING:
+    from itc_mlir.analysis.profiling import profile
     from itc_mlir.compiler import CompiledModel, compile, export
     from itc_mlir.frontend import import_torch
     from itc_mlir.interpreter import interpret
+    from itc_mlir.llm import compile_llm
     from itc_mlir.pipeline import run_pipeline
     from itc_mlir.storage import load, save
     from itc_mlir.transforms.quantization.calibration import Calibration
@@ -37,10 +39,12 @@ __all__ = [
     "UnsupportedError",
     "calibrate",
     "compile",
+    "compile_llm",
     "export",
     "import_torch",
     "interpret",
     "load",
+    "profile",
     "quantize",
     "run_pipeline",
     "save",
@@ -53,10 +57,12 @@ _HOME_OF = {
     "Recipe": "transforms.quantization.recipe",
     "calibrate": "transforms.quantization.entry",
     "compile": "compiler",
+    "compile_llm": "llm",
     "export": "compiler",
     "import_torch": "frontend",
     "interpret": "interpreter",
     "load": "storage",
+    "profile": "analysis.profiling",
     "quantize": "transforms.quantization.entry",
     "run_pipeline": "pipeline",
     "save": "storage",

@@ -35,7 +35,7 @@ def export(model: Model, args: Any, kwargs: Keywords) -> ExportedProgram:
     if isinstance(model, ExportedProgram):
         program = _specialized(model, args, kwargs)
     elif isinstance(model, torch.nn.Module):
-        _require_eval_mode(model)
+        require_eval_mode(model)
         program = _trace(model, *example_inputs(args, kwargs))
     else:
         raise InputError(
@@ -141,7 +141,7 @@ def _failed_call(error: Exception) -> str:
     return "the model"
 
 
-def _require_eval_mode(model: torch.nn.Module) -> None:
+def require_eval_mode(model: torch.nn.Module) -> None:
     for path, module in model.named_modules():
         if module.training:
             subject = f"the submodule {path!r}" if path else "the model"

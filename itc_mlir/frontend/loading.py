@@ -106,7 +106,31 @@ def _users_code(path: Path) -> Iterator[None]:
 
 
 def _from_hub(repository: str) -> LoadedModel:
+    model = hub_model(repository)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        return LoadedModel(model, (), _typical_inputs(model))
+
+
+def hub_model(repository: str) -> Any:
     """The checkpoint's own architecture in float32. Code from the repository never runs."""
+    transformers = _quiet_transformers()
+    with _loading(f"hf:{repository}"):
+        config = transformers.AutoConfig.from_pretrained(repository, trust_remote_code=False)
+        architecture = (config.architectures or ["AutoModel"])[0]
+        model = getattr(transformers, architecture, transformers.AutoModel).from_pretrained(
+            repository, dtype=torch.float32, trust_remote_code=False
+        )
+    return model.eval()
+
+
+def hub_tokenizer(repository: str) -> Any:
+    tokenizers = _quiet_transformers().AutoTokenizer
+    with _loading(f"the tokenizer of hf:{repository}"):
+        return tokenizers.from_pretrained(repository, trust_remote_code=False)
+
+
+def _quiet_transformers() -> Any:
     try:
         import transformers
     except ImportError:
@@ -115,15 +139,7 @@ def _from_hub(repository: str) -> LoadedModel:
         ) from None
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    with _loading(f"hf:{repository}"):
-        config = transformers.AutoConfig.from_pretrained(repository, trust_remote_code=False)
-        architecture = (config.architectures or ["AutoModel"])[0]
-        model = getattr(transformers, architecture, transformers.AutoModel).from_pretrained(
-            repository, dtype=torch.float32, trust_remote_code=False
-        )
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        return LoadedModel(model.eval(), (), _typical_inputs(model))
+    return transformers
 
 
 def _typical_inputs(model: Any) -> dict[str, Any]:

@@ -21,6 +21,7 @@ _ROW_READERS = (
     | itc.GroupedLinearOp
     | itc.MatmulOp
     | itc.AttentionOp
+    | itc.CachedAttentionOp
     | itc.RowNormOp
     | itc.DynamicQuantizeOp
 )

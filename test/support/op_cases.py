@@ -761,6 +761,43 @@ def _fused_cases():
     )
 
 
+def _cache_cases():
+    def update(name, rows, position, dtype=F32):
+        def reference(cache, new, start):
+            return cache.slice_scatter(new, 2, int(start), int(start) + rows)
+
+        cache, new = random(2, 3, 9, 19, dtype=dtype), random(2, 3, rows, 19, dtype=dtype)
+        case(f"update_cache_{name}", itc.UpdateCacheOp, reference, cache, new, np.array(position))
+
+    def attention(name, queries, position, length=300, features=20, window=None, softcap=None):
+        filled = position + queries
+
+        def reference(query, key, value, _):
+            key, value = (x[:, :, :filled].repeat_interleave(2, 1) for x in (key, value))
+            scores = query @ key.mT * 0.3
+            scores = (scores / softcap).tanh() * softcap if softcap else scores
+            seen = (
+                torch.ones(queries, filled).tril(position).triu(position + 1 - (window or filled))
+            )
+            return scores.masked_fill(seen == 0, -INF).softmax(-1) @ value
+
+        def cache(width):
+            unfilled = np.arange(length)[:, None] >= filled
+            return lambda generator: np.where(unfilled, NAN, random(1, 3, length, width)(generator))
+
+        build = partial(itc.CachedAttentionOp, scale=0.3, window=window, softcap=softcap)
+        inputs = random(1, 6, queries, features), cache(features), cache(17), np.array(position)
+        case(f"cached_attention_{name}", build, reference, *inputs)
+
+    update("one_row", 1, 8)
+    update("integers", 4, 2, I32)
+    attention("first_token", 1, 0, features=4)
+    attention("last_token", 1, 299)
+    attention("token_in_a_window", 1, 100, window=37, softcap=2.0)
+    attention("chunk", 35, 110)
+    attention("chunk_in_a_window", 5, 290, window=37, softcap=2.0)
+
+
 def _failing_cases():
     def failing(name, message, build, *inputs):
         def located(*arguments):
@@ -779,6 +816,9 @@ def _failing_cases():
         failing(f"gather_{name}", outside, partial(itc.GatherOp, axis=0), table, indices)
         failing(f"scatter_{name}", outside, itc.ScatterOp, table, indices, table[:2])
     failing("check_index", outside, partial(itc.CheckIndexOp, bound=3, wrap=True), np.array([-4]))
+    cache, attend = np.ones((1, 1, 4, 2), F32), partial(itc.CachedAttentionOp, scale=1)
+    failing("update_cache", outside, itc.UpdateCacheOp, cache, cache[:, :, :2], np.array(3))
+    failing("cached_attention", outside, attend, cache[:, :, :2], cache, cache, np.array(-1))
     for op in (itc.DivOp, itc.RemOp):
         failing(
             op.name.removeprefix("itc."), "division by zero", op, np.array([1, 2]), np.array([1, 0])
@@ -792,6 +832,7 @@ _movement_cases()
 _conv_cases()
 _product_cases()
 _attention_cases()
+_cache_cases()
 _normalization_cases()
 _pooling_cases()
 _reduction_cases()

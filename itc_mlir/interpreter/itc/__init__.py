@@ -1,6 +1,7 @@
 """The evaluators of the `itc` ops, by the dialect's families. Importing registers them."""
 
 from itc_mlir.interpreter.itc import (  # noqa: F401
+    cache,
     contraction,
     elementwise,
     indexing,

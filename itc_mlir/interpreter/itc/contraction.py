@@ -62,12 +62,15 @@ def _matmul(op: itc.MatmulOp, lhs: Array, rhs: Array) -> Array:
     return multiply_matrices(lhs, rhs, lhs.dtype)
 
 
+def by_query_head(shared: Array, query: Array) -> Array:
+    return shared.repeat(query.shape[1] // shared.shape[1], axis=1)
+
+
 @semantics.register
 def _attention(
     op: itc.AttentionOp, query: Array, key: Array, value: Array, mask: Array | None = None
 ) -> Array:
-    sharing = query.shape[1] // key.shape[1]
-    key, value = key.repeat(sharing, axis=1), value.repeat(sharing, axis=1)
+    key, value = by_query_head(key, query), by_query_head(value, query)
     scores = query @ key.swapaxes(-1, -2) * op.scale.value.data
     if mask is not None:
         scores = np.where(mask, scores, -np.inf) if mask.dtype == BOOL else scores + mask

@@ -9,7 +9,7 @@ from itc_mlir.interpreter.execution import check, semantics
 from itc_mlir.interpreter.itc.reduction import COMBINERS
 
 
-def _checked(op: Operation, indices: Array, bound: int, wrap: bool = False) -> Array:
+def checked_indices(op: Operation, indices: Array, bound: int, wrap: bool = False) -> Array:
     valid = (indices >= (-bound if wrap else 0)) & (indices < bound)
     if not valid.all():
         check(valid, op, f"index {indices[~valid][0]} is out of range for an axis of size {bound}")
@@ -18,18 +18,18 @@ def _checked(op: Operation, indices: Array, bound: int, wrap: bool = False) -> A
 
 @semantics.register
 def _check_index(op: itc.CheckIndexOp, indices: Array) -> Array:
-    return _checked(op, indices, op.bound.value.data, op.wrap is not None)
+    return checked_indices(op, indices, op.bound.value.data, op.wrap is not None)
 
 
 @semantics.register
 def _gather(op: itc.GatherOp, x: Array, indices: Array) -> Array:
     axis = op.axis.value.data
-    return np.take(x, _checked(op, indices, x.shape[axis]), axis)
+    return np.take(x, checked_indices(op, indices, x.shape[axis]), axis)
 
 
 @semantics.register
 def _scatter(op: itc.ScatterOp, x: Array, indices: Array, updates: Array) -> Array:
-    rows, result = _checked(op, indices, len(x)), x.copy()
+    rows, result = checked_indices(op, indices, len(x)), x.copy()
     if op.combine.data == "replace":
         # NumPy does not promise which of several writes to one row stays.
         distinct, last = np.unique(rows[::-1], return_index=True)

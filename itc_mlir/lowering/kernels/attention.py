@@ -7,6 +7,7 @@ lanes, and keys are only broadcast, so they can stay wherever the projection lef
 from dataclasses import dataclass
 from math import inf, nan
 
+from xdsl.dialects import math
 from xdsl.ir import Operation
 
 from itc_mlir.dialects import itc
@@ -14,9 +15,11 @@ from itc_mlir.dialects.types import BOOL, F32, I32, dtype_of
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, Span, Variable, View
 from itc_mlir.lowering.kernels.builder.approximations import exp_of_nonpositive
 from itc_mlir.lowering.kernels.builder.index import ceil_div, round_up
+from itc_mlir.lowering.kernels.cache import checked_position
 from itc_mlir.lowering.kernels.expression import Expression, allocate_output, members_of
 from itc_mlir.lowering.kernels.general.copies import in_layout, with_dense_rows
 from itc_mlir.lowering.kernels.program import ProgramBuilder
+from itc_mlir.lowering.kernels.reuse import launch_shared
 from itc_mlir.lowering.kernels.tiles import Accumulators, best_tile, vector_widths
 from itc_mlir.lowering.scalar import Value
 
@@ -25,42 +28,84 @@ _KEY_BLOCK = 128
 """With two vectors of queries, a block's scores take half of a small L1 cache."""
 
 
+_Attention = itc.AttentionOp | itc.CachedAttentionOp
+
+
+@dataclass(frozen=True)
+class _Operands:
+    query: View
+    key: View
+    value: View
+    mask: View | None
+    position: View | None
+
+
 def is_attention(producer: Operation) -> bool:
-    return isinstance(producer, itc.AttentionOp) and dtype_of(producer.query) == F32
+    return isinstance(producer, _Attention) and dtype_of(producer.query) == F32
 
 
 def lower_attention(program: ProgramBuilder, op: Operation) -> None:
     attention = members_of(op)[0]
-    assert isinstance(attention, itc.AttentionOp)
+    assert isinstance(attention, _Attention)
     query, key, value = (with_dense_rows(program, program.view(x)) for x in attention.operands[:3])
-    (batch, heads, queries, depth), (_, key_heads, keys, width) = query.shape, value.shape
-    mask = _mask_by_key(program, attention, (batch, heads, queries, keys))
-    epilogue = Expression.epilogue(program, op)
+    (batch, heads, queries, depth), (_, _, keys, width) = query.shape, value.shape
+    if isinstance(attention, itc.AttentionOp):
+        mask, position = _mask_by_key(program, attention, (batch, heads, queries, keys)), None
+    else:
+        mask, position = None, program.view(attention.position)
+    operands, epilogue = (
+        _Operands(query, key, value, mask, position),
+        Expression.epilogue(program, op),
+    )
     output = allocate_output(program, op, (0, 1, 2, 3), (batch, heads, queries, width))
     size = min(_QUERY_VECTORS * program.target.lanes, round_up(queries, program.target.lanes))
-    blocks, work = ceil_div(queries, size), batch * heads * queries * keys * (depth + width)
-    with program.kernel("attention", (batch, heads, blocks), work) as k:
-        k.contract = True
-        n, head, block = k.task
-        key_head = head // (heads // key_heads)
-        scratch = _Scratch(
-            queries=k.scratch([depth, size], F32),
-            scores=k.scratch([min(keys, _KEY_BLOCK), size], F32),
-            weighted=k.scratch([size, width], F32),
-            factors=k.scratch([size], F32),
-        )
-        for start, count in k.tiles(queries, size, k.share(block, blocks, queries, size)):
-            state = _QueryBlock(k, attention, scratch, start, count)
-            state.load_queries(query[n, head])
-            state.attend(key[n, key_head], value[n, key_head], mask and mask[n, head])
-            for row in k.loop(count):
-                place = (n, head, start + row)
-                factor = k.load(scratch.factors, row)
-                vectors = [
-                    k.load(scratch.weighted, row, at, lanes=lanes) * factor
-                    for at, lanes in vector_widths(width, k.target.lanes)
-                ]
-                epilogue.finish(k, vectors, (*place, 0), output[place])
+    grid = (batch, heads, ceil_div(queries, size))
+    work = batch * heads * queries * keys * (depth + width)
+    arguments = attention, operands, size, epilogue, output
+    launch_shared(program, "attention", grid, _attend, *arguments, multiply_adds=work)
+
+
+def capped(op: _Attention, score: Value) -> Value:
+    if isinstance(op, itc.AttentionOp) or op.softcap is None:
+        return score
+    return (score / op.softcap.value.data).apply(math.TanhOp) * op.softcap.value.data
+
+
+def _attend(
+    k: KernelBuilder,
+    op: _Attention,
+    given: _Operands,
+    size: int,
+    epilogue: Expression,
+    output: View,
+) -> None:
+    k.contract = True
+    (_, heads, queries, depth), (_, key_heads, keys, width) = given.query.shape, given.value.shape
+    n, head, block = k.task
+    key_head, past = head // (heads // key_heads), 0
+    if isinstance(op, itc.CachedAttentionOp) and given.position is not None:
+        past = checked_position(k, op, given.position)
+    scratch = _Scratch(
+        queries=k.scratch([depth, size], F32),
+        scores=k.scratch([min(keys, _KEY_BLOCK), size], F32),
+        weighted=k.scratch([size, width], F32),
+        factors=k.scratch([size], F32),
+    )
+    for start, count in k.tiles(
+        queries, size, k.share(block, ceil_div(queries, size), queries, size)
+    ):
+        state = _QueryBlock(k, op, scratch, start, count, past)
+        state.load_queries(given.query[n, head])
+        mask = given.mask and given.mask[n, head]
+        state.attend(given.key[n, key_head], given.value[n, key_head], mask)
+        for row in k.loop(count):
+            place = (n, head, start + row)
+            factor = k.load(scratch.factors, row)
+            vectors = [
+                k.load(scratch.weighted, row, at, lanes=lanes) * factor
+                for at, lanes in vector_widths(width, k.target.lanes)
+            ]
+            epilogue.finish(k, vectors, (*place, 0), output[place])
 
 
 def _mask_by_key(
@@ -91,9 +136,18 @@ class _QueryBlock:
     """A few vectors of queries of one head, on their way through the keys."""
 
     def __init__(
-        self, k: KernelBuilder, op: itc.AttentionOp, scratch: _Scratch, start: Position, count: int
+        self,
+        k: KernelBuilder,
+        op: _Attention,
+        scratch: _Scratch,
+        start: Position,
+        count: int,
+        past: Position,
     ) -> None:
         self.k, self.op, self.scratch, self.start, self.count = k, op, scratch, start, count
+        self.own_key = past + start
+        """The key that stands where the first query does."""
+        self.causal = isinstance(op, itc.CachedAttentionOp) or op.causal is not None
         self.lanes = k.target.lanes
         self.vectors = vector_widths(count, self.lanes)
         self.zero = k.splat(0, F32, self.lanes)
@@ -117,26 +171,40 @@ class _QueryBlock:
         for row in k.loop(self.count):
             for at, lanes in vector_widths(values.shape[1], self.lanes):
                 k.store(k.constant(0, F32), self.scratch.weighted, row, at, lanes=lanes)
-        seen = length if self.op.causal is None else k.least(self.start + self.count, length)
-        for first, count in k.tiles(length, _KEY_BLOCK, Span(0, seen)):
+        span = self._key_span(length)
+        for first, size in k.tiles(length, _KEY_BLOCK, span):
+            cached = isinstance(self.op, itc.CachedAttentionOp)
+            count = k.least(size, span.stop - first) if cached else size
             before = [peak.value for peak in self.peaks]
-            self._score(keys, mask, first, count)
+            self._score(keys, mask, first, size, count)
             self._exponentiate(before, count)
-            self._weigh(values.narrowed(0, first, count))
-        if_blind = 0 if self.op.nan_if_blind is None else nan
+            self._weigh(values.narrowed(0, first, size), count)
+        is_strict = isinstance(self.op, itc.AttentionOp) and self.op.nan_if_blind is not None
+        if_blind = nan if is_strict else 0
         for (at, _), total in zip(self.vectors, self.sums, strict=True):
             factor = k.select(k.compare("eq", total.value, 0), if_blind, 1 / total.value)
             k.store(factor, self.scratch.factors, at)
 
-    def _score(self, keys: View, mask: View | None, first: Position, count: int) -> None:
+    def _key_span(self, length: int) -> Span:
+        """From the start of the first block that any of the queries sees, to the last key."""
+        k, start = self.k, 0
+        if isinstance(self.op, itc.CachedAttentionOp) and self.op.reach < length:
+            hidden = self.own_key - k.least(self.own_key, self.op.reach - 1)
+            start = hidden // _KEY_BLOCK * _KEY_BLOCK
+        return Span(start, k.least(self.own_key + self.count, length) if self.causal else length)
+
+    def _score(
+        self, keys: View, mask: View | None, first: Position, size: int, count: Position
+    ) -> None:
+        """Score at least `count` keys of a block of `size`."""
         k, scratch = self.k, self.scratch
-        height, width = best_tile(k.target, count, len(self.vectors), weights_in_l1=True)
+        height, width = best_tile(k.target, size, len(self.vectors), weights_in_l1=True)
         for column in range(0, len(self.vectors), width):
             vectors, peaks = (
                 self.vectors[column : column + width],
                 self.peaks[column : column + width],
             )
-            for top, rows in k.tiles(count, height):
+            for top, rows in k.tiles(size, height, Span(0, count)):
                 totals = Accumulators(k, [[self.zero] * len(vectors)] * rows)
                 for feature in k.loop(keys.shape[1]):
                     queries = [
@@ -151,17 +219,23 @@ class _QueryBlock:
                         peak.value = k.larger(masked, peak.value)
 
     def _masked(self, score: Value, mask: View | None, key: Position, at: int, lanes: int) -> Value:
-        k = self.k
+        k, score = self.k, capped(self.op, score)
         if mask is not None:
             term = k.load(mask, key, self.start + at, lanes=lanes)
             term = k.select(term, k.constant(0, F32), -inf) if term.dtype == BOOL else term
             score += self._widened(term)
-        if self.op.causal is not None:
-            lead = k.number(key - self.start - at).to(I32)
-            score = k.select(k.lane_numbers(self.lanes).to(I32) >= lead, score, -inf)
+        if self.causal:
+            lead, queries = (
+                k.number(key - self.own_key - at).to(I32),
+                k.lane_numbers(self.lanes).to(I32),
+            )
+            sees = queries >= lead
+            if isinstance(self.op, itc.CachedAttentionOp) and self.op.window is not None:
+                sees &= queries < lead + self.op.reach
+            score = k.select(sees, score, -inf)
         return score
 
-    def _exponentiate(self, peaks_before: list[Value], count: int) -> None:
+    def _exponentiate(self, peaks_before: list[Value], count: Position) -> None:
         k, scores = self.k, self.scratch.scores
         # Until a query has seen a key its peak is -inf, and subtracting that would give NaN.
         shifts = [k.select(k.compare("eq", p.value, -inf), 0, p.value) for p in self.peaks]
@@ -179,8 +253,8 @@ class _QueryBlock:
                 k.store(weight, scores, key, at)
                 total.value += weight
 
-    def _weigh(self, values: View) -> None:
-        k, scratch, (keys, features) = self.k, self.scratch, values.shape
+    def _weigh(self, values: View, keys: Position) -> None:
+        k, scratch, features = self.k, self.scratch, values.shape[1]
         height, width = best_tile(k.target, self.count, ceil_div(features, self.lanes), True)
         for feature, count in k.tiles(features, width * self.lanes):
             vectors = [(feature + at, lanes) for at, lanes in vector_widths(count, self.lanes)]

@@ -1,4 +1,4 @@
-"""Matrix products whose scales change every few features, and the quantization that feeds them.
+"""Matrix products whose scales change every few features.
 
 With one row this streams the weights at the speed of memory. The weights are the unsigned operand
 of the dot product, so 4-bit ones unpack with a mask, and their zero points come off afterwards as
@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from math import prod
 
 import numpy as np
-from xdsl.dialects import math
 from xdsl.ir import Operation
 
 from itc_mlir.dialects import itc
@@ -34,42 +33,15 @@ from itc_mlir.lowering.kernels.general.reduction import Combiner, reduce_row
 from itc_mlir.lowering.kernels.image.packing import columns
 from itc_mlir.lowering.kernels.image.products import words_of
 from itc_mlir.lowering.kernels.program import ProgramBuilder
+from itc_mlir.lowering.kernels.reuse import launch_shared
 from itc_mlir.lowering.kernels.tiles import Accumulators, best_tile, vector_widths
 from itc_mlir.lowering.scalar import Value
 from itc_mlir.targets import CACHE_LINE, Target
 
 _LOW_NIBBLES = 0x0F0F0F0F
 _MOST_VECTORS = 4
-_CYCLES_PER_GROUP = 20
-
-
-def is_dynamic_quantize(producer: Operation) -> bool:
-    return isinstance(producer, itc.DynamicQuantizeOp)
-
-
-def lower_dynamic_quantize(program: ProgramBuilder, op: Operation) -> None:
-    assert isinstance(op, itc.DynamicQuantizeOp)
-    size, view = op.group.value.data, program.view(op.input)
-    groups, row_major = view.size // size, tuple(range(len(view.shape)))
-    source = with_dense_rows(program, reshaped(program, view, (groups, size)))
-    values = program.allocate(op.values, row_major).in_shape(groups, size)
-    scales = program.allocate(op.scales, row_major).in_shape(groups)
-    tasks = min(groups, program.threads_for(groups * _CYCLES_PER_GROUP))
-    with program.kernel("dynamic_quantize", (tasks,)) as k:
-        share = k.share(k.task[0], tasks, groups)
-        for group in k.loop(share.start, share.stop):
-            row = source[group]
-
-            def magnitude(at: Position, lanes: int, row: View = row) -> Value:
-                # As integers, magnitudes keep their order, and NaN is the largest.
-                return k.load(row, at, lanes=lanes).apply(math.AbsFOp).read_as(I32)
-
-            peak = reduce_row(k, Combiner("max", I32), size, magnitude).read_as(F32)
-            scale = k.maximum(peak / 127, float(np.finfo(F32).tiny))
-            k.store(scale, scales, group)
-            for at, lanes in k.tiles(size, 2 * k.target.lanes):
-                scaled = k.load(row, at, lanes=lanes) / scale
-                k.store(k.round_to_grid(scaled, k.constant(0, I8)), values, group, at)
+_BYTES_AHEAD = 2048
+"""Enough lines on their way to hide the latency of memory."""
 
 
 def is_grouped_linear(producer: Operation) -> bool:
@@ -91,39 +63,80 @@ class _Weights:
     """Of each group, if the input has a zero point."""
 
 
+@dataclass(frozen=True)
+class _Tiling:
+    height: int
+    width: int
+    """In vectors."""
+    band: int
+    """The most rows of a task."""
+    grid: tuple[int, int]
+    """The shares of the output channels, and of the rows."""
+
+
 def lower_grouped_linear(program: ProgramBuilder, op: Operation) -> None:
-    linear, target = members_of(op)[0], program.target
+    linear = members_of(op)[0]
     assert isinstance(linear, itc.GroupedLinearOp)
-    view, channels = program.view(linear.input), program.view(linear.weight).shape[0]
-    *outer, depth = view.shape
-    rows, groups, order = (
-        prod(outer),
-        depth // linear.group.value.data,
-        tuple(range(len(view.shape))),
-    )
+    view, weight = program.view(linear.input), program.view(linear.weight)
+    (*outer, depth), channels, order = view.shape, weight.shape[0], tuple(range(len(view.shape)))
+    rows, groups = prod(outer), depth // linear.group.value.data
     inputs = with_dense_rows(program, reshaped(program, view, (rows, depth)))
     scales = program.view(linear.input_scale).broadcast_to((*outer, groups))
     scales = reshaped(program, scales, (rows, groups))
     epilogue = Expression.epilogue(program, op).arranged(program, order, (rows, channels))
     output = allocate_output(program, op, order, (rows, channels))
-    vectors, work = ceil_div(channels, target.lanes), rows * depth * channels
+    tiling = _choose_tiling(program, rows, depth, ceil_div(channels, program.target.lanes))
+    weights = _pack(program.target, linear, weight.buffer.name)
+    arguments = linear, tiling, inputs, scales, weights, epilogue, output
+    work = rows * depth * channels
+    launch_shared(
+        program,
+        "grouped_linear",
+        tiling.grid,
+        _multiply,
+        *arguments,
+        multiply_adds=work,
+        integer=True,
+    )
+
+
+def _choose_tiling(program: ProgramBuilder, rows: int, depth: int, vectors: int) -> _Tiling:
+    target, threads = program.target, program.threads_for(vectors * depth * max(1, rows / 8))
+    if rows == 1:
+        # Memory sets the pace, so narrow panels cost nothing, and they divide most evenly.
+        width = min(vectors, CACHE_LINE // target.vector_bytes)
+        return _Tiling(1, width, 1, (min(ceil_div(vectors, width), threads), 1))
     spare = 3 + (0 if target.byte_dot else 4)
     height, width = best_tile(target, rows, vectors, True, spare, _MOST_VECTORS)
     band = min(rows, max(1, target.l2_bytes // 4 // (depth * height)) * height)
-    threads = program.threads_for(vectors * depth * max(1, rows / 8))
-    bands, parts = ceil_div(rows, band), min(ceil_div(vectors, width), threads * (1 + (rows > 1)))
-    with program.kernel("grouped_linear", (parts, bands), work, integer=True) as k:
-        k.contract = True
-        span = k.share(k.task[1], bands, rows, height)
-        weights = _pack(target, linear, program.view(linear.weight).buffer.name)
-        task = _Task(k, linear, weights, band, span.start, (height, width))
-        for row in k.loop(span.start, span.stop):
-            task.stage(inputs[row], scales[row], row)
-        panel = width * target.lanes
-        for channel, count in k.tiles(channels, panel, k.share(k.task[0], parts, channels, panel)):
-            for top, size in k.tiles(rows, height, span):
-                for row, results in enumerate(task.multiply(top, size, channel, count)):
-                    epilogue.finish(k, results, (top + row, channel), output[top + row])
+    parts = min(ceil_div(vectors, width), 2 * threads)
+    return _Tiling(height, width, band, (parts, ceil_div(rows, band)))
+
+
+def _multiply(
+    k: KernelBuilder,
+    op: itc.GroupedLinearOp,
+    tiling: _Tiling,
+    inputs: View,
+    scales: View,
+    weights: _Weights,
+    epilogue: Expression,
+    output: View,
+) -> None:
+    k.contract = True
+    (rows, channels), (parts, bands), panel = (
+        output.shape,
+        tiling.grid,
+        tiling.width * k.target.lanes,
+    )
+    span = k.share(k.task[1], bands, rows, tiling.height)
+    task = _Task(k, op, weights, tiling, span.start)
+    for row in k.loop(span.start, span.stop):
+        task.stage(inputs[row], scales[row], row)
+    for channel, count in k.tiles(channels, panel, k.share(k.task[0], parts, channels, panel)):
+        for top, size in k.tiles(rows, tiling.height, span):
+            for row, results in enumerate(task.multiply(top, size, channel, count)):
+                epilogue.finish(k, results, (top + row, channel), output[top + row])
 
 
 def _input_zero(op: itc.GroupedLinearOp) -> int:
@@ -166,21 +179,16 @@ class _Task:
         k: KernelBuilder,
         op: itc.GroupedLinearOp,
         weights: _Weights,
-        band: int,
+        tiling: _Tiling,
         first: Position,
-        tile: tuple[int, int],
     ) -> None:
-        self.k, self.op, self.weights, self.first = k, op, weights, first
-        self.size, self.groups, self.lanes = (
-            op.group.value.data,
-            weights.words.shape[1],
-            k.target.lanes,
-        )
-        self.tiles, self.height = ceil_div(band, tile[0]), tile[0]
-        self.inputs = k.scratch([band, self.groups, self.size], I8)
-        self.scales = k.scratch([band, self.groups], F32)
-        self.offsets = k.scratch([band, self.groups], I32)
-        self.results = k.scratch([tile[0], tile[1] * self.lanes], F32)
+        self.k, self.op, self.weights, self.tiling, self.first = k, op, weights, tiling, first
+        self.size, self.groups = op.group.value.data, weights.words.shape[1]
+        self.lanes = k.target.lanes
+        self.inputs = k.scratch([tiling.band, self.groups, self.size], I8)
+        self.scales = k.scratch([tiling.band, self.groups], F32)
+        self.offsets = k.scratch([tiling.band, self.groups], I32)
+        self.results = k.scratch([tiling.height, tiling.width * self.lanes], F32)
 
     def stage(self, row: View, scales: View, number: Position) -> None:
         """Make a row signed, and note what the weights' zero points take from each group."""
@@ -214,7 +222,7 @@ class _Task:
         # The registers hold the integer sums, so the scaled ones live in the L1 cache.
         Accumulators(k, [[k.splat(0, F32, lanes)] * len(vectors)] * rows).store(self.results)
         for group in k.loop(self.groups):
-            self._prefetch(vectors, top // self.height * self.groups + group)
+            self._prefetch(vectors, top, group)
             sums = self._sum_group(top, rows, vectors, group)
             for row in range(rows):
                 input_scale = k.load(self.scales, top + row, group)
@@ -277,12 +285,19 @@ class _Task:
                 )
         return sums
 
-    def _prefetch(self, vectors: list[Position], progress: Position) -> None:
-        """Fetch the next panel at the pace at which this one is used."""
-        weights = self.weights
+    def _prefetch(self, vectors: list[Position], top: Position, group: Position) -> None:
+        """Fetch the next panel at the pace at which this one is used, or for one row, sooner."""
+        weights, tiling = self.weights, self.tiling
+        groups_ahead = ceil_div(_BYTES_AHEAD, weights.words[0, 0].size * I32.itemsize)
         for view in (weights.words, weights.scales, weights.zero_points, weights.sums):
-            if isinstance(view, View) and view.shape[1] == self.groups:
-                pace = ceil_div(len(vectors) * view[0, 0].size, self.tiles)
-                following = view[vectors[-1] + 1].in_shape(view[0].size)
-                for at in range(0, pace, CACHE_LINE // view.dtype.itemsize):
-                    self.k.prefetch(following, progress * pace + at, level=2)
+            if not isinstance(view, View) or view.shape[1] != self.groups:
+                continue
+            tiles, size = ceil_div(tiling.band, tiling.height), view[0, 0].size
+            if tiling.band == len(vectors) == 1:
+                pace, start = size, (group + groups_ahead) * size - view[0].size
+            else:
+                pace = ceil_div(len(vectors) * size, tiles)
+                start = (top // tiling.height * self.groups + group) * pace
+            following = view[vectors[-1] + 1].in_shape(view[0].size)
+            for at in range(0, pace, CACHE_LINE // view.dtype.itemsize):
+                self.k.prefetch(following, start + at, level=2)

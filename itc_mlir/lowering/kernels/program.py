@@ -45,6 +45,9 @@ class ProgramBuilder:
         self.lowered: set[Operation] = set()
         self.copies = defaultdict[Buffer, dict[Hashable, View]](dict)
         """The rearranged copies of each buffer's present contents."""
+        self.shared: dict[Hashable, tuple[str, list[int]]] = {}
+        """The name and order of arguments of each kernel that later layers can launch again."""
+        self._steps = 0
         self._views: dict[SSAValue, View] = {}
         self._owners: dict[Buffer, SSAValue | None] = {}
         self._returned: set[Buffer] = set()
@@ -87,7 +90,7 @@ class ProgramBuilder:
     def choose(self, problem: object, options: Sequence[_Option]) -> _Option:
         """One of the ways to build the next kernel, which are ordered from the most promising."""
         question = f"{self.target.name}, {self.threads} threads: {problem}"
-        return self._choices.pick(len(self.kernels), question, options)
+        return self._choices.pick(self._steps, question, options)
 
     @contextmanager
     def kernel(
@@ -96,7 +99,16 @@ class ProgramBuilder:
         """Build a kernel, and launch it with one task for each point of `grid`."""
         k = KernelBuilder(self.target, grid)
         yield k
-        name = f"{kind}_{len(self.kernels)}"
+        self.launch(self.define(kind, k), grid, k.buffers, multiply_adds, integer)
+
+    def define(self, kind: str, k: KernelBuilder) -> str:
+        name = f"{kind}_{self._steps}"
+        self.kernels.append(k.finish(name))
+        return name
+
+    def launch(
+        self, name: str, grid: Shape, buffers: Sequence[Buffer], multiply_adds: int, integer: bool
+    ) -> None:
         properties: dict[str, Attribute] = {
             "callee": SymbolRefAttr(name),
             "tasks": IntegerAttr(prod(grid), i64),
@@ -105,11 +117,11 @@ class ProgramBuilder:
             properties["multiply_adds"] = IntegerAttr(multiply_adds, i64)
         if integer:
             properties["integer"] = UnitAttr()
-        self.kernels.append(k.finish(name))
-        buffers = [self._buffer(buffer) for buffer in k.buffers]
+        self._steps += 1
+        operands = [self._buffer(buffer) for buffer in buffers]
         location = merged_location(self.covered)
         self.main.add_op(
-            LaunchOp.create(operands=buffers, properties=properties, location=location)
+            LaunchOp.create(operands=operands, properties=properties, location=location)
         )
 
     def hand_over(self, view: View, like: SSAValue) -> SSAValue | None:

@@ -13,6 +13,8 @@ from itc_mlir.lowering.kernels.expression import Expression, allocate_output, me
 from itc_mlir.lowering.kernels.general.copies import reshaped, with_dense_rows
 from itc_mlir.lowering.kernels.general.reduction import Combiner, Elements, reduce_row
 from itc_mlir.lowering.kernels.program import ProgramBuilder
+from itc_mlir.lowering.kernels.reuse import launch_shared
+from itc_mlir.lowering.kernels.tiles import vector_widths
 from itc_mlir.lowering.scalar import Value
 
 _SUM, _MAX = Combiner("sum", F32), Combiner("max", F32)
@@ -36,21 +38,24 @@ def lower_row_norm(program: ProgramBuilder, op: Operation) -> None:
     epilogue = Expression.epilogue(program, op).arranged(program, order, (rows, width))
     output = allocate_output(program, op, order, (rows, width))
     tasks = min(rows, program.threads_for(rows * width / lanes * _CYCLES_PER_VECTOR))
-    with program.kernel(norm.name.removeprefix("itc."), (tasks,)) as k:
-        k.contract = True
-        exponentials = k.scratch([width], F32) if isinstance(norm, itc.SoftmaxOp) else None
-        share = k.share(k.task[0], tasks, rows)
-        for row in k.loop(share.start, share.stop):
-            if exponentials is None:
-                assert isinstance(norm, itc.RowNormOp)
-                normalized = _standardize(k, norm, source[row])
-            else:
-                normalized = _softmax(k, source[row], exponentials)
-            for start, count in k.tiles(width, 4 * lanes):
-                vectors = [
-                    normalized(start + at, min(lanes, count - at)) for at in range(0, count, lanes)
-                ]
-                epilogue.finish(k, vectors, (row, start), output[row])
+    kind = norm.name.removeprefix("itc.")
+    launch_shared(program, kind, (tasks,), _normalize, tasks, norm, source, epilogue, output)
+
+
+def _normalize(
+    k: KernelBuilder, tasks: int, norm: Operation, source: View, epilogue: Expression, output: View
+) -> None:
+    k.contract = True
+    (rows, width), lanes = source.shape, k.target.lanes
+    share = k.share(k.task[0], tasks, rows)
+    for row in k.loop(share.start, share.stop):
+        if isinstance(norm, itc.RowNormOp):
+            normalized = _standardize(k, norm, source[row])
+        else:
+            normalized = _softmax(k, source[row])
+        for start, count in k.tiles(width, 4 * lanes):
+            vectors = [normalized(start + at, size) for at, size in vector_widths(count, lanes)]
+            epilogue.finish(k, vectors, (row, start), output[row])
 
 
 def _standardize(k: KernelBuilder, norm: itc.RowNormOp, row: View) -> Elements:
@@ -68,8 +73,9 @@ def _standardize(k: KernelBuilder, norm: itc.RowNormOp, row: View) -> Elements:
     return lambda at, lanes: centred(at, lanes) * scale
 
 
-def _softmax(k: KernelBuilder, row: View, exponentials: View) -> Elements:
+def _softmax(k: KernelBuilder, row: View) -> Elements:
     (width,) = row.shape
+    exponentials = k.scratch([width], F32)
     peak = reduce_row(k, _MAX, width, lambda at, lanes: k.load(row, at, lanes=lanes))
 
     def exponential(at: Position, lanes: int) -> Value:

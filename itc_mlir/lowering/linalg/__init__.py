@@ -11,6 +11,7 @@ Only these ops are emitted, so that a back end has little to cover:
 """
 
 from itc_mlir.lowering.linalg import (  # noqa: F401 (registers the rules)
+    cache,
     contraction,
     elementwise,
     indexing,

@@ -76,6 +76,14 @@ def _matmul(op: itc.MatmulOp, b: TensorBuilder, lhs: Tensor, rhs: Tensor) -> Ten
     return _multiply(b, lhs, rhs)
 
 
+def multiply_heads(b: TensorBuilder, rows: Tensor, matrices: Tensor, transpose: bool) -> Tensor:
+    """The heads that share a key head become more rows of one matrix."""
+    (batch, heads, queries, features), key_heads = rows.shape, matrices.shape[1]
+    stacked = b.reshape(rows, (batch, key_heads, heads // key_heads * queries, features))
+    products = _multiply(b, stacked, matrices, transpose)
+    return b.reshape(products, (batch, heads, queries, products.shape[-1]))
+
+
 @lowering.register
 def _attention(
     op: itc.AttentionOp,
@@ -85,15 +93,7 @@ def _attention(
     value: Tensor,
     mask: Tensor | None = None,
 ) -> Tensor:
-    (batch, heads, queries, _), key_heads = query.shape, key.shape[1]
-
-    def multiply_heads(rows: Tensor, matrices: Tensor, transpose: bool) -> Tensor:
-        """The heads that share a key head become more rows of one matrix."""
-        stacked = b.reshape(rows, (batch, key_heads, heads // key_heads * queries, rows.shape[-1]))
-        products = _multiply(b, stacked, matrices, transpose)
-        return b.reshape(products, (batch, heads, queries, products.shape[-1]))
-
-    products = multiply_heads(query, key, transpose=True)
+    products = multiply_heads(b, query, key, transpose=True)
 
     def score(body: Body) -> Value:
         result = body.read(products) * op.scale.value.data
@@ -107,7 +107,7 @@ def _attention(
         return body.select(column <= row, result, -math.inf)
 
     weights = softmax(b, b.map(products.shape, score), 3, zero_if_blind=op.nan_if_blind is None)
-    return multiply_heads(b.store(weights), value, transpose=False)
+    return multiply_heads(b, b.store(weights), value, transpose=False)
 
 
 @lowering.register
