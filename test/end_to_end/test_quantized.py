@@ -26,6 +26,7 @@ LEAST_SQNR = {
 }
 
 
+@pytest.mark.filterwarnings("error:the quantized model")
 @pytest.mark.parametrize("name", INT8_CASES)
 def test_hard_cases(name):
     model, inputs, data = INT8_CASES[name]()
@@ -122,10 +123,14 @@ def test_another_shape_reuses_the_calibration_and_the_weights():
 
 
 def test_a_poor_result_warns():
-    model, x = nn.Linear(16, 16, bias=False).eval(), torch.randn(4, 16)
-    calibration = itc.calibrate(itc.import_torch(model, (x[:1],)), x / 100)
-    with pytest.warns(UserWarning, match="far from the float one"):
-        itc.compile(model, (x,), quantize="w8a8", calibration=calibration)
+    model, x = nn.Linear(16, 16, bias=False).eval().requires_grad_(False), torch.randn(64, 16)
+    with pytest.warns(UserWarning, match="calibration data is unlike it"):
+        itc.compile(model, (x,), quantize="w8a8", calibration=x / 100)
+    # Large inputs that cancel leave a result below the size of one step.
+    model.weight -= model.weight.mean(1, keepdim=True)
+    recipe = itc.Recipe(rules=[{"equalize": False}])
+    with pytest.warns(UserWarning, match="far from the float one: its SQNR"):
+        itc.compile(model, (x + 1000,), quantize=recipe, calibration=x + 1000)
 
 
 def test_a_model_without_layers_warns():

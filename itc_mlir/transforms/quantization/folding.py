@@ -157,7 +157,9 @@ class _Requantizer:
         offset = reduce(np.add, (term.offset for term in terms))
         if offset.any():
             first = itc.AddOp(first, self._constant(offset, "offset")).result
-        return reduce(lambda total, term: itc.AddOp(total, term).result, others, first)
+        for other in others:
+            first = itc.AddOp(first, other).result
+        return first
 
     def _scaled(self, term: _Affine) -> SSAValue:
         value = term.value if dtype_of(term.value) == F32 else itc.CastOp(term.value, F32).result

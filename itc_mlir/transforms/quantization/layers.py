@@ -11,7 +11,7 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.origin import origins
-from itc_mlir.dialects.types import F32, Array, dtype_of
+from itc_mlir.dialects.types import F32, Array, dtype_of, shape_of
 from itc_mlir.transforms.driver import function_blocks
 from itc_mlir.transforms.quantization.folding import limits_of
 from itc_mlir.transforms.values import ViewOp, made_by, parameter_name, readers, size_of
@@ -119,7 +119,7 @@ def _followed_by_a_layer(block: Block) -> set[Operation]:
 def _kinds(op: itc.WeightedOp, is_last: bool) -> Iterator[str]:
     if isinstance(op, itc.ConvOp):
         yield "conv"
-        if op.groups.value.data > 1 and np.shape(itc.constant_value(op.weight))[1] == 1:
+        if op.groups.value.data > 1 and shape_of(op.weight)[1] == 1:
             yield "depthwise"
         return
     yield "linear"

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from itc_mlir.dialects.types import F32, F64, U4, U8, U16, Array
 
@@ -17,7 +16,7 @@ _CANDIDATES, _RATIO = 256, 0.025
 
 
 def encoding(
-    low: ArrayLike, high: ArrayLike, bits: int, symmetric: bool = False
+    low: Array | float, high: Array | float, bits: int, symmetric: bool = False
 ) -> tuple[Array, Array]:
     """The scale and unsigned zero point of a grid that holds the range, and zero exactly."""
     low, high, steps = np.minimum(low, 0.0), np.maximum(high, 0.0), 2**bits - 1

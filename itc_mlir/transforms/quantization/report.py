@@ -15,7 +15,7 @@ from itc_mlir.metrics import decibels
 from itc_mlir.transforms.quantization.statistics import is_mask
 from itc_mlir.transforms.values import size_of
 
-_POOR_SQNR = 10.0
+_POOR_SQNR = 15.0
 
 
 @dataclass(frozen=True)
@@ -30,24 +30,28 @@ class QuantizationReport:
         return f"{quality}, {self.integer_share:.1%} of multiply-adds in integers"
 
 
-def complaints(report: QuantizationReport) -> list[str]:
-    found = list[str]()
+def complaint(report: QuantizationReport, example_sqnr: float | None) -> str | None:
+    if not report.integer_share:
+        return "nothing was quantized: no float32 convolution or linear was left to quantize"
     if report.sqnr is not None and not report.sqnr >= _POOR_SQNR:
-        found.append(
+        return (
             f"the quantized model is far from the float one: its SQNR is {report.sqnr:.1f} dB\n"
             "hint: calibrate on real inputs, or give sensitive layers 16 bits or float in a recipe"
         )
-    if not report.integer_share:
-        found.append("nothing was quantized: no float32 convolution or linear was left to quantize")
-    return found
+    if example_sqnr is not None and not example_sqnr >= _POOR_SQNR:
+        return (
+            f"the quantized model is far from the float one on the example: {example_sqnr:.1f} dB\n"
+            "hint: if the example is a real input, the calibration data is unlike it"
+        )
+    return None
 
 
-def worst_sqnr(expected: Sequence[Sequence[Array]], got: Sequence[Sequence[Array]]) -> float | None:
-    """Each holds every output for every sample. Masks in an output would drown its errors."""
+def worst_sqnr(trials: Sequence[tuple[Sequence[Array], Sequence[Array]]]) -> float | None:
+    """A trial is the expected and the actual outputs. Masks in an output would drown its errors."""
     ratios = list[float]()
-    for outputs in zip(zip(*expected, strict=True), zip(*got, strict=True), strict=True):
-        if outputs[0][0].dtype in FLOATS:
-            signal, other = (np.stack(arrays).astype(F64) for arrays in outputs)
+    for pairs in zip(*(zip(*trial, strict=True) for trial in trials), strict=True):
+        if pairs[0][0].dtype in FLOATS:
+            signal, other = (np.stack(side).astype(F64) for side in zip(*pairs, strict=True))
             real = ~is_mask(signal)
             noise = np.nan_to_num(np.square(signal[real] - other[real]).sum(), nan=np.inf)
             ratios.append(decibels(float(np.square(signal[real]).sum()), float(noise)))

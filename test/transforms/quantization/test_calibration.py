@@ -94,7 +94,7 @@ def test_faulty_data_is_refused_and_the_module_kept(data, message):
 
 
 def test_nan_inside_the_model_names_the_layer():
-    with pytest.raises(itc.InputError, match="sample 0 .* NaN at the input of expand"):
+    with pytest.raises(itc.InputError, match=r"sample 0 .* NaN at the input of expand"):
         itc.calibrate(float_module("cnn"), torch.full((2, 3, 12, 12), torch.inf))
 
 
