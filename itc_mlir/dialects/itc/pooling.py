@@ -34,7 +34,8 @@ class PoolOp(ItcOp, ABC):
     def window(self) -> Window:
         size, ceil_mode = self.size.get_values(), self.ceil_mode is not None
         require(1 <= len(size) <= 3, "the window needs one to three axes")
-        return Window.from_properties(size, self.stride, self.padding, self.dilation, ceil_mode)
+        window = Window.from_properties(size, self.stride, self.padding, self.dilation, ceil_mode)
+        return window.trimmed_to(shape_of(self.input)[2:])
 
     def _build_pool(self, input: SSAValue, window: Window, **properties: bool | int | None) -> None:
         self._build(

@@ -1,6 +1,6 @@
 """The geometry of a sliding window, shared by convolution and pooling."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.dialects.builtin import I64, DenseArrayBase
 
@@ -61,6 +61,18 @@ class Window:
             max(0, start + span - extent)
             for start, span, extent in zip(last_starts, self.span, input_size, strict=True)
         )
+
+    def trimmed_to(self, input_size: Shape) -> "Window":
+        """Without the taps that `ceil_mode` lets a lone window hang over the padded input.
+
+        Models pool globally that way, with a window hundreds of times larger than the image.
+        """
+        size, stride = list(self.size), list(self.stride)
+        for axis, count in enumerate(self.output_size(input_size)):
+            padded = self.pad_before[axis] + input_size[axis] + self.pad_after[axis]
+            if count == 1 and 0 < padded < self.span[axis]:
+                size[axis], stride[axis] = (padded - 1) // self.dilation[axis] + 1, padded
+        return replace(self, size=tuple(size), stride=tuple(stride))
 
     def _positions(self, axis: int, extent: int) -> int:
         before, stride = self.pad_before[axis], self.stride[axis]

@@ -77,10 +77,10 @@ def _transposed(
     The phases are computed as extra channels and then interleaved, so that no product with an
     inserted zero is spent on the input.
     """
-    rank, phases, channels = len(space), prod(window.stride), weight.shape[1] * groups
+    rank, phases, outputs = len(space), prod(window.stride), weight.shape[1]
     filters = _filters_by_phase(weight, window, groups)
     if bias is not None:
-        bias = bias.reshape([channels, 1]).broadcast([channels, phases]).flatten()
+        bias = bias.reshape([groups, 1, outputs]).broadcast([groups, phases, outputs]).flatten()
     ends = np.add(window.pad_before, space)
     after = np.maximum(-(-ends // window.stride) - x.shape[2:], 0)
     padding = (*(taps - 1 for taps in filters.shape[2:]), *after.tolist())
@@ -88,23 +88,24 @@ def _transposed(
 
     batch, coarse = y.shape[0], y.shape[2:]
     if phases > 1:
-        y = y.reshape([batch, channels, *window.stride, *coarse])
-        y = y.transpose([0, 1, *(2 + axis + n for axis in range(rank) for n in (rank, 0))])
-        y = y.reshape([batch, channels, *np.multiply(coarse, window.stride).tolist()])
+        y = y.reshape([batch, groups, *window.stride, outputs, *coarse])
+        interleaved = (2 + axis + n for axis in range(rank) for n in (rank + 1, 0))
+        y = y.transpose([0, 1, 2 + rank, *interleaved])
+        y = y.reshape([batch, groups * outputs, *np.multiply(coarse, window.stride).tolist()])
     for axis, (start, end) in enumerate(zip(window.pad_before, ends.tolist(), strict=True)):
         y = y.slice(2 + axis, start, end)
     return y
 
 
 def _filters_by_phase(weight: Value, window: Window, groups: int) -> Value:
-    """`[in, out / groups, *size]` as `[out * phases, in / groups, *taps]`."""
+    """`[in, out / groups, *size]` as `[groups * phases * out / groups, in / groups, *taps]`."""
     rank, (inputs, outputs) = len(window.size), weight.shape[:2]
     for axis in reversed(range(rank)):
         taps = _taps_by_phase(window.size[axis], window.stride[axis], window.dilation[axis])
         weight = weight.pad(2 + axis, 0, 1).gather(taps, 2 + axis)
     split = weight.reshape([groups, inputs // groups, outputs, *weight.shape[2:]])
     phase_axes, tap_axes = range(3, split.rank, 2), range(4, split.rank, 2)
-    ordered = split.transpose([0, 2, *phase_axes, 1, *tap_axes])
+    ordered = split.transpose([0, *phase_axes, 2, 1, *tap_axes])
     return ordered.reshape([groups * outputs * prod(window.stride), *ordered.shape[-rank - 1 :]])
 
 

@@ -80,3 +80,21 @@ def test_every_offered_tiling_is_right(rank):
     block = Residual(nn.Conv2d(80, 48, 1), nn.ReLU(), nn.Conv2d(48, 80, 3, padding=1))
     model = nn.Sequential(nn.Conv2d(8, 80, 3, 2), block, nn.Conv2d(80, 7, 1))
     kernels_checked_against_eager(model, torch.randn(1, 8, 27, 39), None, threads=3, rank=rank)
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [nn.AvgPool2d(1280, ceil_mode=True), nn.MaxPool2d((900, 2), (2000, 1), 0, 2, ceil_mode=True)],
+)
+def test_window_far_larger_than_the_image_costs_only_the_image(pool):
+    x = torch.randn(1, 20, 7, 8)
+    fast = itc.compile(pool.eval(), (x,))
+    torch.testing.assert_close(fast(x), pool(x))
+    assert fast.executable.program.scratch_bytes < 4 * x.nbytes
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_transposed_convolution_between_convolutions(groups):
+    up = nn.ConvTranspose2d(20, 36, (2, 3), (2, 3), groups=groups)
+    model = nn.Sequential(nn.Conv2d(3, 20, 1), up, nn.Conv2d(36, 5, 3))
+    kernels_checked_against_eager(model, torch.randn(2, 3, 5, 6), None)

@@ -34,6 +34,21 @@ def reshaped(program: ProgramBuilder, view: View, shape: Sequence[int]) -> View:
     return view.reshaped(shape) or in_layout(program, view).in_shape(*shape)
 
 
+def reshaped_in_any_layout(program: ProgramBuilder, view: View, shape: Shape) -> View:
+    """Where it takes a copy, keep the contiguous axis innermost, so that whole vectors move."""
+    if (same := view.reshaped(shape)) is not None:
+        return same
+    contiguous = [axis for axis, n in enumerate(view.shape) if n > 1 and view.strides[axis] == 1]
+    for innermost in range(len(shape) - 1) if contiguous and view.array is None else ():
+        layout = (*(axis for axis in range(len(shape)) if axis != innermost), innermost)
+        result = View.allocate(shape, view.dtype, layout)
+        split = result.reshaped(view.shape)
+        if split is not None and shape[innermost] > 1 and split.strides[contiguous[-1]] == 1:
+            copy(program, view, split)
+            return result
+    return reshaped(program, view, shape)
+
+
 def with_dense_rows(program: ProgramBuilder, view: View) -> View:
     """The view, or a copy whose last axis is contiguous."""
     return view if view.is_dense(len(view.shape) - 1) else in_layout(program, view)

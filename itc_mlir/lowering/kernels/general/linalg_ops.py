@@ -15,7 +15,7 @@ from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import SIGNED, Shape, dtype_of, shape_of
 from itc_mlir.errors import FormatError, UnsupportedError
 from itc_mlir.lowering.kernels.builder import KernelBuilder, View
-from itc_mlir.lowering.kernels.general.copies import copy, reshaped
+from itc_mlir.lowering.kernels.general.copies import copy, reshaped, reshaped_in_any_layout
 from itc_mlir.lowering.kernels.general.loop_nest import LoopNest, Point, run_nest
 from itc_mlir.lowering.kernels.general.reduction import Combiner
 from itc_mlir.lowering.kernels.general.scalar_code import ScalarCode
@@ -63,7 +63,7 @@ def _reshape(
     op: itc.ReshapeOp | tensor.CollapseShapeOp | tensor.ExpandShapeOp, program: ProgramBuilder
 ) -> None:
     source, result = program.view(op.operands[0]), op.results[0]
-    program.alias(result, reshaped(program, source, shape_of(result)))
+    program.alias(result, reshaped_in_any_layout(program, source, shape_of(result)))
 
 
 @lower_general.register
