@@ -92,6 +92,7 @@ STRUCTURES = {
     "conv1d": lambda: (nn.Conv1d(4, 6, 3, dilation=2), lambda: torch.randn(2, 4, 30)),
     "conv3d": lambda: (nn.Conv3d(2, 4, 2, padding=1), lambda: torch.randn(1, 2, 3, 4, 5)),
     "transposed": lambda: (nn.ConvTranspose2d(4, 6, 3, 2), lambda: torch.randn(1, 4, 5, 5)),
+    "strided": lambda: (nn.Linear(6, 4), lambda: torch.randn(6, 5).T),
     "vector": lambda: (nn.Linear(24, 2), lambda: torch.randn(24)),
 }
 

@@ -8,7 +8,9 @@ Every tensor of the float model keeps its meaning, and every weight its name.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import groupby
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -42,7 +44,7 @@ def annotate(module: ModuleOp, plan: Plan) -> None:
     for layer, planned in _planned_layers(module, plan):
         for op in layer.ops:
             reading[op.input, planned.input].append(op)
-        _set_weights(layer, planned)
+        _set_weights(layer, partial(_dequantized, planned), planned.bias)
     encodings = Counter(value for value, _ in reading)
     for (value, input), ops in reading.items():
         _quantize_input(value, input, ops, is_only=encodings[value] == 1)
@@ -56,9 +58,8 @@ def apply_equalization(module: ModuleOp, plan: Plan) -> None:
         weight = equalization.filters_of(layer).reshape(layer.weight.shape)
         bias = equalization.bias_of(layer)
         for op in layer.ops:
-            input = _equalized(op.input, planned.input, op)
-            scaled = itc.constant_op(weight, _weight_name(layer, op)).result
-            _set_operands(op, [input, scaled, *_bias(layer, op, bias)])
+            _set_operands(op, [_equalized(op.input, planned.input, op), *op.operands[1:]])
+        _set_weights(layer, partial(_constant, weight), bias)
     remove_dead_ops(module)
 
 
@@ -71,32 +72,33 @@ def _planned_layers(module: ModuleOp, plan: Plan) -> list[tuple[Layer, LayerPlan
     ]
 
 
-def _set_weights(layer: Layer, planned: LayerPlan) -> None:
+def _set_weights(layer: Layer, weight: Callable[[str], SSAValue], bias: Array | None) -> None:
+    """`weight` builds the new one from its name, once for each function."""
+    first = layer.ops[0]
+    # A weight that stays in float for another reader, such as an embedding, leaves it the name.
+    is_own = all(isinstance(reader, itc.WeightedOp) for reader in readers(first.weight))
+    name = (is_own and parameter_name(first.weight)) or f"{layer.name}.weight"
+    bias_name = parameter_name(first.bias) or f"{layer.name}.bias"
+    for _, ops in groupby(layer.ops, Operation.parent_block):
+        constants = [weight(name), *([] if bias is None else [_constant(bias, bias_name)])]
+        for op in ops:
+            _set_operands(op, [op.input, *constants])
+
+
+def _dequantized(planned: LayerPlan, name: str) -> SSAValue:
     grid, weight = planned.grid, planned.weight
-    grouped = grid.span < weight[0].size
     shape = (*grid.scale.shape, *[1] * (weight.ndim - 2)) if grid.scale.size > 1 else ()
     zero_point = grid.zero_point.reshape(shape) if grid.zero_point.ndim else grid.zero_point
-    for op in layer.ops:
-        name = _weight_name(layer, op)
-        restored = itc.DequantizeOp(
-            itc.ParameterOp(name, weight).result,
-            itc.constant_op(grid.scale.reshape(shape), f"{name}_scale").result,
-            itc.constant_op(zero_point, f"{name}_zero_point").result,
-            *((grid.span, 1) if grouped else ()),
-        )
-        _set_operands(op, [op.input, restored.result, *_bias(layer, op, planned.bias)])
+    return itc.DequantizeOp(
+        itc.ParameterOp(name, weight).result,
+        _constant(grid.scale.reshape(shape), f"{name}_scale"),
+        _constant(zero_point, f"{name}_zero_point"),
+        *((grid.span, 1) if grid.span < weight[0].size else ()),
+    ).result
 
 
-def _weight_name(layer: Layer, op: itc.WeightedOp) -> str:
-    """A weight that stays in float for another reader, such as an embedding, leaves it the name."""
-    name = parameter_name(op.weight)
-    is_own = all(isinstance(reader, itc.WeightedOp) for reader in readers(op.weight))
-    return name if name and is_own else f"{layer.name}.weight"
-
-
-def _bias(layer: Layer, op: itc.WeightedOp, bias: Array | None) -> list[SSAValue]:
-    name = parameter_name(op.bias) or f"{layer.name}.bias"
-    return [] if bias is None else [itc.constant_op(bias, name).result]
+def _constant(array: Array, name: str) -> SSAValue:
+    return itc.constant_op(array, name).result
 
 
 def _set_operands(op: itc.WeightedOp, operands: list[SSAValue]) -> None:
@@ -133,7 +135,8 @@ def _quantize_input(
 
 
 def _after(value: SSAValue) -> Operation:
-    following = value.op.next_op if isinstance(value, OpResult) else value.owner.first_op  # pyright: ignore[reportAttributeAccessIssue]
+    owner = value.owner
+    following = owner.next_op if isinstance(owner, Operation) else owner.first_op
     assert following is not None
     return following
 
@@ -152,7 +155,7 @@ def _keeps_only_integers(
 
 def _per_channel(array: Array, input: InputPlan, role: str, op: itc.WeightedOp) -> SSAValue:
     space = len(shape_of(op.input)) - 2 if isinstance(op, itc.ConvOp) else 0
-    return itc.constant_op(array.reshape(-1, *[1] * space), f"{input.name}_{role}").result
+    return _constant(array.reshape(-1, *[1] * space), f"{input.name}_{role}")
 
 
 def _equalized(value: SSAValue, input: InputPlan, op: itc.WeightedOp) -> SSAValue:

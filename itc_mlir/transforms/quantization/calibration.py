@@ -44,8 +44,7 @@ class Calibration:
         arrays = {
             f"{name}.input.{key}": array
             for name, statistics in self._statistics.items()
-            for part in (statistics.histogram, statistics.moments)
-            for key, array in vars(part).items()
+            for key, array in statistics.arrays().items()
         }
         header = {"format": _FORMAT, "version": _VERSION, "layers": json.dumps(self._fingerprints)}
         with replacing(path) as temporary:
@@ -72,7 +71,11 @@ def statistics_of(calibration: Calibration, layer: Layer) -> Statistics:
         raise InputError(f"the calibration has nothing on {layer.name}: it is another model's")
     if calibration._fingerprints[layer.name] != layer.fingerprint:
         raise InputError(f"the weights of {layer.name} have changed since it was calibrated")
-    return calibration._statistics[layer.name]
+    statistics = calibration._statistics[layer.name]
+    found, expected = statistics.arrays(), Statistics.empty(layer.ops[0]).arrays()
+    if any(found[key].shape != expected[key].shape for key in expected):
+        raise InputError(f"the calibration of {layer.name} does not fit its input")
+    return statistics
 
 
 def kept_samples(calibration: Calibration, module: ModuleOp) -> list[Sample]:

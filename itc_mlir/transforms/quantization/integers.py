@@ -19,6 +19,7 @@ from itc_mlir.transforms.values import (
     made_by,
     parameter_name,
     uniform_value,
+    with_operands,
     with_rank,
 )
 
@@ -65,13 +66,10 @@ def layer_to_integers(op: itc.WeightedOp) -> SSAValue | None:
         return None
     is_long = prod(shape_of(op.weight)[1:]) > _LONGEST_32_BIT_SUM
     values, zero_point = _unsigned(input, wide=is_long)
-    properties = op.properties | {"zero_point": IntegerAttr(zero_point, i64)}
-    sums = op.create(
-        operands=[values, weight.input], result_types=op.result_types, properties=properties
-    )
-    sums.result._type = sums.shape_rule()  # pyright: ignore[reportAttributeAccessIssue]
+    sums = with_operands(op, [values, weight.input])
+    sums.owner.properties["zero_point"] = IntegerAttr(zero_point, i64)  # pyright: ignore[reportAttributeAccessIssue]
     per_channel = (-1, *[1] * (rank - 1 - channel_axis(op)))
-    result, scale = itc.CastOp(sums.result, F32).result, scale.reshape(per_channel)
+    result, scale = itc.CastOp(sums, F32).result, scale.reshape(per_channel)
     if (input_scale := itc.constant_value(input.scale)) is None or input_scale.size > 1:
         result = itc.MulOp(result, input.scale).result
     else:

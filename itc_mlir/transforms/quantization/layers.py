@@ -60,7 +60,7 @@ class Layer:
         lows, highs = zip(*(limits_of(_before_pooling(op.input)) for op in self.ops), strict=True)
         return min(lows), max(highs)
 
-    @property
+    @cached_property
     def modules(self) -> list[str]:
         """The paths of the PyTorch modules that were folded or merged into this layer."""
         return [origin.module for origin in origins(*self.ops)]

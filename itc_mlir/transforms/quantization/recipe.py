@@ -87,7 +87,11 @@ class Recipe:
     @classmethod
     def load(cls, path: PathLike) -> "Recipe":
         try:
-            fields = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeated_keys)
+            fields = json.loads(
+                Path(path).read_bytes(),
+                parse_float=_number,
+                object_pairs_hook=_without_repeated_keys,
+            )
         except OSError as error:
             raise FormatError(f"cannot read {path}: {error.strerror or error}") from error
         except (ValueError, RecursionError) as error:
@@ -140,6 +144,11 @@ def as_recipe(recipe: RecipeLike) -> Recipe:
         if recipe in PRESETS or not names_a_file:
             return Recipe(recipe)
     return Recipe.load(recipe)
+
+
+def _number(text: str) -> float:
+    """JSON does not tell 8 from 8.0."""
+    return int(number) if (number := float(text)).is_integer() else number
 
 
 def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

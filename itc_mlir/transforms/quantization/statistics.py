@@ -162,6 +162,9 @@ class Statistics:
     def empty(cls, op: itc.WeightedOp) -> "Statistics":
         return cls(Histogram.empty(as_channels_shape(op)[1]), Moments.empty(op))
 
+    def arrays(self) -> dict[str, Array]:
+        return vars(self.histogram) | vars(self.moments)
+
     def add(self, op: itc.WeightedOp, input: Array) -> None:
         input = _without_masks(input)
         self.histogram.add(input.reshape(as_channels_shape(op)))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from itc_mlir.dialects.types import F32, I4, I8, Array, integer_range
+from itc_mlir.dialects.types import F16, F32, I4, I8, Array, integer_range
 from itc_mlir.transforms.quantization.ranges import encoding
 
 _SIGNED = {4: I4, 8: I8}
@@ -53,7 +53,17 @@ def choose_grid(matrix: Array, bits: int, granularity: str, span: int, power: Ar
 
 def _grid(low: Array, high: Array, bits: int, granularity: str, span: int) -> Grid:
     scale, zero_point = encoding(low, high, bits, symmetric=granularity != "group")
+    if granularity == "group":
+        scale = _in_half_precision(scale)
     return Grid(scale, zero_point if granularity == "group" else np.zeros((), _SIGNED[bits]), span)
+
+
+def _in_half_precision(scale: Array) -> Array:
+    """Kernels then read scales as `f16`. A rare tiny one grows to the least normal."""
+    half = np.finfo(F16)
+    if scale.max() > half.max or np.median(scale) < half.smallest_normal:
+        return scale
+    return np.maximum(scale, half.smallest_normal).astype(F16).astype(F32)
 
 
 def _errors(matrix: Array, grid: Grid, power: Array) -> Array:

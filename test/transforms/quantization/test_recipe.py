@@ -52,6 +52,11 @@ def test_a_recipe_saved_on_windows_reads_the_same(tmp_path, encoding):
     assert Recipe.load(tmp_path / "r.json") == Recipe.load(SAVED)
 
 
+def test_a_width_may_have_a_decimal_point(tmp_path):
+    (tmp_path / "r.json").write_text(SAVED.read_text().replace("16", "16.0"))
+    assert Recipe.load(tmp_path / "r.json") == Recipe.load(SAVED)
+
+
 def test_saving_keeps_everything(tmp_path):
     Recipe.load(SAVED).save(tmp_path / "r.json")
     assert json.loads((tmp_path / "r.json").read_text()) == json.loads(SAVED.read_text())
