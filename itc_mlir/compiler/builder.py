@@ -62,10 +62,8 @@ class Builder:
         name = target.name if target is TARGETS[target.name] else "host"
 
         def generate() -> Executable:
-            if _has_itc_computation(module):
-                run_pipeline(module, "default-pipeline")
-                if self.dump and not suffix:
-                    self.dump.write_fused_and_linalg(module)
+            if optimize(module) and self.dump and not suffix:
+                self.dump.write_fused_and_linalg(module)
             if self.dump:
                 lowered = module.clone() if self.search else module
                 run_pass(lowered, ConvertToKernels(name, threads))
@@ -77,6 +75,13 @@ class Builder:
         if self.cache and not self.search and not self.dump:
             return cached(module, target, threads, self.weights, generate)
         return generate()
+
+
+def optimize(module: ModuleOp) -> bool:
+    """Run the passes that come before code generation. False if the module is past them."""
+    if is_due := _has_itc_computation(module):
+        run_pipeline(module, "default-pipeline")
+    return is_due
 
 
 def _has_itc_computation(module: ModuleOp) -> bool:
