@@ -7,7 +7,6 @@ import statistics
 import subprocess
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -17,9 +16,10 @@ from rich.console import Console
 from rich.table import Table
 
 import itc_mlir as itc
+from itc_mlir.analysis.peaks import measure_peaks
 from itc_mlir.frontend.loading import hub_model, hub_tokenizer
 from itc_mlir.runtime.generation import LanguageModel
-from itc_mlir.runtime.memory import allocate
+from itc_mlir.targets import host_target
 from itc_mlir.transforms.quantization.recipe import PRESETS
 from tools.samples import sentences
 
@@ -41,14 +41,10 @@ _COLUMNS = {
 Figures = dict[str, float]
 
 
-def read_bandwidth(threads: int) -> float:
-    """The most bytes per second that the threads read from a buffer far larger than any cache."""
-    buffer = allocate(512 << 20).view(np.int32)
-    buffer.fill(1)
-    parts = np.array_split(buffer, threads)
-    with ThreadPoolExecutor(threads) as pool:
-        least = min(_seconds(lambda: list(pool.map(np.max, parts))) for _ in range(2 * _REPEATS))
-    return buffer.nbytes / least
+def _read_bandwidth(threads: int) -> float:
+    """Measured anew beside each model, since it drifts on a shared machine."""
+    measure_peaks.cache_clear()
+    return measure_peaks(host_target(), threads).bytes
 
 
 def _seconds(work: Callable[[], object]) -> float:
@@ -96,7 +92,7 @@ def measure_itc(
         calibration=None if uncalibrated else calibration,
     )
     figures = {"compile s": time.perf_counter() - start, "growth MB": _growth_mb(llm, rows[0])}
-    limit, size = read_bandwidth(options.threads), _weight_bytes(llm, model)
+    limit, size = _read_bandwidth(options.threads), _weight_bytes(llm, model)
     rate = statistics.median(_decoding_rate(llm, row) for row in rows[:_REPEATS])
     return figures | {
         "tokens/s": rate,

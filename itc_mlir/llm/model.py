@@ -15,8 +15,19 @@ from itc_mlir.runtime.generation import Chooser, LanguageModel, Logits
 class TorchLanguageModel(LanguageModel):
     """What `itc.compile_llm` gives. It is greedy unless a sampling option is set."""
 
-    def generate(self, input_ids: Any, max_new_tokens: int = 64, **options: Any) -> Any:
+    def generate(
+        self,
+        input_ids: Any,
+        max_new_tokens: int = 64,
+        *,
+        attention_mask: Any = None,
+        **options: Any,
+    ) -> Any:
         """The prompt and the new ids, as a tensor for a tensor. It takes `stream`'s options."""
+        if attention_mask is not None and not np.asarray(attention_mask).all():
+            raise InputError("the attention mask hides tokens: give the prompt without padding")
+        if unknown := options.keys() - (known := self.stream.__kwdefaults__ or {}):
+            raise InputError(f"{min(unknown)} is not an option; the options are {', '.join(known)}")
         ids = self._joined(input_ids, list(self.stream(input_ids, max_new_tokens, **options)))
         return torch.from_numpy(ids) if isinstance(input_ids, torch.Tensor) else ids
 
@@ -26,6 +37,7 @@ class TorchLanguageModel(LanguageModel):
         max_new_tokens: int = 64,
         *,
         stop_tokens: Any = None,
+        do_sample: bool | None = None,
         temperature: float | None = None,
         top_k: int | None = None,
         top_p: float | None = None,
@@ -35,16 +47,22 @@ class TorchLanguageModel(LanguageModel):
 
         `stop_tokens` are by default the model's. Without a `seed`, PyTorch's own generator draws.
         """
-        choose = chooser(temperature, top_k, top_p, seed)
+        choose = chooser(temperature, top_k, top_p, seed, do_sample)
         return self._start(input_ids, max_new_tokens, stop_tokens, choose)
 
 
 def chooser(
-    temperature: float | None, top_k: int | None, top_p: float | None, seed: int | None
+    temperature: float | None,
+    top_k: int | None,
+    top_p: float | None,
+    seed: int | None,
+    do_sample: bool | None = None,
 ) -> Chooser:
     if seed is not None and not (isinstance(seed, Integral) and 0 <= seed < 2**64):
         raise InputError(f"the seed must be a whole number from 0 to 2**64 - 1, not {seed!r}")
-    if temperature == 0 or (temperature, top_k, top_p) == (None, None, None):
+    if do_sample is None:
+        do_sample = (temperature, top_k, top_p) != (None, None, None)
+    if temperature == 0 or not do_sample:
         return np.ndarray.argmax
     warpers = _warpers(temperature, top_k, top_p)
     generator = None if seed is None else torch.Generator().manual_seed(int(seed))

@@ -14,6 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from itc_mlir.errors import ExecutionError, InputError
+from itc_mlir.files import PathLike
+from itc_mlir.runtime.artifact import Artifact, write_artifact
 from itc_mlir.runtime.executable import Executable
 from itc_mlir.runtime.memory import aligned, allocate
 
@@ -114,6 +116,11 @@ class LanguageModel:
                 losses.append(np.log(np.exp(logits).sum()) - logits[row[known]])
         return float(np.exp(np.mean(losses, dtype=np.float64)))
 
+    def save(self, path: PathLike) -> None:
+        """Write the model, without what its cache holds, for `itc_mlir.runtime.load`."""
+        metadata = {"stop_tokens": self._stop_tokens}
+        write_artifact(path, Artifact("language model", self._programs, metadata))
+
     def _start(
         self, input_ids: Any, count: int, stop_tokens: Any, choose: Chooser
     ) -> Iterator[int]:
@@ -161,6 +168,17 @@ class LanguageModel:
 
     def _checked_ids(self, given: Any, subject: str) -> Ids:
         return token_ids(given, subject, self._vocabulary)
+
+
+def load_language_model(artifact: Artifact) -> LanguageModel:
+    prompt, token = artifact.executables["prompt"], artifact.executables["token"]
+    # The programs get bare addresses, so they must take just the memory that they will be given.
+    match [spec.shape for spec in (*prompt.inputs[:3], *token.inputs[:1], *token.outputs)]:
+        case [(1, chunk), (), (1, _, length, _), (1, 1), (1, 1, _)] if (
+            chunk <= length and prompt.inputs[1:] == token.inputs[1:] and not prompt.outputs
+        ):
+            return LanguageModel(prompt, token, [*map(int, artifact.metadata["stop_tokens"])])
+    raise ValueError("its programs are not those of a language model")
 
 
 def token_ids(given: Any, subject: str, vocabulary: int) -> Ids:

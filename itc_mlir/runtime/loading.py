@@ -5,9 +5,12 @@ from typing import Any
 
 from itc_mlir.errors import FormatError
 from itc_mlir.files import PathLike
-from itc_mlir.runtime.artifact import read_artifact
+from itc_mlir.runtime.artifact import Artifact, read_artifact
 
-KINDS = {"model": "itc_mlir.runtime.model:LoadedModel"}
+KINDS = {
+    "model": "itc_mlir.runtime.model:LoadedModel",
+    "language model": "itc_mlir.runtime.generation:load_language_model",
+}
 """For each kind of artifact, what makes the loaded object from an `Artifact`.
 
 It raises KeyError, TypeError or ValueError if the programs or the metadata are not its own.
@@ -21,12 +24,16 @@ def load(path: PathLike, *, threads: int | None = None, target: str | None = Non
     lower. `target` defaults to the best of the file's targets that this CPU runs.
     """
     artifact = read_artifact(path, threads, target)
-    if artifact.kind not in KINDS:
-        raise FormatError(f"{path} holds a {artifact.kind!r}, which this ITC cannot load")
-    try:
-        loaded = resolve_name(KINDS[artifact.kind])(artifact)
-    except (KeyError, TypeError, ValueError, RecursionError) as error:
-        raise FormatError(f"{path} is corrupt: {error}") from error
+    loaded = loaded_object(artifact, path)
     for executable in artifact.executables.values():
         executable.link()
     return loaded
+
+
+def loaded_object(artifact: Artifact, path: PathLike) -> Any:
+    if artifact.kind not in KINDS:
+        raise FormatError(f"{path} holds a {artifact.kind!r}, which this ITC cannot load")
+    try:
+        return resolve_name(KINDS[artifact.kind])(artifact)
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        raise FormatError(f"{path} is corrupt: {error}") from error

@@ -8,39 +8,31 @@ of the dot product, so 4-bit ones unpack with a mask, and their zero points come
 from dataclasses import dataclass
 from math import prod
 
-import numpy as np
 from xdsl.ir import Operation
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import (
-    F16,
     F32,
-    I4,
     I8,
-    I16,
     I32,
-    U4,
-    U8,
-    Array,
-    dtype_of,
-    integer_range,
+    shape_of,
 )
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
 from itc_mlir.lowering.kernels.builder.index import ceil_div
 from itc_mlir.lowering.kernels.expression import Expression, allocate_output, members_of
 from itc_mlir.lowering.kernels.general.copies import reshaped, with_dense_rows
 from itc_mlir.lowering.kernels.general.reduction import Combiner, reduce_row
-from itc_mlir.lowering.kernels.image.packing import columns
-from itc_mlir.lowering.kernels.image.products import words_of
+from itc_mlir.lowering.kernels.grouped_weights import GroupedWeights, Table, input_zero, pack
 from itc_mlir.lowering.kernels.program import ProgramBuilder
 from itc_mlir.lowering.kernels.reuse import launch_shared
 from itc_mlir.lowering.kernels.tiles import Accumulators, best_tile, vector_widths
 from itc_mlir.lowering.scalar import Value
-from itc_mlir.targets import CACHE_LINE, Target
+from itc_mlir.targets import CACHE_LINE
 
-_LOW_NIBBLES = 0x0F0F0F0F
+_SUM = Combiner("sum", I32)
 _MOST_VECTORS = 4
-_BYTES_AHEAD = 2048
+_WORDS_PER_LINE = CACHE_LINE // I32.itemsize
+_WORDS_AHEAD = 1536
 """Enough lines on their way to hide the latency of memory."""
 
 
@@ -48,19 +40,6 @@ def is_grouped_linear(producer: Operation) -> bool:
     return isinstance(producer, itc.GroupedLinearOp) and all(
         itc.constant_value(operand) is not None for operand in producer.operands[2:]
     )
-
-
-@dataclass(frozen=True)
-class _Weights:
-    """Columns of one vector of output channels each, as `[vector, group, ..., lane]`."""
-
-    words: View
-    nibbles: bool
-    scales: View
-    """With a single group if they are per channel."""
-    zero_points: View | int
-    sums: View | None
-    """Of each group, if the input has a zero point."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +65,7 @@ def lower_grouped_linear(program: ProgramBuilder, op: Operation) -> None:
     epilogue = Expression.epilogue(program, op).arranged(program, order, (rows, channels))
     output = allocate_output(program, op, order, (rows, channels))
     tiling = _choose_tiling(program, rows, depth, ceil_div(channels, program.target.lanes))
-    weights = _pack(program.target, linear, weight.buffer.name)
+    weights = pack(program.target, linear, weight.buffer.name)
     arguments = linear, tiling, inputs, scales, weights, epilogue, output
     work = rows * depth * channels
     launch_shared(
@@ -103,9 +82,8 @@ def lower_grouped_linear(program: ProgramBuilder, op: Operation) -> None:
 def _choose_tiling(program: ProgramBuilder, rows: int, depth: int, vectors: int) -> _Tiling:
     target, threads = program.target, program.threads_for(vectors * depth * max(1, rows / 8))
     if rows == 1:
-        # Memory sets the pace, so narrow panels cost nothing, and they divide most evenly.
-        width = min(vectors, CACHE_LINE // target.vector_bytes)
-        return _Tiling(1, width, 1, (min(ceil_div(vectors, width), threads), 1))
+        # Memory sets the pace, so each thread reads one stream, a column after the other.
+        return _Tiling(1, 1, 1, (min(vectors, threads), 1))
     spare = 3 + (0 if target.byte_dot else 4)
     height, width = best_tile(target, rows, vectors, True, spare, _MOST_VECTORS)
     band = min(rows, max(1, target.l2_bytes // 4 // (depth * height)) * height)
@@ -119,56 +97,27 @@ def _multiply(
     tiling: _Tiling,
     inputs: View,
     scales: View,
-    weights: _Weights,
+    weights: GroupedWeights,
     epilogue: Expression,
     output: View,
 ) -> None:
     k.contract = True
-    (rows, channels), (parts, bands), panel = (
-        output.shape,
-        tiling.grid,
-        tiling.width * k.target.lanes,
+    (rows, channels), (parts, bands) = output.shape, tiling.grid
+    panel = tiling.width * k.target.lanes
+    span, share = (
+        k.share(k.task[1], bands, rows, tiling.height),
+        k.share(k.task[0], parts, channels, panel),
     )
-    span = k.share(k.task[1], bands, rows, tiling.height)
     task = _Task(k, op, weights, tiling, span.start)
+    if rows == 1:
+        for word in k.loop(0, _WORDS_AHEAD, _WORDS_PER_LINE):
+            k.prefetch(weights.columns, share.start // k.target.lanes, word)
     for row in k.loop(span.start, span.stop):
         task.stage(inputs[row], scales[row], row)
-    for channel, count in k.tiles(channels, panel, k.share(k.task[0], parts, channels, panel)):
+    for channel, count in k.tiles(channels, panel, share):
         for top, size in k.tiles(rows, tiling.height, span):
             for row, results in enumerate(task.multiply(top, size, channel, count)):
                 epilogue.finish(k, results, (top + row, channel), output[top + row])
-
-
-def _input_zero(op: itc.GroupedLinearOp) -> int:
-    """The input's zero point once it is signed."""
-    return op.zero_point.value.data - (128 if dtype_of(op.input) == U8 else 0)
-
-
-def _pack(target: Target, op: itc.GroupedLinearOp, name: str) -> _Weights:
-    weight, scale, zero = (np.asarray(itc.constant_value(operand)) for operand in op.operands[2:])
-    (channels, depth), size = weight.shape, op.group.value.data
-    nibbles = weight.dtype in (I4, U4)
-    shift = integer_range(weight.dtype)[0] + (128 if target.byte_dot == "i8" and not nibbles else 0)
-    grouped = (weight.astype(I16) - shift).reshape(channels, depth // size, size)
-
-    def constant(array: Array, role: str) -> View:
-        return View.constant(columns(array, 0, target.lanes), name + role)
-
-    def per_group(array: Array, groups: int = depth // size) -> Array:
-        return np.broadcast_to(array, (channels, groups))
-
-    zeros = per_group(zero.astype(I16) - shift)
-    with np.errstate(over="ignore"):
-        # Scales are a sixth of the bytes at 4 bits, so halve them where that loses nothing.
-        scale = scale.astype(F16) if (scale.astype(F16) == scale).all() else scale
-    narrow = zeros.astype(U8 if zeros.min() >= 0 else I8)
-    return _Weights(
-        words=constant(words_of(grouped.astype(U8), nibbles), ""),
-        nibbles=nibbles,
-        scales=constant(per_group(scale, np.atleast_1d(scale).shape[-1]), ".scale"),
-        zero_points=int(zeros.flat[0]) if zeros.min() == zeros.max() else constant(narrow, ".zero"),
-        sums=constant(grouped.sum(2, I32) * -_input_zero(op), ".sum") if _input_zero(op) else None,
-    )
 
 
 class _Task:
@@ -178,13 +127,13 @@ class _Task:
         self,
         k: KernelBuilder,
         op: itc.GroupedLinearOp,
-        weights: _Weights,
+        weights: GroupedWeights,
         tiling: _Tiling,
         first: Position,
     ) -> None:
         self.k, self.op, self.weights, self.tiling, self.first = k, op, weights, tiling, first
-        self.size, self.groups = op.group.value.data, weights.words.shape[1]
-        self.lanes = k.target.lanes
+        self.size, self.lanes = op.group.value.data, k.target.lanes
+        self.groups = shape_of(op.input)[-1] // self.size
         self.inputs = k.scratch([tiling.band, self.groups, self.size], I8)
         self.scales = k.scratch([tiling.band, self.groups], F32)
         self.offsets = k.scratch([tiling.band, self.groups], I32)
@@ -192,25 +141,18 @@ class _Task:
 
     def stage(self, row: View, scales: View, number: Position) -> None:
         """Make a row signed, and note what the weights' zero points take from each group."""
-        k, zero = self.k, self.weights.zero_points
+        k, zero, number = self.k, self.weights.zero_points, number - self.first
         for group in k.loop(self.groups):
 
             def signed(at: Position, lanes: int, group: Position = group) -> Value:
                 x = k.load(row, group * self.size + at, lanes=lanes)
                 x = x if x.dtype == I8 else (x ^ 128).read_as(I8)
-                k.store(x, self.inputs, number - self.first, group, at)
+                k.store(x, self.inputs, number, group, at)
                 return x.to(I32)
 
-            total = _input_zero(self.op) * self.size - reduce_row(
-                k, Combiner("sum", I32), self.size, signed
-            )
-            k.store(
-                total * (zero if isinstance(zero, int) else 1),
-                self.offsets,
-                number - self.first,
-                group,
-            )
-            k.store(k.load(scales, group), self.scales, number - self.first, group)
+            total = input_zero(self.op) * self.size - reduce_row(k, _SUM, self.size, signed)
+            k.store(total * (zero if isinstance(zero, int) else 1), self.offsets, number, group)
+            k.store(k.load(scales, group), self.scales, number, group)
 
     def multiply(
         self, top: Position, rows: int, channel: Position, count: int
@@ -218,41 +160,31 @@ class _Task:
         k, lanes, top = self.k, self.lanes, top - self.first
         widths = vector_widths(count, lanes)
         vectors = [channel // lanes + v for v in range(len(widths))]
-        per_channel = self.weights.scales.shape[1] == 1
+        per_channel = self.weights.scales.entries == 1
         # The registers hold the integer sums, so the scaled ones live in the L1 cache.
         Accumulators(k, [[k.splat(0, F32, lanes)] * len(vectors)] * rows).store(self.results)
         for group in k.loop(self.groups):
             self._prefetch(vectors, top, group)
             sums = self._sum_group(top, rows, vectors, group)
+            scales = [1 if per_channel else self._scale(vector, group) for vector in vectors]
             for row in range(rows):
                 input_scale = k.load(self.scales, top + row, group)
-                for (at, _), vector, total in zip(widths, vectors, sums[row], strict=True):
-                    term = (
-                        total.to(F32)
-                        if per_channel
-                        else total.to(F32) * self._lanes(self.weights.scales, vector, group).to(F32)
-                    )
+                for (at, _), scale, total in zip(widths, scales, sums[row], strict=True):
+                    before = k.load(self.results, row, at, lanes=lanes)
                     k.store(
-                        k.fma(term, input_scale, k.load(self.results, row, at, lanes=lanes)),
-                        self.results,
-                        row,
-                        at,
+                        k.fma(total.to(F32) * scale, input_scale, before), self.results, row, at
                     )
+        scales = [self._scale(vector, 0) if per_channel else 1 for vector in vectors]
         return [
             [
-                k.load(self.results, row, at, lanes=width)
-                * (
-                    k.load(self.weights.scales, vector, 0, 0, lanes=width).to(F32)
-                    if per_channel
-                    else 1
-                )
-                for (at, width), vector in zip(widths, vectors, strict=True)
+                k.take(k.load(self.results, row, at, lanes=lanes) * scale, width)
+                for (at, width), scale in zip(widths, scales, strict=True)
             ]
             for row in range(rows)
         ]
 
-    def _lanes(self, view: View, *index: Position) -> Value:
-        return self.k.load(view, *index, 0, lanes=self.lanes)
+    def _scale(self, vector: Position, group: Position) -> Value:
+        return self.weights.load(self.k, self.weights.scales, vector, group).to(F32)
 
     def _sum_group(
         self, top: Position, rows: int, vectors: list[Position], group: Position
@@ -261,23 +193,14 @@ class _Task:
 
         def start(row: Position, vector: Position) -> Value:
             total = k.broadcast(k.load(self.offsets, row, group), self.lanes)
-            if isinstance(weights.zero_points, View):
-                total *= self._lanes(weights.zero_points, vector, group).to(I32)
-            return (
-                total if weights.sums is None else total + self._lanes(weights.sums, vector, group)
-            )
+            if isinstance(weights.zero_points, Table):
+                total *= weights.load(k, weights.zero_points, vector, group).to(I32)
+            return total + weights.load(k, weights.sums, vector, group) if weights.sums else total
 
-        def weight(vector: Position, step: Position) -> Value:
-            if not weights.nibbles:
-                return self._lanes(weights.words, vector, group, step)
-            word = self._lanes(weights.words, vector, group, step // 2)
-            return (word >> 4 if step % 2 == 1 else word) & _LOW_NIBBLES
-
-        sums = Accumulators(
-            k, [[start(top + row, vector) for vector in vectors] for row in range(rows)]
-        )
-        for step in k.unrolled(self.size // 4, 8 if rows == 1 else 2):
-            loaded = [weight(vector, step) for vector in vectors]
+        starts = [[start(top + row, vector) for vector in vectors] for row in range(rows)]
+        sums, steps = Accumulators(k, starts), self.size // 4
+        for step in k.unrolled(steps, 8 if rows == 1 else 2):
+            loaded = [weights.quad(k, vector, group * steps + step) for vector in vectors]
             for row in range(rows):
                 quad = k.reinterpret(k.load(self.inputs, top + row, group, step * 4, lanes=4), I32)
                 sums.multiply_add(
@@ -286,18 +209,14 @@ class _Task:
         return sums
 
     def _prefetch(self, vectors: list[Position], top: Position, group: Position) -> None:
-        """Fetch the next panel at the pace at which this one is used, or for one row, sooner."""
-        weights, tiling = self.weights, self.tiling
-        groups_ahead = ceil_div(_BYTES_AHEAD, weights.words[0, 0].size * I32.itemsize)
-        for view in (weights.words, weights.scales, weights.zero_points, weights.sums):
-            if not isinstance(view, View) or view.shape[1] != self.groups:
-                continue
-            tiles, size = ceil_div(tiling.band, tiling.height), view[0, 0].size
-            if tiling.band == len(vectors) == 1:
-                pace, start = size, (group + groups_ahead) * size - view[0].size
-            else:
-                pace = ceil_div(len(vectors) * size, tiles)
-                start = (top // tiling.height * self.groups + group) * pace
-            following = view[vectors[-1] + 1].in_shape(view[0].size)
-            for at in range(0, pace, CACHE_LINE // view.dtype.itemsize):
-                self.k.prefetch(following, start + at, level=2)
+        """Fetch as fast as the panel is used: the next one, or for one row, what is near."""
+        columns, tiling = self.weights.columns, self.tiling
+        rounds, length = (
+            ceil_div(tiling.band, tiling.height) * self.groups,
+            len(vectors) * columns.shape[1],
+        )
+        pace = ceil_div(length, rounds)
+        ahead, level = (_WORDS_AHEAD, 1) if tiling.band == 1 else (length, 2)
+        start = ahead + (top // tiling.height * self.groups + group) * pace
+        for word in range(0, pace, _WORDS_PER_LINE):
+            self.k.prefetch(columns, vectors[0], start + word, level=level)

@@ -105,9 +105,11 @@ def _score(
     """Take as many keys at a time as there are lanes, so that one tree adds up all their lanes."""
     lanes, (group, _, depth) = k.target.lanes, queries.shape
     vectors, products = vector_widths(depth, lanes), k.scratch([group, lanes, lanes], F32)
+    for key in k.loop(k.least(_KEYS_AHEAD, count)):
+        _prefetch_row(k, keys, key)
     for block in k.loop(0, count, lanes):
         for key in k.loop(k.least(lanes, count - block)):
-            _prefetch_row(k, keys, block + key + _KEYS_AHEAD)
+            _prefetch_row(k, keys, k.least(block + key + _KEYS_AHEAD, count - 1))
             _prefetch_row(k, values, block + key)
             loaded = [k.load(keys, block + key, at, lanes=width) for at, width in vectors]
             for head in range(group):
