@@ -1,4 +1,4 @@
-"""Atomic file output."""
+"""Bounded file input, and atomic file output."""
 
 import os
 import secrets
@@ -9,6 +9,22 @@ from pathlib import Path
 from itc_mlir.errors import FormatError
 
 PathLike = str | os.PathLike[str]
+
+
+def read_bounded(path: PathLike, most_bytes: int) -> bytes:
+    """A whole file or pipe, unless it is longer than that."""
+    data = bytearray()
+    try:
+        with open(path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            while size <= most_bytes and (chunk := file.read(1 << 20)):
+                data += chunk
+                size = len(data)
+    except OSError as error:
+        raise FormatError(f"cannot read {path}: {error.strerror or error}") from error
+    if size > most_bytes:
+        raise FormatError(f"{path} is past the limit of {most_bytes:,} bytes")
+    return bytes(data)
 
 
 @contextmanager

@@ -8,5 +8,6 @@ MOST_NESTING = 64
 """Of regions, attributes, types and lists in MLIR text."""
 MOST_TEXT_BYTES = 16 << 30
 """MLIR text may carry its weights in hexadecimal."""
+MOST_RECIPE_BYTES = 64 << 20
 MOST_EXPANSION = 128 << 20
 """The bytes that a text's aliases and repeated `dense` values may add to it."""

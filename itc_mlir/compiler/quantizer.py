@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -49,9 +50,12 @@ class Quantizer:
         trials = [[(x, interpret(module, *x)) for x in inputs] for inputs in (samples, examples)]
         annotate(module, self._plan)
         run_pipeline(module, "lower-quantization")
+        # The interpreter stands in for code that this CPU cannot run.
+        stand_in = None if runs_here else partial(interpret, module.clone())
         share, executable = integer_share(module), generate(module)
+        run = stand_in or executable
         on_samples, on_example = (
-            worst_sqnr([(expected, executable(*x)) for x, expected in trial]) for trial in trials
+            worst_sqnr([(expected, run(*x)) for x, expected in trial]) for trial in trials
         )
         self._announce(QuantizationReport(on_samples if samples else on_example, share), on_example)
         return executable

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import prod
 from typing import Annotated, Any
 
 import ml_dtypes
@@ -34,6 +35,8 @@ class _Tensor(msgspec.Struct):
     def __post_init__(self) -> None:
         if self.dtype not in _DTYPES:
             raise ValueError(f"the dtype {self.dtype!r} is unknown")
+        if prod(max(extent, 1) for extent in self.shape) > MOST_ELEMENTS:
+            raise ValueError(f"a tensor is past the limit of {MOST_ELEMENTS:,} elements")
 
 
 class _Program(msgspec.Struct):

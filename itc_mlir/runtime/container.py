@@ -69,13 +69,16 @@ class Container:
         self.header = front[end:]
         self._entries: list[tuple[int, int]] = list(_ENTRY.iter_unpack(front[_COUNT.size : end]))
         self._offsets = list(accumulate((size for size, _ in self._entries), initial=file.tell()))
-        self._unread = set(range(len(self._entries)))
+        self._unread = set(range(len(self)))
         self._require_length(self._offsets[-1])
         if extra := self._length - self._offsets[-1]:
             raise self.corrupt(f"{extra:,} bytes follow its end")
 
+    def __len__(self) -> int:
+        return len(self._entries)
+
     def size(self, number: int) -> int:
-        if not 0 <= number < len(self._entries):
+        if not 0 <= number < len(self):
             raise self.corrupt(f"it has no section {number}")
         return self._entries[number][0]
 

@@ -34,7 +34,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Program:
-    """The code finds each buffer in a table of slots: inputs, outputs, constants, then the arena."""
+    """The code finds buffers in a table of slots: inputs, outputs, constants, then the arena."""
 
     code: bytes
     """An object file that defines the functions of `scheduler.ll`."""

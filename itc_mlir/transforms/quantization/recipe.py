@@ -7,11 +7,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
-from pathlib import Path
 from typing import Any
 
 from itc_mlir.errors import FormatError, InputError
-from itc_mlir.files import PathLike, replacing
+from itc_mlir.files import PathLike, read_bounded, replacing
+from itc_mlir.limits import MOST_RECIPE_BYTES
 from itc_mlir.transforms.quantization.layers import KINDS, Layer
 
 _VERSION = 1
@@ -88,12 +88,10 @@ class Recipe:
     def load(cls, path: PathLike) -> "Recipe":
         try:
             fields = json.loads(
-                Path(path).read_bytes(),
+                read_bounded(path, MOST_RECIPE_BYTES),
                 parse_float=_number,
                 object_pairs_hook=_without_repeated_keys,
             )
-        except OSError as error:
-            raise FormatError(f"cannot read {path}: {error.strerror or error}") from error
         except (ValueError, RecursionError) as error:
             raise FormatError(f"{path} is not valid JSON: {error}") from error
         if not isinstance(fields, dict):
