@@ -12,17 +12,23 @@ from itc_mlir.errors import (
     InputError,
     ItcError,
     MismatchError,
+    MissedTargetError,
     UnsupportedError,
 )
 
 if TYPE_CHECKING:
+    from itc_mlir.analysis.comparing import compare
     from itc_mlir.analysis.profiling import profile
+    from itc_mlir.analysis.report import save_report
+    from itc_mlir.analysis.tuning.entry import tune
     from itc_mlir.compiler import CompiledModel, compile, export
     from itc_mlir.frontend import import_torch
     from itc_mlir.interpreter import interpret
     from itc_mlir.llm import compile_llm
     from itc_mlir.pipeline import run_pipeline
     from itc_mlir.storage import load, save
+    from itc_mlir.transforms.encodings.applying import apply_encodings
+    from itc_mlir.transforms.encodings.overriding import override_ranges
     from itc_mlir.transforms.quantization.calibration import Calibration
     from itc_mlir.transforms.quantization.entry import calibrate, quantize
     from itc_mlir.transforms.quantization.recipe import Recipe
@@ -35,19 +41,25 @@ __all__ = [
     "InputError",
     "ItcError",
     "MismatchError",
+    "MissedTargetError",
     "Recipe",
     "UnsupportedError",
+    "apply_encodings",
     "calibrate",
+    "compare",
     "compile",
     "compile_llm",
     "export",
     "import_torch",
     "interpret",
     "load",
+    "override_ranges",
     "profile",
     "quantize",
     "run_pipeline",
     "save",
+    "save_report",
+    "tune",
 ]
 
 # No submodule may be named like one of these: importing it would replace the function.
@@ -55,17 +67,22 @@ _HOME_OF = {
     "Calibration": "transforms.quantization.calibration",
     "CompiledModel": "compiler",
     "Recipe": "transforms.quantization.recipe",
+    "apply_encodings": "transforms.encodings.applying",
     "calibrate": "transforms.quantization.entry",
+    "compare": "analysis.comparing",
     "compile": "compiler",
     "compile_llm": "llm",
     "export": "compiler",
     "import_torch": "frontend",
     "interpret": "interpreter",
     "load": "storage",
+    "override_ranges": "transforms.encodings.overriding",
     "profile": "analysis.profiling",
     "quantize": "transforms.quantization.entry",
     "run_pipeline": "pipeline",
     "save": "storage",
+    "save_report": "analysis.report",
+    "tune": "analysis.tuning.entry",
 }
 
 if not TYPE_CHECKING:

@@ -9,8 +9,8 @@ MODEL_HELP = (
 )
 
 
-def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+def add_model_arguments(parser: argparse.ArgumentParser, optional: bool = False) -> None:
+    parser.add_argument("model", metavar="MODEL", nargs="?" if optional else None, help=MODEL_HELP)
     parser.add_argument(
         "-i",
         "--input",
@@ -30,11 +30,15 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_compile_arguments(parser: argparse.ArgumentParser) -> None:
+def add_machine_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=int, help="by default, all the CPUs that are available")
     parser.add_argument(
         "--target", help="such as avx2, or avx512,neon for several; by default, this machine"
     )
+
+
+def add_compile_arguments(parser: argparse.ArgumentParser) -> None:
+    add_machine_arguments(parser)
     parser.add_argument("--dump-dir", metavar="FOLDER", help="write each stage there as MLIR")
     parser.add_argument(
         "--no-cache",

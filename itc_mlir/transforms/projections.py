@@ -76,6 +76,13 @@ def _joined_name(names: list[str]) -> str:
     return parent + "+".join(module.removeprefix(parent) for module in modules)
 
 
+def separate_names(joined: str, modules: list[str]) -> list[str]:
+    """Undo `_joined_name`. The merged linear's `modules` tell which names had another parent."""
+    first, *others = joined.partition(":")[0].removesuffix(".weight").split("+")
+    parent = first[: first.rfind(".") + 1]
+    return [first, *(name if name in modules else parent + name for name in others)]
+
+
 def _merge(siblings: list[LinearOp], weights: list[SSAValue]) -> None:
     merged = LinearOp(siblings[0].input, weights[0], *weights[1:2])  # pyright: ignore[reportArgumentType]
     merged.location = merged_location(siblings)

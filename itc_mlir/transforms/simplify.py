@@ -25,14 +25,18 @@ class Simplify(ModulePass):
     name = "simplify"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        # Batch norms go first, while a 3-D convolution is still next to its own.
-        apply_rules(op, [fold_batch_norm])
-        # Folding waits, so that a weight that is transposed twice is never copied.
-        apply_rules(op, canonicalize.RULES)
-        Cse().apply(ctx, op)
-        rules = [*canonicalize.RULES, fold_constant, fold_batch_norm]
-        apply_rules(op, rules)
-        Cse().apply(ctx, op)
-        apply_rules(op, [*rules, *recognize.RULES, expand_batch_norm])
-        Cse().apply(ctx, op)
+        simplify_without_merging(ctx, op)
         MergeProjections().apply(ctx, op)
+
+
+def simplify_without_merging(ctx: Context, op: ModuleOp) -> None:
+    # Batch norms go first, while a 3-D convolution is still next to its own.
+    apply_rules(op, [fold_batch_norm])
+    # Folding waits, so that a weight that is transposed twice is never copied.
+    apply_rules(op, canonicalize.RULES)
+    Cse().apply(ctx, op)
+    rules = [*canonicalize.RULES, fold_constant, fold_batch_norm]
+    apply_rules(op, rules)
+    Cse().apply(ctx, op)
+    apply_rules(op, [*rules, *recognize.RULES, expand_batch_norm])
+    Cse().apply(ctx, op)

@@ -409,6 +409,8 @@ def _normalization_cases():
                 lambda x, function=function: function(x, x.shape[-1:], eps=0.01),
                 x,
             )
+        case(f"l2_norm_{name}", itc.L2NormOp, partial(F.normalize, dim=-1), x)
+    case("l2_norm_zeros", itc.L2NormOp, F.normalize, np.array([[0, 0], [3, -4]], F32))
     rows = np.array([[1000, 999, -INF], [-INF] * 3, [NAN, 0, 1], [INF, 0, 1]], F32)
     case("softmax_extremes", partial(itc.SoftmaxOp, axis=1), partial(torch.softmax, dim=1), rows)
 

@@ -75,6 +75,7 @@ from itc_mlir.dialects.itc.movement import (
 )
 from itc_mlir.dialects.itc.normalization import (
     BatchNormOp,
+    L2NormOp,
     LayerNormOp,
     RmsNormOp,
     RowNormOp,

@@ -91,6 +91,23 @@ class RmsNormOp(RowNormOp):
 
 
 @irdl_op_definition
+class L2NormOp(ItcOp):
+    """`x / sqrt(sum(x * x))` along the last axis. A row of zeros stays zeros, as in ONNX."""
+
+    name = "itc.l2_norm"
+    input = operand_def(TensorType)
+    result = result_def(TensorType)
+    assembly_format = f"$input {TYPES}"
+
+    def __init__(self, input: SSAValue) -> None:
+        self._build([input])
+
+    def shape_rule(self) -> TensorType:
+        require(shape_of(self.input), "the input needs an axis")
+        return tensor_type(shape_of(self.input), require_dtype(self.input, REALS))
+
+
+@irdl_op_definition
 class SoftmaxOp(ItcOp):
     """`exp(x) / sum(exp(x))` along an axis, without overflow. A row of `-inf` gives NaN."""
 

@@ -33,5 +33,11 @@ def _row_norm(op: itc.RowNormOp, x: Array) -> Array:
     return (rows / np.sqrt(_row_mean(rows * rows) + op.epsilon.value.data)).astype(x.dtype)
 
 
+@semantics.register
+def _l2_norm(op: itc.L2NormOp, x: Array) -> Array:
+    length = np.linalg.norm(x.astype(F64), axis=-1, keepdims=True)
+    return (x / np.where(length == 0, 1, length)).astype(x.dtype)
+
+
 def _row_mean(x: Array) -> Array:
     return x.sum(axis=-1, keepdims=True) / x.shape[-1]

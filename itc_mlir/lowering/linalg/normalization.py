@@ -60,5 +60,17 @@ def _row_norm(op: itc.RowNormOp, b: TensorBuilder, x: Tensor) -> Elements:
     return Elements(x.shape, lambda body: centred(body, body.read(x)) * body.read(gain))
 
 
+@lowering.register
+def _l2_norm(op: itc.L2NormOp, b: TensorBuilder, x: Tensor) -> Elements:
+    squares = reduce_axes(b, "sum", x, [len(x.shape) - 1], lambda body, element: element * element)
+
+    def length(body: Body) -> Value:
+        root = body.read(squares).apply(math.SqrtOp).to(x.dtype)
+        return body.select(body.compare("eq", root, 0), 1, root)
+
+    lengths = b.map(squares.shape, length)
+    return Elements(x.shape, lambda body: body.read(x) / body.read(lengths))
+
+
 def _deviation(op: itc.BatchNormOp | itc.RowNormOp, variance: Value) -> Value:
     return (variance + op.epsilon.value.data).apply(math.SqrtOp)

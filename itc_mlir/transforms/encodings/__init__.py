@@ -2,5 +2,5 @@
 
 `graph` turns a module into that pair and back, in the `form` and with the `names` that the ONNX
 export has. `reading` and `writing` are AIMET's files, `ranges` is the file of range overrides, and
-`entry` applies either file to a module.
+`applying` and `overriding` put what those say into a module.
 """

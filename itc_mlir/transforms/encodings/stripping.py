@@ -1,0 +1,110 @@
+"""Takes the quantize and dequantize ops out of a block, and keeps what they said."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from xdsl.ir import Block, Operation, OpResult, SSAValue
+
+from itc_mlir.dialects import itc
+from itc_mlir.dialects.origin import describe
+from itc_mlir.dialects.types import FLOATS, dtype_of
+from itc_mlir.errors import InputError, UnsupportedError
+from itc_mlir.interpreter import evaluate
+from itc_mlir.transforms.driver import erase_if_dead, insert_before
+from itc_mlir.transforms.encodings.encoding import Encoding
+from itc_mlir.transforms.encodings.grids import dynamic_range_error, encoding_of
+from itc_mlir.transforms.values import parameter_name, readers
+
+
+class Operand(NamedTuple):
+    """A tensor as one op reads it. A layer may read integers where a residual reads floats."""
+
+    op: Operation
+    position: int
+
+
+Site = SSAValue | Operand
+
+
+def value_at(site: Site) -> SSAValue:
+    return site.op.operands[site.position] if isinstance(site, Operand) else site
+
+
+def operands_reading(value: SSAValue) -> list[Operand]:
+    return [Operand(use.operation, use.index) for use in value.uses]
+
+
+def strip(block: Block) -> dict[Site, Encoding]:
+    """A quantize whose integers are read as such stays, and so does a dequantize of an input."""
+    encodings, weights = dict[Site, Encoding](), dict[Hashable, SSAValue]()
+    for op in list(block.ops):
+        require_float_layer(op)
+        if isinstance(op, itc.DynamicQuantizeOp):
+            raise dynamic_range_error(op)
+        if op.parent is None or not isinstance(op, itc.ScaledOp):
+            continue
+        encoding = encoding_of(op)
+        if is_round_trip(op):
+            encodings |= dict.fromkeys(_sites(op, op.input in encodings), encoding)
+            bypass(op)
+        elif weight := restore_weight(op, weights):
+            encodings[weight] = encoding
+    return encodings
+
+
+def require_float_layer(op: Operation) -> None:
+    is_integer = isinstance(op, itc.WeightedOp) and dtype_of(op.input) not in FLOATS
+    if is_integer or isinstance(op, itc.GroupedLinearOp):
+        raise InputError(
+            f"{describe(op)} is already lowered to integers\n"
+            "hint: use the module as itc.quantize leaves it, before lower-quantization"
+        )
+
+
+def is_round_trip(op: itc.ScaledOp) -> bool:
+    """Whether this is a quantize that all of its readers undo."""
+    return isinstance(op, itc.QuantizeOp) and all(
+        isinstance(reader, itc.DequantizeOp) and _grid(reader) == _grid(op)
+        for reader in readers(op.result)
+    )
+
+
+def bypass(op: itc.ScaledOp | itc.DynamicQuantizeOp) -> None:
+    """Let the readers of a round trip read its float input."""
+    restoring = list(readers(op.results[0]))
+    for reader in restoring:
+        reader.results[0].replace_all_uses_with(op.input)
+    erase_if_dead(restoring)
+
+
+def restore_weight(op: itc.ScaledOp, restored: dict[Hashable, SSAValue]) -> SSAValue | None:
+    """Put floats in the place of dequantized constants. Equal ones become one, in `restored`."""
+    arrays = [array for one in op.operands if (array := itc.constant_value(one)) is not None]
+    if not isinstance(op, itc.DequantizeOp) or len(arrays) < len(op.operands):
+        return None
+    if (key := (_identity(op.input), _grid(op))) not in restored:
+        (floats,) = evaluate(op, arrays)
+        restored[key] = itc.ParameterOp(parameter_name(op.input) or "constant", floats).result
+        insert_before(op, restored[key])
+    op.result.replace_all_uses_with(restored[key])
+    erase_if_dead([op])
+    return restored[key]
+
+
+def _sites(op: itc.ScaledOp, is_encoded: bool) -> list[Site]:
+    if op.input.has_one_use() and not is_encoded:
+        return [op.input]
+    sites = [site for one in readers(op.result) for site in operands_reading(one.results[0])]
+    if any(isinstance(site.op, itc.QuantizeOp) for site in sites):
+        raise UnsupportedError(f"what {describe(op)} gives is quantized again for the same reader")
+    return [*sites]
+
+
+def _grid(op: itc.ScaledOp) -> Hashable:
+    return _identity(op.scale), _identity(op.zero_point), op.group, op.axis
+
+
+def _identity(value: SSAValue) -> Hashable:
+    if isinstance(value, OpResult) and isinstance(value.op, itc.ConstantOp | itc.ParameterOp):
+        return tuple(value.op.properties.values())
+    return value

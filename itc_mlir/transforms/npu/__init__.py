@@ -1,0 +1,1 @@
+"""Passes that fit a model to an NPU. None is part of the default pipeline."""

@@ -1,0 +1,42 @@
+"""Exporting to ONNX, and running the file in ONNX Runtime."""
+
+import os
+
+import numpy as np
+import onnx
+
+import itc_mlir as itc
+from itc_mlir.interpreter import as_array
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import onnxruntime
+
+
+def run_onnx(path, *inputs, optimized=False):
+    """Unoptimized, the runtime computes what the file says, and fuses nothing into integers."""
+    onnx.checker.check_model(path, full_check=True)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    if not optimized:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    arrays = [np.asarray(as_array(x), order="C") for x in inputs]
+    return session.run(
+        None, {one.name: x for one, x in zip(session.get_inputs(), arrays, strict=True)}
+    )
+
+
+def exported(module, folder, format="onnx", name="model.onnx", **options):
+    itc.export(module, folder / name, format, **options)
+    return folder / name
+
+
+def tensor_names(path):
+    graph = onnx.load(path).graph
+    named = [*graph.input, *graph.initializer]
+    return [*(one.name for one in named), *(name for node in graph.node for name in node.output)]
+
+
+def op_types(path):
+    return [node.op_type for node in onnx.load(path).graph.node]
