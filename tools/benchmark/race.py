@@ -11,6 +11,9 @@ import numpy as np
 import torch
 
 import itc_mlir as itc
+from itc_mlir.analysis.peaks import measure_peaks
+from itc_mlir.compiler import CompiledModel
+from itc_mlir.runtime.program import Program
 from itc_mlir.timing import median_latencies
 from tools.benchmark.conversion import peer_file
 from tools.benchmark.memory import resident_megabytes
@@ -59,6 +62,9 @@ def run_race(workload: Workload, precision: str, settings: Settings) -> Race:
     calls = {engine: partial(run, *arrays) for engine, run in runners.items()}
     for engine, seconds in median_latencies(calls, settings.seconds).items():
         race.figures[engine]["latency_ms"] = 1e3 * seconds
+    if isinstance(ours := runners.get("itc"), CompiledModel):
+        limit = 1e3 * _seconds_at_peak(ours.executable.program)
+        race.figures["itc"]["share_of_limit"] = limit / race.figures["itc"]["latency_ms"]
     if settings.quality:
         data = workload.evaluation()
         expected = _outputs(_eager(model), data)
@@ -69,6 +75,16 @@ def run_race(workload: Workload, precision: str, settings: Settings) -> Race:
             engine, runners[engine], workload, precision, settings
         )
     return race
+
+
+def _seconds_at_peak(program: Program) -> float:
+    """The arithmetic limit: the model's multiply-adds, as a direct sum, at the measured peak."""
+    peaks = measure_peaks(program.target, program.threads)
+    return sum(
+        step.multiply_adds
+        / (peaks.integer_multiply_adds if step.integer else peaks.float_multiply_adds)
+        for step in program.steps
+    )
 
 
 def _prepared(

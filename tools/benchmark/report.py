@@ -18,6 +18,7 @@ _FORMAT_VERSION = 1
 _PACKAGES = ("itc-mlir", "torch", "openvino", "nncf", "onnxruntime")
 _COLUMNS = {
     "latency_ms": ("ms", ".2f"),
+    "share_of_limit": ("of limit", ".0%"),
     "sqnr_db": ("SQNR dB", ".1f"),
     "cosine": ("cosine", ".4f"),
     "compile_s": ("compile s", ".1f"),
