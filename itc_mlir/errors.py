@@ -1,5 +1,7 @@
 """The errors that ITC raises for whatever a user can get wrong."""
 
+from typing import Any
+
 
 class ItcError(Exception):
     """The base of every error that ITC reports. Its message names the cause and the place."""
@@ -23,3 +25,11 @@ class ExecutionError(ItcError):
 
 class MismatchError(ItcError):
     """The compiled model disagrees with eager PyTorch."""
+
+
+class MissedTargetError(ItcError):
+    """Tuning found no recipe that meets its target. `recipe` is the most accurate that it found."""
+
+    def __init__(self, message: str, recipe: Any = None) -> None:
+        super().__init__(message)
+        self.recipe = recipe

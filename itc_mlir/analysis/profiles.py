@@ -52,7 +52,7 @@ class Profile:
         return sum(kernel.time for kernel in self.kernels)
 
     def __str__(self) -> str:
-        unit, factor = self._shown_unit
+        unit, factor = self.shown_unit
         rows = [
             (
                 kernel.name,
@@ -81,7 +81,7 @@ class Profile:
     def save_trace(self, path: PathLike) -> None:
         """Write the kernels end to end in the Trace Event format, which Perfetto opens."""
         # Whole nanoseconds, or else rounding makes neighbours overlap and Perfetto drops them.
-        lengths = [round(kernel.time * self._shown_unit[1] * 1000) for kernel in self.kernels]
+        lengths = [round(kernel.time * self.shown_unit[1] * 1000) for kernel in self.kernels]
         events = [
             {"name": kernel.name, "ph": "X", "pid": 1, "tid": 1, "args": asdict(kernel)}
             | {"ts": (end - length) / 1000, "dur": length / 1000}
@@ -91,7 +91,7 @@ class Profile:
         write_json({"traceEvents": [title, *events], "otherData": {"version": _VERSION}}, path)
 
     @property
-    def _shown_unit(self) -> tuple[str, float]:
+    def shown_unit(self) -> tuple[str, float]:
         return ("us", 1e6) if self.unit == "seconds" else (self.unit, 1)
 
 

@@ -1,6 +1,5 @@
 """`itc.profile`."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -8,9 +7,8 @@ from numpy.typing import NDArray
 
 from itc_mlir.analysis.peaks import measure_peaks
 from itc_mlir.analysis.profiles import KernelProfile, Peaks, Profile
-from itc_mlir.analysis.subject import Keywords, example_of
+from itc_mlir.analysis.subject import Keywords, example_of, require_seconds
 from itc_mlir.compiler import CompiledModel, compile
-from itc_mlir.errors import InputError
 from itc_mlir.runtime import Executable
 from itc_mlir.runtime.program import Step
 from itc_mlir.runtime.timing import step_seconds
@@ -28,8 +26,7 @@ def profile(
     `model` is what `itc.compile` returned, or else what it takes. Print the result, read its
     `kernels`, or call its `save_json` or `save_trace`.
     """
-    if not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
-        raise InputError(f"seconds must be a positive number, not {seconds!r}")
+    require_seconds(seconds, "seconds")
     compiled = model if isinstance(model, CompiledModel) else compile(model, args, kwargs)
     return profile_executable(compiled.executable, example_of(model, args, kwargs), seconds)
 

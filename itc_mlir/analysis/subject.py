@@ -1,6 +1,8 @@
 """The model that an analysis is given. torch is imported only for PyTorch models."""
 
-from collections.abc import Mapping
+import math
+import os
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -8,7 +10,8 @@ from xdsl.dialects.builtin import ModuleOp
 from itc_mlir import storage
 from itc_mlir.errors import InputError
 from itc_mlir.interpreter import as_array
-from itc_mlir.transforms.quantization.samples import Sample
+from itc_mlir.transforms.quantization.calibration import Calibration
+from itc_mlir.transforms.quantization.samples import Sample, is_array_file, items_of, samples_for
 
 Keywords = Mapping[str, Any] | None
 
@@ -42,3 +45,24 @@ def example_of(model: Any, args: Any, kwargs: Keywords) -> Sample:
     from torch.utils._pytree import tree_leaves
 
     return tuple(as_array(leaf) for leaf in tree_leaves((args, kwargs)) if hasattr(leaf, "shape"))
+
+
+def is_data(calibration: Any) -> bool:
+    """Whether it holds inputs, and not only their statistics."""
+    if isinstance(calibration, str | os.PathLike):
+        return is_array_file(calibration)
+    return calibration is not None and not isinstance(calibration, Calibration)
+
+
+def read_samples(module: ModuleOp, data: Any) -> Iterator[Sample]:
+    """The data as inputs of the module, one sample at a time."""
+    sample = None
+    for sample in samples_for(module, items_of(data)):
+        yield sample
+    if sample is None:
+        raise InputError("the data is empty\nhint: a generator can be read only once")
+
+
+def require_seconds(seconds: Any, name: str) -> None:
+    if not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
+        raise InputError(f"{name} must be a positive number, not {seconds!r}")

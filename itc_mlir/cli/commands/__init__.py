@@ -2,6 +2,7 @@
 
 from itc_mlir.cli.commands import (
     bench,
+    compare,
     compile_,
     export,
     generate,
@@ -9,6 +10,7 @@ from itc_mlir.cli.commands import (
     perplexity,
     profile,
     run,
+    tune,
 )
 
 COMMANDS = {
@@ -20,4 +22,6 @@ COMMANDS = {
     "generate": generate,
     "perplexity": perplexity,
     "profile": profile,
+    "compare": compare,
+    "tune": tune,
 }
