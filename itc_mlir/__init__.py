@@ -88,6 +88,8 @@ _HOME_OF = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "runtime":
+            return import_module(f"{__name__}.runtime")
         if name not in _HOME_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(f"{__name__}.{_HOME_OF[name]}"), name)
