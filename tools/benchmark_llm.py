@@ -42,7 +42,7 @@ Figures = dict[str, float]
 
 
 def _read_bandwidth(threads: int) -> float:
-    """Measured anew beside each model, since it drifts on a shared machine."""
+    """Measured anew beside each decoding, since it drifts on a shared machine."""
     measure_peaks.cache_clear()
     return measure_peaks(host_target(), threads).bytes
 
@@ -92,8 +92,11 @@ def measure_itc(
         calibration=None if uncalibrated else calibration,
     )
     figures = {"compile s": time.perf_counter() - start, "growth MB": _growth_mb(llm, rows[0])}
-    limit, size = _read_bandwidth(options.threads), _weight_bytes(llm, model)
-    rate = statistics.median(_decoding_rate(llm, row) for row in rows[:_REPEATS])
+    size = _weight_bytes(llm, model)
+    rounds = [
+        (_decoding_rate(llm, row), _read_bandwidth(options.threads)) for row in rows[:_REPEATS]
+    ]
+    rate, limit = np.median(rounds, 0).tolist()
     return figures | {
         "tokens/s": rate,
         "MB/token": size / 1e6,

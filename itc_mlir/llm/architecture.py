@@ -40,7 +40,8 @@ def attention_layers(model: Any, max_length: int) -> list[AttentionLayer]:
         scale = settings.pop("scaling", None) or query.shape[3] ** -0.5
         softcap = settings.pop("softcap", None)
         _refuse_settings(settings)
-        layers.append(AttentionLayer(*key.shape[1::2], value.shape[3], scale, window, softcap))
+        _, heads, _, features = key.shape
+        layers.append(AttentionLayer(heads, features, value.shape[3], scale, window, softcap))
         return query.new_zeros(*query.shape[:3], value.shape[3])
 
     logits_with(model, note, torch.zeros(1, 1, dtype=torch.int64), torch.arange(1))

@@ -1,7 +1,6 @@
 """`itc.compile_llm`."""
 
 import copy
-import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral
@@ -12,6 +11,7 @@ from transformers import PreTrainedModel
 from xdsl.dialects.builtin import ModuleOp
 
 from itc_mlir.backends.native import PackedWeights, compile_native
+from itc_mlir.compiler.builder import free_unpacked_weights
 from itc_mlir.errors import InputError, UnsupportedError
 from itc_mlir.frontend.exporting import require_eval_mode
 from itc_mlir.frontend.refusals import summary
@@ -23,7 +23,7 @@ from itc_mlir.llm.verification import Reference
 from itc_mlir.pipeline import run_pipeline
 from itc_mlir.runtime import Executable
 from itc_mlir.runtime.threads import thread_count
-from itc_mlir.targets import resolve_target
+from itc_mlir.targets import missing_features, resolve_target
 from itc_mlir.transforms.quantization.annotation import annotate
 from itc_mlir.transforms.quantization.layers import find_layers
 from itc_mlir.transforms.quantization.planning import Planner
@@ -53,7 +53,7 @@ def compile_llm(
         raise InputError('calibration data has no use without a preset: add quantize="w8a8-mixed"')
     recipe = None if quantize is None else as_recipe(quantize)
     threads, weights = thread_count(threads), PackedWeights()
-    resolve_target(target)
+    runs_here = not missing_features(resolve_target(target))
     model = _in_float32(_checked(model))
     length = _cache_length(model, max_length)
     with _refusing(model):
@@ -61,23 +61,28 @@ def compile_llm(
         reference = Reference(model, length)
         reference.check_step(step)
 
-    def build(module: ModuleOp) -> Executable:
-        run_pipeline(module, "default-pipeline" if recipe else "fuse-and-lay-out")
+    planner: Planner | None = None
+
+    def build(tokens: int, with_logits: bool) -> Executable:
+        nonlocal planner
+        module = import_step(step, tokens, length)
+        if recipe is not None:
+            planner = planner or _planner(model, step, module, recipe, calibration, length)
+            annotate(module, planner.plan(module, recipe))
+        if not with_logits:
+            drop_logits(module)
+        run_pipeline(module, "default-pipeline")
         return compile_native(
             module, target=target, threads=threads, weights=weights, in_place=True
         )
 
-    token, prompt = (import_step(step, tokens, length) for tokens in (1, min(_CHUNK, length)))
-    if recipe is not None:
-        planner = _planner(model, step, token, recipe, calibration, length)
-        for module in (token, prompt):
-            annotate(module, planner.plan(module, recipe))
-    drop_logits(prompt)
-    token, prompt = build(token), build(prompt)
+    token = build(1, with_logits=True)
+    free_unpacked_weights(token)
+    prompt = build(min(_CHUNK, length), with_logits=False)
+    free_unpacked_weights(prompt)
     compiled = TorchLanguageModel(prompt, token, _stop_tokens(model))
-    if recipe is None:
+    if recipe is None and runs_here:
         reference.check_compiled(compiled)
-    gc.collect()  # IR is cyclic, and holds copies of the weights.
     return compiled
 
 

@@ -26,7 +26,7 @@ class TorchLanguageModel(LanguageModel):
         """The prompt and the new ids, as a tensor for a tensor. It takes `stream`'s options."""
         if attention_mask is not None and not np.asarray(attention_mask).all():
             raise InputError("the attention mask hides tokens: give the prompt without padding")
-        if unknown := options.keys() - (known := self.stream.__kwdefaults__ or {}):
+        if unknown := options.keys() - (known := type(self).stream.__kwdefaults__ or {}):
             raise InputError(f"{min(unknown)} is not an option; the options are {', '.join(known)}")
         ids = self._joined(input_ids, list(self.stream(input_ids, max_new_tokens, **options)))
         return torch.from_numpy(ids) if isinstance(input_ids, torch.Tensor) else ids

@@ -41,6 +41,7 @@ class _Cache:
         self._filled = 0
         sizes = [aligned(int(np.prod(spec.shape)) * spec.dtype.itemsize) for spec in specs]
         self._memory = allocate(sum(sizes))
+        self._memory.fill(0)  # Takes all its pages now, so that generating never needs more.
         self._addresses = (np.cumsum([0, *sizes[:-1]]) + self._memory.ctypes.data).tolist()
         self._inputs = self._ids.ctypes.data, self._positions.ctypes.data
         self._lock = threading.Lock()

@@ -127,7 +127,7 @@ def _score(
 
 def _prefetch_row(k: KernelBuilder, cache: View, row: Position) -> None:
     for at in range(0, cache.shape[1], CACHE_LINE // cache.dtype.itemsize):
-        k.prefetch(cache, row, at, level=2)
+        k.prefetch(cache, row, at)
 
 
 def _row_sums(k: KernelBuilder, rows: list[Value]) -> Value:
