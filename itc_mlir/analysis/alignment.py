@@ -30,6 +30,8 @@ Values = Mapping[SSAValue, Array]
 PLUMBING = ViewOp | itc.ScaledOp | itc.DynamicQuantizeOp
 
 _ALIKE_DB = 10.0
+"""Under this, the numbers say nothing about which tensors belong together."""
+_SAME_OP_DB = 1.0
 _MOST_REPEATS_AHEAD = 8
 _PROBED_ELEMENTS = 2048
 
@@ -58,7 +60,7 @@ class Alignment:
 
 
 def align(reference: ModuleOp, expected: Values, candidate: ModuleOp, got: Values) -> Alignment:
-    """`expected` and `got` hold every value of each module, for one sample."""
+    """`expected` and `got` are each module's `unrounded` values for one sample."""
     waiting, pairs, groups = _Waiting(reference, expected), list[Pair](), _groups(candidate)
     usable = _at_their_own_scale(candidate, got)
     to_come = {key for group in groups for key in _keys(group[0])}
@@ -165,18 +167,19 @@ def _closest(
     fitting = [
         value
         for op in group
+        if not isinstance(op, itc.ScaledOp)
         for value in op.results
         if value in got and (got[value].shape, got[value].dtype) == (expected.shape, expected.dtype)
     ]
     if not fitting:
         return None
-    # The first of these is the likeliest, which counts where the versions have gone far apart.
-    contenders = [value for value in fitting if value.op.name == reference.op.name] or fitting[::-1]
     probe = slice(None, None, expected.size // _PROBED_ELEMENTS | 1)
     signal = expected.flat[probe]
-    sqnr = {value: Difference().add(signal, got[value].flat[probe]).sqnr for value in contenders}
-    best = max(contenders, key=sqnr.__getitem__)
-    chosen = best if sqnr[best] >= _ALIKE_DB else contenders[0]
+    sqnr = {value: Difference().add(signal, got[value].flat[probe]).sqnr for value in fitting}
+    alike = [value for value in fitting if value.op.name == reference.op.name]
+    chosen = max(fitting, key=lambda value: sqnr[value] + _SAME_OP_DB * (value in alike))
+    if sqnr[chosen] < _ALIKE_DB:
+        chosen = alike[0] if alike else fitting[-1]
     return sqnr[chosen], Pair(reference, chosen, group)
 
 

@@ -41,7 +41,7 @@ class LocalError:
 def local_errors(
     alignment: Alignment, expected: Values, candidate: Interpreted, sample: Sample
 ) -> Iterator[LocalError]:
-    given = {pair.candidate: expected[pair.reference] for pair in alignment.pairs}
+    given: Values = {pair.candidate: expected[pair.reference] for pair in alignment.pairs}
     got = rounded = unrounded = candidate.forced(sample, given)
     if quantizers := list(alignment.quantized):
         unrounded = candidate.interpret(sample, given, given, quantizers).values

@@ -59,25 +59,25 @@ def compare(
     calibrates_on_data = quantize is not None and (calibration is None or calibration is data)
     if isinstance(data, Iterator) and (calibrates_on_data or passes is not None):
         data = list(data)
-    if isinstance(against, CompiledModel):
-        is_quantized = any(step.integer for step in against.executable.program.steps)
-        start = None
-    else:
-        start = module.clone() if against is None else module_of(against, args, kwargs)
-        _require_same_inputs(module, start)
-        if quantize is not None:
-            quantize_module(start, quantize, data if calibrates_on_data else calibration)
-        is_quantized = _is_quantized(start)
-    least = (_QUANTIZED_DB if is_quantized else _FLOAT_DB) if min_sqnr is None else min_sqnr
     steps = tuple[PassComparison, ...]()
-    if start is not None and passes is not None:
-        steps, start = _check_passes(start, passes, read_samples(module, data), builder, least)
-    candidate = (
-        Compiled(against.executable) if start is None else version_of(start, builder, native)
-    )
-    samples = read_samples(module, data)
+    if isinstance(against, CompiledModel):
+        candidate = Compiled(against.executable)
+        least = _threshold(min_sqnr, any(step.integer for step in against.executable.program.steps))
+    else:
+        other = module.clone() if against is None else module_of(against, args, kwargs)
+        _require_same_inputs(module, other)
+        if quantize is not None:
+            quantize_module(other, quantize, data if calibrates_on_data else calibration)
+        least = _threshold(min_sqnr, _is_quantized(other))
+        if passes is not None:
+            steps, other = _check_passes(other, passes, read_samples(module, data), builder, least)
+        candidate = version_of(other, builder, native)
     reference = reference_version(model, args, kwargs, module, builder)
-    return replace(_compare(reference, candidate, samples, least), passes=steps)
+    return replace(_compare(reference, candidate, read_samples(module, data), least), passes=steps)
+
+
+def _threshold(min_sqnr: float | None, is_quantized: bool) -> float:
+    return (_QUANTIZED_DB if is_quantized else _FLOAT_DB) if min_sqnr is None else min_sqnr
 
 
 def reference_version(

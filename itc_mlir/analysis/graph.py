@@ -72,8 +72,8 @@ class Quantizer:
 
 
 def quantizers_of(module: ModuleOp) -> list[Quantizer]:
-    kinds = itc.QuantizeOp | itc.DynamicQuantizeOp
-    return [Quantizer(op) for op in computing_ops(module) if isinstance(op, kinds)]
+    ops = computing_ops(module)
+    return [Quantizer(op) for op in ops if isinstance(op, itc.QuantizeOp | itc.DynamicQuantizeOp)]
 
 
 class Replay:

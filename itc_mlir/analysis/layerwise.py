@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -22,7 +23,20 @@ from itc_mlir.transforms.quantization.statistics import is_mask
 
 _BINS = 48
 _SETS_ITS_OWN_RANGE = itc.WeightedOp | itc.RowNormOp | itc.BatchNormOp
-_DOMINANCE = 4
+_STANDS_OUT = 2
+
+
+class _Size(NamedTuple):
+    peak: float
+    crest: float
+    """The peak over the median magnitude of the values that are not zero."""
+
+    @classmethod
+    def of(cls, values: Array) -> "_Size":
+        magnitudes = np.abs(_plain(values))
+        if not (peak := float(magnitudes.max(initial=0))):
+            return cls(0.0, 0.0)
+        return cls(peak, peak / float(np.median(magnitudes[magnitudes > 0])))
 
 
 class Layerwise:
@@ -32,10 +46,10 @@ class Layerwise:
         self, reference: Interpreted, candidate: Interpreted, first: Sample, probes: int
     ) -> None:
         self._reference, self._candidate, self._probes = reference, candidate, probes
-        expected, got = reference.interpret(first).values, candidate.interpret(first).values
+        expected, got = reference.unrounded(first), candidate.unrounded(first)
         self._alignment = align(reference.module, expected, candidate.module, got)
         self._pairs = self._alignment.pairs
-        self._blamed = self._blame({p: _peak(expected[p.reference]) for p in self._pairs})
+        self._blamed = self._blame({p: _Size.of(expected[p.reference]) for p in self._pairs})
         self._quantizers = defaultdict[Pair, list[Quantizer]](list)
         for quantizer, pair in self._blamed.items():
             self._quantizers[pair].append(quantizer)
@@ -67,19 +81,19 @@ class Layerwise:
     def layers(self) -> tuple[LayerComparison, ...]:
         return tuple(map(self._layer, self._pairs))
 
-    def _blame(self, peaks: dict[Pair, float]) -> dict[Quantizer, Pair]:
+    def _blame(self, sizes: dict[Pair, _Size]) -> dict[Quantizer, Pair]:
         """A quantizer's error is put down to the layer whose values set its range.
 
-        Activations, sums and pools hand a range on. A model's input is its reader's affair.
+        Activations and pools hand a range on. A model's input is its reader's affair.
         """
         setter = dict[Pair, Pair]()
         for pair in self._pairs:
-            source = _range_source(pair, peaks)
+            source = _range_source(pair, sizes)
             setter[pair] = setter[source] if source else pair
         blamed = {pair.quantizer: pair for pair in reversed(self._pairs) if pair.quantizer}
         for quantizer, sources in self._alignment.quantized.items():
             if sources:
-                blamed[quantizer] = setter[max(sources, key=peaks.__getitem__)]
+                blamed[quantizer] = setter[max(sources, key=sizes.__getitem__)]
         return blamed
 
     def _cause_of(self, local: LocalError) -> Pair:
@@ -119,21 +133,20 @@ class Layerwise:
         )
 
 
-def _range_source(pair: Pair, peaks: dict[Pair, float]) -> Pair | None:
+def _range_source(pair: Pair, sizes: dict[Pair, _Size]) -> Pair | None:
     """The input that hands its range on to this tensor, if one does."""
     if any(isinstance(op, _SETS_ITS_OWN_RANGE) for op in (pair.reference.op, *pair.ops)):
         return None
     if isinstance(pair.reference.op, itc.AttentionOp) and len(pair.inputs) >= 3:
         return pair.inputs[2]  # Its result is a mean of the values.
-    widest, *others = sorted(pair.inputs, key=peaks.__getitem__, reverse=True) or [None]
-    if widest is None or any(_DOMINANCE * peaks[other] > peaks[widest] for other in others):
+    if not pair.inputs:
         return None
-    return widest if _DOMINANCE * peaks[widest] >= peaks[pair] else None
+    *others, widest = sorted(pair.inputs, key=sizes.__getitem__)
+    # A sum of ordinary tensors sets a new range, but one with outliers keeps its own.
+    if any(_STANDS_OUT * sizes[other].crest > sizes[widest].crest for other in others):
+        return None
+    return widest if _STANDS_OUT * sizes[widest].peak >= sizes[pair].peak else None
 
 
 def _plain(values: Array) -> Array:
     return values[~is_mask(values)]
-
-
-def _peak(values: Array) -> float:
-    return float(np.abs(_plain(values)).max(initial=0))

@@ -10,7 +10,7 @@ from xdsl.ir import Block, Region
 
 from itc_mlir.analysis.profiles import Peaks
 from itc_mlir.backends.native import PackedWeights, build_program
-from itc_mlir.dialects.types import F32, I32, DType, tensor_type
+from itc_mlir.dialects.types import F32, I32, DType, Shape, tensor_type
 from itc_mlir.lowering.kernels.builder import KernelBuilder, View
 from itc_mlir.lowering.kernels.choices import Choices
 from itc_mlir.lowering.kernels.program import ProgramBuilder
@@ -34,25 +34,39 @@ def measure_peaks(target: Target, threads: int) -> Peaks:
     shape = (threads, _STREAMS, steps, target.lanes)
     memory = allocate(F32.itemsize * int(np.prod(shape))).view(F32).reshape(shape)
     memory.fill(1)  # Untouched pages would all be the system's one page of zeros.
-    executable = _compile_probes(target, threads, shape)
-    floats, integers, reads = step_seconds(executable, [memory], _RUNS).min(0).tolist()
+
+    def seconds(body: Callable[[KernelBuilder, View], None]) -> float:
+        executable = _compiled(body, target, threads, shape)
+        return float(step_seconds(executable, [memory], _RUNS).min())
+
     products = threads * _STEPS * _accumulators(target) * target.lanes
-    return Peaks(products / floats, products * _BYTES_PER_DOT / integers, memory.nbytes / reads)
+    return Peaks(
+        products / seconds(_multiply_floats),
+        products * _BYTES_PER_DOT / seconds(_multiply_bytes),
+        memory.nbytes / seconds(_read),
+    )
 
 
-def _compile_probes(target: Target, threads: int, shape: tuple[int, ...]) -> Executable:
+def _compiled(
+    body: Callable[[KernelBuilder, View], None], target: Target, threads: int, shape: Shape
+) -> Executable:
+    """A program of one kernel, in which each task gets one row of the input."""
     (argument,) = Block(arg_types=[tensor_type(shape, F32)]).args
     program = ProgramBuilder(target, threads, Choices(), [argument])
-    with program.kernel("floats", (threads,)) as k:
-        _multiply(k, threads, F32, k.fma)
-    with program.kernel("integers", (threads,)) as k:
-        _multiply(k, threads, I32, lambda a, b, total: k.dot(target.byte_dot or "u8", total, a, b))
-    with program.kernel("reads", (threads,)) as k:
-        _read(k, program.view(argument)[k.task[0]])
+    with program.kernel("probe", (threads,)) as k:
+        body(k, program.view(argument)[k.task[0]])
     program.main.add_op(func.ReturnOp())
     main = func.FuncOp("main", (program.main.arg_types, []), Region(program.main))
     module = ModuleOp([main, *program.kernels])
     return Executable(build_program(module, target, threads, PackedWeights()), threads)
+
+
+def _multiply_floats(k: KernelBuilder, _: View) -> None:
+    _multiply(k, F32, k.fma)
+
+
+def _multiply_bytes(k: KernelBuilder, _: View) -> None:
+    _multiply(k, I32, lambda a, b, total: k.dot(k.target.byte_dot or "u8", total, a, b))
 
 
 def _accumulators(target: Target) -> int:
@@ -60,12 +74,10 @@ def _accumulators(target: Target) -> int:
     return target.registers * 5 // 8
 
 
-def _multiply(
-    k: KernelBuilder, tasks: int, dtype: DType, step: Callable[[Value, Value, Value], Value]
-) -> None:
-    """It works on the zeros of a new arena, so nothing is ever subnormal."""
+def _multiply(k: KernelBuilder, dtype: DType, step: Callable[[Value, Value, Value], Value]) -> None:
+    """It works on the zeros of new scratch memory, so nothing is ever subnormal."""
     lanes, count = k.target.lanes, _accumulators(k.target)
-    vectors = View.allocate((tasks, count, lanes), dtype)[k.task[0]]
+    vectors = k.scratch((count, lanes), dtype)
     loaded = [k.load(vectors, row, 0, lanes=lanes) for row in range(count)]
     totals = list(map(k.variable, loaded))
     for _ in k.loop(_STEPS):

@@ -25,7 +25,9 @@ def save_report(path: PathLike, *results: Comparison | Profile | TunedRecipe) ->
         raise InputError("a report takes the results of compare, profile and tune, one of each")
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     environment.filters |= {"cell": cell, "abbreviated": abbreviated}
-    template = environment.from_string((files(__package__) / "report.html").read_text("utf-8"))
+    template = environment.from_string(
+        (files("itc_mlir.analysis") / "report.html").read_text("utf-8")
+    )
     charts = (_error_chart, _histogram, _time_chart, _candidate_chart)
     page = template.render(
         {chart.__name__.lstrip("_"): chart for chart in charts},

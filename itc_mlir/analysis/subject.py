@@ -54,13 +54,13 @@ def is_data(calibration: Any) -> bool:
     return calibration is not None and not isinstance(calibration, Calibration)
 
 
-def read_samples(module: ModuleOp, data: Any) -> Iterator[Sample]:
+def read_samples(module: ModuleOp, data: Any, role: str = "comparison") -> Iterator[Sample]:
     """The data as inputs of the module, one sample at a time."""
     sample = None
-    for sample in samples_for(module, items_of(data)):
+    for sample in samples_for(module, items_of(data, role), role):
         yield sample
     if sample is None:
-        raise InputError("the data is empty\nhint: a generator can be read only once")
+        raise InputError(f"the {role} data is empty\nhint: a generator can be read only once")
 
 
 def require_seconds(seconds: Any, name: str) -> None:

@@ -60,6 +60,10 @@ class Interpreted(Version):
         """What it computes for each of the values, when their readers get the `given` arrays."""
         return self.interpret(sample, given, given).values
 
+    def unrounded(self, sample: Sample) -> Values:
+        """Every value, as close to the float model's as it can be without other weights."""
+        return self.interpret(sample, bypassed=quantizers_of(self.module)).values
+
     def interpret(
         self,
         sample: Sample,

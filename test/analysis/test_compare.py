@@ -89,6 +89,15 @@ def test_no_layer_of_a_right_model_diverges_at_any_stage(kind):
         assert min(min(layer.sqnr, layer.caused) for layer in found.layers) > 100
 
 
+@pytest.mark.parametrize("kind", [Cnn, Transformer])
+@pytest.mark.parametrize("preset", ["w8a8", "w8a8-dynamic"])
+def test_equalized_tensors_are_not_taken_for_errors(kind, preset):
+    model, data = seeded(kind, 4)
+    found = itc.compare(model, data[0], None, preset, data, data=data[:1])
+    assert min(layer.caused for layer in found.layers) > 28
+    assert found.ranking[0].effect > found.sqnr
+
+
 def test_rescaled_floats_of_the_integer_stage_are_not_taken_for_errors(cnn):
     _, module, data = cnn
     found = itc.compare(module, quantize="w8a8", data=data, passes="default-pipeline")
@@ -169,7 +178,7 @@ def test_bad_input_is_named(cnn):
     _, module, data = cnn
     other = itc.import_torch(torch.nn.ReLU().eval(), data[0])
     for options, message in [
-        ({"data": []}, "the data is empty"),
+        ({"data": []}, "the comparison data is empty"),
         ({"data": [torch.ones(1, 2)]}, r"sample 0 must be float32 of shape \[1, 3, 10, 10\]"),
         ({"against": other}, "one version gives"),
         ({"against": itc.import_torch(torch.nn.ReLU().eval(), (torch.ones(2),))}, "version takes"),

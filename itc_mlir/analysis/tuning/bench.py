@@ -28,7 +28,8 @@ from itc_mlir.transforms.quantization.recipe import Recipe
 from itc_mlir.transforms.quantization.samples import Sample
 
 _MODEL_FILE = "model.mlir"
-_TIMED_SECONDS = 0.4
+_TIMED_SECONDS = 0.5
+_FASTEST_RUNS = 3
 _PROBED_SAMPLES = 3
 
 
@@ -62,8 +63,7 @@ class Bench:
         run_pipeline(module, "lower-quantization")
         executable = Builder(self.threads, self.target, cache=False).build(module)
         outputs: list[Sequence[Array]] = [executable(*sample) for sample in self.samples]
-        # Other work on the machine only adds time, so the least is what candidates differ in.
-        times = timed_runs(executable, self.samples[0], _TIMED_SECONDS).min(0).tolist()
+        times = _undisturbed(timed_runs(executable, self.samples[0], _TIMED_SECONDS))
         return Measurement(outputs, sum(times), self._by_layer(executable.program.steps, times))
 
     def sensitivities(self, recipe: Recipe, with_effects: bool) -> dict[str, Sensitivity]:
@@ -74,7 +74,7 @@ class Bench:
         for sample in self.samples[:_PROBED_SAMPLES]:
             expected = reference.interpret(sample).values
             alignment = alignment or align(
-                reference.module, expected, module, candidate.interpret(sample).values
+                reference.module, expected, module, candidate.unrounded(sample)
             )
             effects.add(sample, local_errors(alignment, expected, candidate, sample))
         readers = defaultdict[str, list[str]](list)
@@ -121,6 +121,15 @@ class Bench:
             for name in names:
                 seconds[name] += time / len(names)
         return dict(seconds)
+
+
+def _undisturbed(runs: Array) -> list[float]:
+    """Each step's time in the fastest runs, since other work on the machine only adds time.
+
+    A step's own least would be too low: when the thread that reads the clock is held up, the steps
+    that others finish meanwhile seem to take no time.
+    """
+    return runs[runs.sum(1).argsort()[:_FASTEST_RUNS]].mean(0).tolist()
 
 
 def _first_reader(local: LocalError) -> str:

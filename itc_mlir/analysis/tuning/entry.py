@@ -4,7 +4,7 @@ import hashlib
 import io
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cache
@@ -149,14 +149,14 @@ class _Data:
     ) -> "_Data":
         if not is_data(calibration):
             raise InputError("tuning needs calibration data: a few dozen real inputs to run on")
-        samples = [tuple(map(np.copy, one)) for one in read_samples(module, calibration)]
+        samples = _kept(read_samples(module, calibration, "calibration"))
         fitted = len(samples)
         if validation is None:
             # Data is often sorted, so neither its end nor every fourth sample is a fair part.
             samples = [samples[i] for i in np.random.default_rng(0).permutation(len(samples))]
             fitted = max(1, int(len(samples) * (1 - _HELD_OUT_SHARE)))
         else:
-            samples += [tuple(map(np.copy, one)) for one in read_samples(module, validation)]
+            samples += _kept(read_samples(module, validation, "validation"))
         return cls(samples, fitted, list(map(run, samples)), goal)
 
     def scores(self, outputs: Rows) -> tuple[float, float]:
@@ -164,6 +164,11 @@ class _Data:
         parts = [slice(self.fitted), slice(self.fitted, None)][: 1 + (self.fitted < len(outputs))]
         found = [self.goal.score(self.samples[p], self.expected[p], outputs[p]) for p in parts]
         return found[0], found[-1]
+
+
+def _kept(samples: Iterable[Sample]) -> list[Sample]:
+    """Copies, since a loader may fill one buffer again and again."""
+    return [tuple(map(np.copy, sample)) for sample in samples]
 
 
 def _fingerprint(module: ModuleOp, data: _Data, options: object) -> str:

@@ -88,7 +88,8 @@ def _users_score(metric: Any, wrap: Callable[[Array], Any]) -> Callable[[Rows, R
     def score(inputs: Rows, expected: Rows, got: Rows) -> float:
         outputs = [both[0] if len(both) == 1 else both for both in map(joined, (expected, got))]
         try:
-            return float(metric(*outputs, **({"inputs": joined(inputs)} if wants_inputs else {})))
+            result: Any = metric(*outputs, **({"inputs": joined(inputs)} if wants_inputs else {}))
+            return float(result)
         except Exception as error:
             raise InputError(f"the metric failed: {type(error).__name__}: {error}") from error
 

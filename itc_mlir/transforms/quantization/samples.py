@@ -20,25 +20,25 @@ def is_array_file(data: Any) -> bool:
     return isinstance(data, str | os.PathLike) and os.fspath(data).endswith((".npy", ".npz"))
 
 
-def items_of(data: Any) -> Iterable[Any]:
+def items_of(data: Any, role: str = "calibration") -> Iterable[Any]:
     """A tensor, a dict or a file of arrays on its own is one batch."""
     if is_array_file(data):
         return [read_arrays(data)]
     if hasattr(data, "shape") or isinstance(data, Mapping):
         return [data]
     if not isinstance(data, Iterable) or isinstance(data, str | bytes):
-        raise InputError(
-            f"calibration data must be an iterable of inputs, not {type(data).__name__}"
-        )
+        raise InputError(f"{role} data must be an iterable of inputs, not {type(data).__name__}")
     return data
 
 
-def samples_for(module: ModuleOp, items: Iterable[Any]) -> Iterator[Sample]:
+def samples_for(
+    module: ModuleOp, items: Iterable[Any], role: str = "calibration"
+) -> Iterator[Sample]:
     """Check each item, and cut or join batches of other sizes to the size that `module` takes."""
     types, names = input_types(module), input_names(module)
     size, waiting = _batch_size(types), list[Sample]()
     for index, item in enumerate(items):
-        place = f"calibration sample {index}"
+        place = f"{role} sample {index}"
         sample = _checked(_arrays(item, names, len(types), place), types, place)
         if size is None or len(sample[0]) == size:
             yield sample
