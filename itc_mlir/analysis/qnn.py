@@ -107,6 +107,8 @@ class _ModuleFinder:
             paths = tuple(dict.fromkeys(one.module for one in origins(op) if one.module))
             self._by_words[_words(node)] = paths
             # PyTorch's own exporter names a node /layer/sublayer/OpType.
+            if paths:
+                self._by_words.setdefault(_words(paths[0]), paths)
             for path in paths:
                 parts = path.split(".")
                 for depth in range(1, len(parts) + 1):

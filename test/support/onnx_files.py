@@ -13,7 +13,11 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 
 
-def run_onnx(path, *inputs, optimized=False):
+def run_onnx(path, *inputs):
+    return onnx_function(path)(*inputs)
+
+
+def onnx_function(path, optimized=False):
     """Unoptimized, the runtime computes what the file says, and fuses nothing into integers."""
     onnx.checker.check_model(path, full_check=True)
     options = onnxruntime.SessionOptions()
@@ -21,10 +25,13 @@ def run_onnx(path, *inputs, optimized=False):
     if not optimized:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    arrays = [np.asarray(as_array(x), order="C") for x in inputs]
-    return session.run(
-        None, {one.name: x for one, x in zip(session.get_inputs(), arrays, strict=True)}
-    )
+    names = [one.name for one in session.get_inputs()]
+
+    def run(*inputs):
+        arrays = (np.asarray(as_array(x), order="C") for x in inputs)
+        return session.run(None, dict(zip(names, arrays, strict=True)))
+
+    return run
 
 
 def exported(module, folder, format="onnx", name="model.onnx", **options):

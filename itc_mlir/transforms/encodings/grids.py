@@ -15,6 +15,7 @@ from itc_mlir.dialects.types import F32, F64, I32, I64, Array, DType, Shape, int
 from itc_mlir.errors import InputError, UnsupportedError
 from itc_mlir.interpreter.itc.quantization import quantize
 from itc_mlir.transforms.encodings.encoding import Encoding
+from itc_mlir.transforms.quantization.annotation import SYMMETRIC
 from itc_mlir.transforms.values import with_rank, without_repeats
 
 
@@ -26,7 +27,6 @@ def _kind(dtype: DType) -> tuple[int, bool]:
 
 _DTYPES = {_kind(dtype): dtype for dtype in QUANTIZED}
 BIAS_BITS = 32
-SYMMETRIC = "itc.symmetric"
 
 
 class Grid(NamedTuple):

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from itc_mlir.dialects import itc
@@ -12,8 +13,9 @@ from itc_mlir.errors import InputError, UnsupportedError
 from itc_mlir.interpreter import evaluate
 from itc_mlir.transforms.driver import erase_if_dead, insert_before
 from itc_mlir.transforms.encodings.encoding import Encoding
+from itc_mlir.transforms.encodings.form import mark_simplified
 from itc_mlir.transforms.encodings.grids import dynamic_range_error, encoding_of
-from itc_mlir.transforms.values import parameter_name, readers
+from itc_mlir.transforms.values import made_by, parameter_name, readers
 
 
 class Operand(NamedTuple):
@@ -38,21 +40,59 @@ def strip(block: Block) -> dict[Site, Encoding]:
     """A quantize whose integers are read as such stays, and so does a dequantize of an input."""
     encodings, weights = dict[Site, Encoding](), dict[Hashable, SSAValue]()
     for op in list(block.ops):
-        require_float_layer(op)
+        _require_float_layer(op)
         if isinstance(op, itc.DynamicQuantizeOp):
             raise dynamic_range_error(op)
         if op.parent is None or not isinstance(op, itc.ScaledOp):
             continue
         encoding = encoding_of(op)
-        if is_round_trip(op):
+        if _is_round_trip(op):
             encodings |= dict.fromkeys(_sites(op, op.input in encodings), encoding)
-            bypass(op)
-        elif weight := restore_weight(op, weights):
+            _bypass(op)
+        elif weight := _restore_weight(op, weights):
             encodings[weight] = encoding
     return encodings
 
 
-def require_float_layer(op: Operation) -> None:
+def remove_quantization(module: ModuleOp) -> None:
+    """Unlike `strip`, this takes dynamic ranges too, and leaves no integers behind."""
+    for inner in module.walk():
+        _require_float_layer(inner)
+    scaled = [one for one in module.walk() if isinstance(one, itc.ScaledOp | itc.DynamicQuantizeOp)]
+    if stuck := next((one for one in scaled if not _is_removable(one)), None):
+        raise UnsupportedError(
+            f"{describe(stuck)} cannot be removed: it is fused, or its integers are an input "
+            "or are read as such"
+        )
+    weights = dict[Operation | None, dict[Hashable, SSAValue]]()
+    for one in scaled:
+        if (function := one.parent_op()) is None:
+            continue
+        mark_simplified(function)
+        if isinstance(one, itc.DequantizeOp):
+            _restore_weight(one, weights.setdefault(function, {}))
+        else:
+            _bypass(one)
+
+
+def _is_removable(op: itc.ScaledOp | itc.DynamicQuantizeOp) -> bool:
+    if isinstance(op.parent_op(), itc.FusedOp):
+        return False
+    if isinstance(op, itc.DynamicQuantizeOp):
+        users = [user for result in op.results for user in readers(result)]
+        return all(
+            isinstance(user, itc.DequantizeOp) and [*user.operands[:2]] == [*op.results]
+            for user in users
+        )
+    if isinstance(op, itc.QuantizeOp):
+        return _is_round_trip(op)
+    is_weight = all(itc.constant_value(operand) is not None for operand in op.operands)
+    return is_weight or any(
+        made_by(op.input, kind) for kind in (itc.QuantizeOp, itc.DynamicQuantizeOp)
+    )
+
+
+def _require_float_layer(op: Operation) -> None:
     is_integer = isinstance(op, itc.WeightedOp) and dtype_of(op.input) not in FLOATS
     if is_integer or isinstance(op, itc.GroupedLinearOp):
         raise InputError(
@@ -61,7 +101,7 @@ def require_float_layer(op: Operation) -> None:
         )
 
 
-def is_round_trip(op: itc.ScaledOp) -> bool:
+def _is_round_trip(op: itc.ScaledOp) -> bool:
     """Whether this is a quantize that all of its readers undo."""
     return isinstance(op, itc.QuantizeOp) and all(
         isinstance(reader, itc.DequantizeOp) and _grid(reader) == _grid(op)
@@ -69,7 +109,7 @@ def is_round_trip(op: itc.ScaledOp) -> bool:
     )
 
 
-def bypass(op: itc.ScaledOp | itc.DynamicQuantizeOp) -> None:
+def _bypass(op: itc.ScaledOp | itc.DynamicQuantizeOp) -> None:
     """Let the readers of a round trip read its float input."""
     restoring = list(readers(op.results[0]))
     for reader in restoring:
@@ -77,14 +117,15 @@ def bypass(op: itc.ScaledOp | itc.DynamicQuantizeOp) -> None:
     erase_if_dead(restoring)
 
 
-def restore_weight(op: itc.ScaledOp, restored: dict[Hashable, SSAValue]) -> SSAValue | None:
+def _restore_weight(op: itc.ScaledOp, restored: dict[Hashable, SSAValue]) -> SSAValue | None:
     """Put floats in the place of dequantized constants. Equal ones become one, in `restored`."""
     arrays = [array for one in op.operands if (array := itc.constant_value(one)) is not None]
     if not isinstance(op, itc.DequantizeOp) or len(arrays) < len(op.operands):
         return None
     if (key := (_identity(op.input), _grid(op))) not in restored:
         (floats,) = evaluate(op, arrays)
-        restored[key] = itc.ParameterOp(parameter_name(op.input) or "constant", floats).result
+        name = parameter_name(op.input)
+        restored[key] = (itc.ParameterOp(name, floats) if name else itc.constant_op(floats)).result
         insert_before(op, restored[key])
     op.result.replace_all_uses_with(restored[key])
     erase_if_dead([op])

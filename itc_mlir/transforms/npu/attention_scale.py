@@ -32,6 +32,9 @@ _FOLLOWS_FIRST_OPERAND = ViewOp | itc.NegOp | itc.RotaryOp | itc.MatmulOp
 _FOLLOWS_ALL_OPERANDS = itc.AddOp | itc.SubOp | itc.ConcatOp
 _BEFORE_SOFTMAX = itc.ScaledOp | itc.AddOp | itc.WhereOp
 
+_Followed = dict[Operation, list[SSAValue]]
+"""The operands of each op that would be scaled."""
+
 
 @dataclass(frozen=True)
 class FoldAttentionScale(ModulePass):
@@ -47,8 +50,7 @@ class FoldAttentionScale(ModulePass):
         simplify_unless_quantized(op)
         for member in [one for block in function_blocks(op) for one in block.ops]:
             if isinstance(member, itc.AttentionOp) and member.scale.value.data != 1:
-                is_only_query = member.query not in member.operands[1:]
-                if _fold(member.query if is_only_query else None, member.scale.value.data, member):
+                if _fold(member.query, member.scale.value.data, member):
                     member.scale = FloatAttr(1.0, f64)
             elif (scaled := _scaled_scores(member)) and _fold(*scaled, member):
                 replace(member, scaled[0])
@@ -69,17 +71,19 @@ def _scaled_scores(op: Operation) -> tuple[SSAValue, float] | None:
     )
 
 
-def _fold(value: SSAValue | None, factor: float, reader: Operation) -> bool:
+def _fold(value: SSAValue, factor: float, reader: Operation) -> bool:
     """Multiply `value` by `factor` at its source, if nothing but `reader` would notice."""
-    ops = _proportional_ops(value) if value and 0 < factor < np.inf else None
-    linear, *others = [op for op in ops or () if isinstance(op, itc.LinearOp)] or [None]
-    rows = _rows_read(linear, ops) if ops and linear and not others else None
-    if ops is None or linear is None or rows is None or not _is_private(ops, linear, reader):
+    ops = _proportional_ops(value) if 0 < factor < np.inf else {}
+    linears, followed = [op for op in ops if isinstance(op, itc.LinearOp)], ops | {reader: [value]}
+    between = (op.results[0] for op in ops if op not in linears)
+    is_private = all(_is_followed(one, user, followed) for one in between for user in readers(one))
+    if len(linears) != 1 or not is_private or (rows := _rows_read(linears[0], followed)) is None:
         warnings.warn(
             f"{describe(reader)} keeps its scale: no projection gives its query alone",
             stacklevel=3,
         )
         return False
+    (linear,) = linears
     factors = without_repeats(np.where(rows, factor, 1.0))
     _multiply(linear, 1, factors[:, None])
     if linear.bias is not None:
@@ -90,15 +94,15 @@ def _fold(value: SSAValue | None, factor: float, reader: Operation) -> bool:
     return True
 
 
-def _proportional_ops(value: SSAValue) -> dict[Operation, None] | None:
+def _proportional_ops(value: SSAValue) -> _Followed:
     """The ops from the linears to `value`, if all their results grow as the linears' do."""
-    found, pending = dict[Operation, None](), [value]
+    found, pending = _Followed(), [value]
     while pending:
         op = pending.pop().owner
         if not isinstance(op, Operation) or (sources := _sources(op)) is None:
-            return None
+            return {}
         if op not in found:
-            found[op] = None
+            found[op] = [*sources]
             pending += sources
     return found
 
@@ -123,18 +127,11 @@ def _is_weight(value: SSAValue) -> bool:
     return dtype_of(value) in FLOATS and all(itc.constant_value(one) is not None for one in parts)
 
 
-def _is_private(ops: dict[Operation, None], linear: itc.LinearOp, reader: Operation) -> bool:
-    """Each use of a result must be one that `_sources` followed."""
-    for op in ops.keys() - {linear}:
-        for user in readers(op.results[0]):
-            followed = [*(_sources(user) or ())] if user in ops else []
-            uses = [*user.operands].count(op.results[0])
-            if user is not reader and followed.count(op.results[0]) != uses:
-                return False
-    return True
+def _is_followed(value: SSAValue, user: Operation, followed: _Followed) -> bool:
+    return followed.get(user, []).count(value) == [*user.operands].count(value)
 
 
-def _rows_read(linear: itc.LinearOp, ops: dict[Operation, None]) -> Array | None:
+def _rows_read(linear: itc.LinearOp, followed: _Followed) -> Array | None:
     """Which rows of the weight give the query, unless another reader shares them."""
     inside, outside = np.zeros((2, shape_of(linear.weight)[0]), bool)
     for user in readers(linear.result):
@@ -142,11 +139,8 @@ def _rows_read(linear: itc.LinearOp, ops: dict[Operation, None]) -> Array | None
         if isinstance(user, itc.SliceOp):
             start, step = user.start.get_values()[-1], user.steps[-1]
             rows = slice(start, start + shape_of(user.result)[-1] * step, step)
-        followed = user in ops and [*user.operands].count(linear.result) == 1
-        (inside if followed else outside)[rows] = True
-    if linear.result.has_one_use() and not inside.any():
-        return outside
-    return None if (inside & outside).any() else inside
+        (inside if _is_followed(linear.result, user, followed) else outside)[rows] = True
+    return None if (inside & outside).any() or not inside.any() else inside
 
 
 def _multiply(op: Operation, position: int, factors: Array) -> None:

@@ -13,7 +13,7 @@ from functools import partial
 from itertools import groupby
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from itc_mlir.dialects import itc
@@ -33,6 +33,8 @@ from itc_mlir.transforms.values import parameter_name, readers
 
 TENSOR_NAME = "itc.name"
 """The attribute of a quantize op that names its tensor, as the calibration file does."""
+SYMMETRIC = "itc.symmetric"
+"""Marks an unsigned grid whose zero point has to be in the middle, and is not there by chance."""
 
 _LEAST_DYNAMIC_SCALE = 1e-18
 _CONTENT_WITH_INTEGERS = itc.ElementwiseOp | itc.PoolOp | itc.ConcatOp | itc.ReduceOp
@@ -161,19 +163,31 @@ def _per_channel(array: Array, input: InputPlan, role: str, op: itc.WeightedOp) 
 def _equalized(value: SSAValue, input: InputPlan, op: itc.WeightedOp) -> SSAValue:
     scale, shift = _parts(input.equalization)
     if shift is not None:
-        value = itc.AddOp(value, _per_channel(-shift, input, "offset", op)).result
+        value = _named(
+            itc.AddOp(value, _per_channel(-shift, input, "offset", op)), input, "shifted"
+        )
     if scale is not None:
-        value = itc.MulOp(value, _per_channel(1 / scale, input, "gain", op)).result
+        value = _named(
+            itc.MulOp(value, _per_channel(1 / scale, input, "gain", op)), input, "scaled"
+        )
     return value
 
 
 def _unequalized(value: SSAValue, input: InputPlan, op: itc.WeightedOp) -> SSAValue:
     scale, shift = _parts(input.equalization)
     if scale is not None:
-        value = itc.MulOp(value, _per_channel(scale, input, "inverse_gain", op)).result
+        gain = _per_channel(scale, input, "inverse_gain", op)
+        value = _named(itc.MulOp(value, gain), input, "unscaled")
     if shift is not None:
-        value = itc.AddOp(value, _per_channel(shift, input, "inverse_offset", op)).result
+        offset = _per_channel(shift, input, "inverse_offset", op)
+        value = _named(itc.AddOp(value, offset), input, "unshifted")
     return value
+
+
+def _named(op: itc.BinaryOp, input: InputPlan, state: str) -> SSAValue:
+    """Exports name the model's own tensors by counting ops, and must not count these."""
+    op.attributes[TENSOR_NAME] = StringAttr(f"{input.name}_{state}")
+    return op.result
 
 
 def _parts(equalization: Equalization) -> tuple[Array | None, Array | None]:
@@ -194,6 +208,8 @@ def _round_trip(value: SSAValue, input: InputPlan, op: itc.WeightedOp) -> SSAVal
         return itc.DequantizeOp(dynamic.values, dynamic.scales, zero, range_.group, last).result
     quantize = itc.QuantizeOp(value, encoding[0], encoding[1])
     quantize.attributes[TENSOR_NAME] = StringAttr(input.name)
+    if isinstance(range_, StaticRange) and range_.symmetric:
+        quantize.attributes[SYMMETRIC] = UnitAttr()
     return itc.DequantizeOp(quantize.result, encoding[0], encoding[1]).result
 
 

@@ -124,7 +124,7 @@ def _kinds(op: itc.WeightedOp, is_last: bool) -> Iterator[str]:
         return
     yield "linear"
     source = _before_rescaling(op.input)
-    if is_last and made_by(source, itc.RowNormOp):
+    if is_last and isinstance(source.owner, itc.RowNormOp | itc.L2NormOp):
         yield "head"
     if _is_activated(source) and any(isinstance(user, itc.AddOp) for user in readers(op.result)):
         yield "down_projection"

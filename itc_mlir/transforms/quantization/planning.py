@@ -26,6 +26,7 @@ _LEAST_IMPORTANCE = 0.25
 class StaticRange:
     scale: Array
     zero_point: Array
+    symmetric: bool = False
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ def _plan_input(readers: Sequence[Reader]) -> InputPlan:
     if settings.is_dynamic:
         return InputPlan(name, equalization, _dynamic_range(layer, settings))
     low, high = choose_range(settings.range, equalization.applied_to(input), bits)
-    range_ = StaticRange(*encoding(low, high, bits, settings.symmetric))
+    range_ = StaticRange(*encoding(low, high, bits, settings.symmetric), settings.symmetric)
     return InputPlan(name, equalization.aligned(range_.scale), range_)
 
 
