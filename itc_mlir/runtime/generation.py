@@ -4,6 +4,7 @@ Both take token ids, a position and the caches, which they update in place. The 
 takes a chunk of ids and only fills the caches. The `token` program takes one id, and gives logits.
 """
 
+import math
 import threading
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -39,15 +40,15 @@ class _Cache:
         self._ids = np.zeros(self.capacity, np.int64)
         self._positions = np.arange(self.capacity, dtype=np.int64)
         self._filled = 0
-        sizes = [aligned(int(np.prod(spec.shape)) * spec.dtype.itemsize) for spec in specs]
+        sizes = [aligned(math.prod(spec.shape) * spec.dtype.itemsize) for spec in specs]
         self._memory = allocate(sum(sizes))
         self._memory.fill(0)  # Takes all its pages now, so that generating never needs more.
         self._addresses = (np.cumsum([0, *sizes[:-1]]) + self._memory.ctypes.data).tolist()
         self._inputs = self._ids.ctypes.data, self._positions.ctypes.data
         self._lock = threading.Lock()
 
-    def predict(self, ids: Ids, logits: Logits) -> None:
-        """Write the logits of the token after `ids`. What the cache holds of them does not run."""
+    def predict(self, ids: Ids, logits: int) -> None:
+        """Write the next token's logits to that address. Ids that are cached do not run again."""
         last = len(ids) - 1
         with self._lock:
             held = min(self._filled, last)
@@ -60,7 +61,7 @@ class _Cache:
                 self._run(self._prompt, start)
                 self._filled = min(start + self._chunk, last)
             while self._filled <= last:
-                self._run(self._token, self._filled, logits.ctypes.data)
+                self._run(self._token, self._filled, logits)
                 self._filled += 1
 
     def _run(self, program: Executable, position: int, *outputs: int) -> None:
@@ -99,7 +100,7 @@ class LanguageModel:
     def logits(self, input_ids: Any) -> Logits:
         """The logits of the token after `input_ids`."""
         logits = np.empty(self._vocabulary, np.float32)
-        self._cache.predict(self._checked_prompt(input_ids), logits)
+        self._cache.predict(self._checked_prompt(input_ids), logits.ctypes.data)
         return logits
 
     def perplexity(self, input_ids: Any, row_length: int = 256) -> float:
@@ -112,7 +113,7 @@ class LanguageModel:
         logits, losses = np.empty(self._vocabulary, np.float32), list[float]()
         for row in np.split(ids, range(row_length, len(ids), row_length)):
             for known in range(1, len(row)):
-                self._cache.predict(row[:known], logits)
+                self._cache.predict(row[:known], logits.ctypes.data)
                 logits -= logits.max()
                 losses.append(np.log(np.exp(logits).sum()) - logits[row[known]])
         return float(np.exp(np.mean(losses, dtype=np.float64)))
@@ -138,14 +139,15 @@ class LanguageModel:
         self, prompt: Ids, count: int, stops: Collection[int], choose: Chooser
     ) -> Iterator[int]:
         ids, logits = np.resize(prompt, self.max_length), np.empty(self._vocabulary, np.float32)
+        address = logits.ctypes.data
         for length in range(len(prompt), len(prompt) + count):
             if length == self.max_length:
                 message = f"generation ended because the cache is full (max_length is {length})"
                 warnings.warn(message, stacklevel=2)
                 return
-            self._cache.predict(ids[:length], logits)
+            self._cache.predict(ids[:length], address)
             token = ids[length] = int(choose(logits))
-            if np.isnan(logits[token]):
+            if math.isnan(logits.item(token)):
                 raise ExecutionError(f"the model gives NaN after {length} tokens")
             yield token
             if token in stops:

@@ -32,7 +32,7 @@ from itc_mlir.targets import CACHE_LINE
 _SUM = Combiner("sum", I32)
 _MOST_VECTORS = 4
 _WORDS_PER_LINE = CACHE_LINE // I32.itemsize
-_WORDS_AHEAD = 1536
+_WORDS_AHEAD = 2048
 """Enough lines on their way to hide the latency of memory."""
 
 

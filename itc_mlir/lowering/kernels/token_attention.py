@@ -90,7 +90,8 @@ def _attend(
         peak, total = _exponentiate(k, scores[head], count)
         k.store(peak, peaks, head, 0)
         k.store(total, sums, head, 0)
-    _weigh(k, scores, values, count, weighted)
+    # The same thread is likely to take the next head, and memory has nothing else to do.
+    _weigh(k, scores, values, count, weighted, key[n, key_head + 1].narrowed(0, first, most))
 
 
 def _score(
@@ -152,7 +153,9 @@ def _exponentiate(k: KernelBuilder, scores: View, count: Position) -> tuple[Valu
     return peak, k.across_lanes(sums.value, Value.__add__)
 
 
-def _weigh(k: KernelBuilder, weights: View, values: View, count: Position, weighted: View) -> None:
+def _weigh(
+    k: KernelBuilder, weights: View, values: View, count: Position, weighted: View, next_keys: View
+) -> None:
     lanes, (group, features) = k.target.lanes, weighted.shape
     height, width = best_tile(k.target, group, ceil_div(features, lanes))
     for feature, size in k.tiles(features, width * lanes):
@@ -160,6 +163,7 @@ def _weigh(k: KernelBuilder, weights: View, values: View, count: Position, weigh
         for top, rows in k.tiles(group, height):
             totals = Accumulators(k, [[k.splat(0, F32, n) for _, n in vectors]] * rows)
             for key in k.loop(count):
+                _prefetch_row(k, next_keys, key)
                 loaded = [k.load(values, key, feature + at, lanes=n) for at, n in vectors]
                 for row in range(rows):
                     totals.multiply_add(row, k.load(weights, top + row, key), loaded)
