@@ -72,7 +72,13 @@ def quality(model, llm):
 
 @pytest.mark.parametrize(
     ("preset", "least"),
-    {"w8a8-dynamic": 33, "w4a8-dynamic": 13, "w8a16": 35, "w8a8-mixed": 27, "w4a8": 13}.items(),
+    [
+        ("w8a8-dynamic", 33),
+        ("w4a8-dynamic", 13),
+        ("w8a8-mixed", 27),
+        pytest.param("w8a16", 35, marks=pytest.mark.slow),
+        pytest.param("w4a8", 13, marks=pytest.mark.slow),
+    ],
 )
 def test_a_preset_follows_eager_and_its_programs_share_their_weights(preset, least):
     model = mild_model()
