@@ -27,7 +27,7 @@ _NUMBER = r"\d+(?:\.\d*)?(?:[eE][-+]?\d+)?"
 _MEASUREMENT = re.compile(rf"({_NUMBER})\s*([A-Za-z/]+)")
 _OP_ID = re.compile(r"(.*?)[: ]\s*OpId_(\d{1,18})\b")
 _REMARK = re.compile(r"\s*\((?:cycles|us)\)$")
-_HEADER = re.compile(r'[",;\t ]*Msg Timestamp[" ]*([,;\t])', re.IGNORECASE)
+_HEADER = re.compile(r"(?=.*Unit of Measurement)[^,;\t]*([,;\t])", re.IGNORECASE)
 _COLUMNS = ("message", "time", "unit of measurement", "timing source", "event level")
 _IDENTIFIER = "event identifier"
 _PHASES = ("init", "compose graphs", "finalize", "de-init", EXECUTE)
@@ -70,13 +70,13 @@ def _read_text(lines: list[str], path: PathLike) -> Measurements:
     found = defaultdict[Event, dict[str, float]](dict)
     phase, statistic, graph, margin = "", "", "", math.inf
     for number, line in enumerate(lines, 1):
-        text, place = line.strip(), f"{path}:{number}"
+        text, place = " ".join(line.split()), f"{path}:{number}"
         if heading := _HEADING.fullmatch(text):
             phase, statistic = heading[1].lower(), (heading[2] or "overall").lower()
             graph, margin = "", math.inf
         elif _GRAPH.fullmatch(text):
             graph = text.rstrip(": ")
-        elif phase and (measured := _text_line(line, place)):
+        elif phase and (measured := _text_line(text, place)):
             label, unit, value = measured
             margin = min(
                 margin, indent := len(line.expandtabs(4)) - len(line.expandtabs(4).lstrip())
@@ -94,12 +94,12 @@ def _read_text(lines: list[str], path: PathLike) -> Measurements:
 def _text_line(line: str, place: str) -> tuple[str, str, float] | None:
     """Labels hold colons, so the value is what follows the last."""
     label, _, rest = (part.strip() for part in line.rpartition(":"))
-    is_known = line.lstrip().startswith(("NetRun", "Backend (")) or "OpId_" in line
+    is_known = any(word in line for word in ("NetRun", "Backend (", "OpId_"))
     measured = _MEASUREMENT.fullmatch(rest)
     if label and measured and (is_known or measured[2].lower() in _UNITS):
         return label, *_normalized(measured[1], measured[2], f"{place}: {label!r}")
     if is_known:
-        raise FormatError(f"{place}: {line.strip()!r} does not end in a number and a unit")
+        raise FormatError(f"{place}: {line!r} does not end in a number and a unit")
     return None
 
 
@@ -140,7 +140,7 @@ def _read_csv(lines: list[str], header: int, path: PathLike) -> Measurements:
 
 
 def _csv_rows(lines: list[str], header: int, path: PathLike) -> Iterator[tuple[Event, float]]:
-    delimiter = _HEADER.findall(lines[header])[0]
+    delimiter = next(_HEADER.finditer(lines[header]))[1]
     rows, phase = csv.reader(lines[header:], delimiter=delimiter, skipinitialspace=True), "init"
     try:
         titles = [title.strip().lower() for title in next(rows)]

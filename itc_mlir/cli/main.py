@@ -8,12 +8,14 @@ import traceback
 from collections.abc import Sequence
 
 from itc_mlir.cli.commands import COMMANDS
+from itc_mlir.cli.messages import shorten_warnings
 from itc_mlir.cli.options import MODEL_HELP
 from itc_mlir.errors import ItcError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
+    shorten_warnings()
     try:
         options.run(options)
         sys.stdout.flush()

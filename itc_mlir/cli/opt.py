@@ -15,6 +15,7 @@ from typing import Any, TextIO
 from xdsl.passes import ModulePass
 
 from itc_mlir.cli.expectations import check_expectations
+from itc_mlir.cli.messages import shorten_warnings
 from itc_mlir.errors import FormatError, InputError, ItcError
 from itc_mlir.files import replacing
 from itc_mlir.pipeline import PASSES, pass_class, resolve_passes, run_pass
@@ -28,6 +29,7 @@ _SPLIT_MARKER = "// -----"
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None and hasattr(signal, "SIGPIPE"):
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    shorten_warnings()
     try:
         return _Run(_parse_arguments(sys.argv[1:] if argv is None else argv)).run()
     except ItcError as error:

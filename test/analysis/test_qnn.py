@@ -57,6 +57,12 @@ def test_a_messy_file_reads_like_a_clean_one(clean, tmp_path):
     assert qnn_profile(tmp_path / "messy") == qnn_profile(clean)
 
 
+def test_columns_are_found_by_name(tmp_path):
+    rows = [";".join(reversed(line.split(","))) for line in CSV.read_text().splitlines()]
+    (tmp_path / "turned").write_text("\n".join(rows))
+    assert qnn_profile(tmp_path / "turned") == qnn_profile(CSV)
+
+
 @pytest.mark.parametrize(
     ("clean", "last", "message"),
     [

@@ -1,5 +1,6 @@
 """Small models for the hand-off to edge toolchains, each with calibration data."""
 
+import json
 from functools import cache
 
 import torch
@@ -77,9 +78,19 @@ def float_module(name):
 
 
 def quantized_module(name, preset="w8a8", *rules):
+    return _quantized(name, preset, json.dumps(rules)).clone()
+
+
+@cache
+def _quantized(name, preset, rules):
     module = float_module(name)
-    itc.quantize(module, itc.Recipe(preset, rules), model_and_data(name)[1])
+    itc.quantize(module, itc.Recipe(preset, json.loads(rules)), _calibration(name))
     return module
+
+
+@cache
+def _calibration(name):
+    return itc.calibrate(_imported(name), model_and_data(name)[1])
 
 
 def example(name):

@@ -32,7 +32,7 @@ def test_l2_norm_replaces_the_norms_that_epsilon_does_not_touch(tmp_path):
     assert len(caught) == 1
     path = exported(module, tmp_path)
     assert op_types(path).count("LpNormalization") == 4
-    for got in (run_onnx(path, *example("llama"))[0], itc.compile(module)(*example("llama"))):
+    for got in (run_onnx(path, *example("llama"))[0], result_of(module, "llama")):
         assert sqnr(eager("llama"), got) > 90
 
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from itc_mlir.dialects.types import F32, F64, I64, Array
 
@@ -25,20 +24,17 @@ class Encoding:
     block: int | None = None
 
     @classmethod
-    def of_range(
-        cls, low: ArrayLike, high: ArrayLike, bits: int, symmetric: bool = False
-    ) -> "Encoding":
+    def of_range(cls, low: float, high: float, bits: int, symmetric: bool = False) -> "Encoding":
         """The grid that AIMET gives a range, so that a range means the same in both tools."""
         steps, half = 2**bits - 1, 2 ** (bits - 1)
-        low, high = np.minimum(low, 0, dtype=F64), np.maximum(high, 0, dtype=F64)
-        least = min(2.0**-23, 0.01 / steps)
-        widening = np.where((high - low) / steps < least, steps * least, 0)
+        low, high, least = min(low, 0), max(high, 0), min(2.0**-23, 0.01 / steps)
+        widening = steps * least if (high - low) / steps < least else 0
         if symmetric:
-            scale = np.maximum((high + widening / 2) / (half - 1), (widening / 2 - low) / half)
-            zero_point = np.full_like(scale, half)
+            scale = max((high + widening / 2) / (half - 1), (widening / 2 - low) / half)
+            zero_point = half
         else:
             scale = (high + widening - low) / steps
-            zero_point = np.rint(-low / scale).clip(0, steps)
+            zero_point = min(round(-low / scale), steps)
         return cls(bits, np.asarray(scale, F32), np.asarray(zero_point, I64), symmetric)
 
     @property

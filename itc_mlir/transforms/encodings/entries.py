@@ -104,6 +104,8 @@ def _channel(entry: dict[str, Any], complain: Complain) -> Encoding | None:
     ends = [_number(entry, key) for key in ("min", "max")] if {"min", "max"} <= {*entry} else None
     if ends and ends[0] > ends[1]:
         raise FormatError(f"min {ends[0]:g} is above max {ends[1]:g}")
+    if ends and max(map(abs, ends)) > np.finfo(F32).max.item():
+        raise FormatError("min and max must fit in float32")
     if ends and not {"scale", "offset"} & {*entry}:
         return Encoding.of_range(ends[0], ends[1], bits, symmetric)
     scale, offset = _number(entry, "scale"), _whole(np.array(_number(entry, "offset")), "offset")

@@ -1,12 +1,13 @@
 """Reads JSON, and says in which entry it is broken."""
 
 import json
+import os
 import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from itc_mlir.errors import FormatError
+from itc_mlir.errors import FormatError, InputError
 from itc_mlir.files import PathLike
 
 _ENTRY = re.compile(r'"name"\s*:\s*"([^"]*)"|"([^"]*)"\s*:\s*[\[{]')
@@ -22,6 +23,8 @@ def read_object(path: PathLike, fields: Collection[str] = ()) -> dict[str, Any]:
                 raise FormatError(f"{path}: {key!r} is given twice, with different values")
         return members
 
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"expected a file's path, not {type(path).__name__}")
     try:
         document = json.loads(Path(path).read_bytes(), object_pairs_hook=without_contradictions)
     except OSError as error:

@@ -18,9 +18,10 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 def read_ranges(source: PathLike | Mapping[str, Any]) -> dict[Port, Range]:
     """From a file, or from the same thing as a dict."""
-    is_dict, ranges = isinstance(source, Mapping), dict[Port, Range]()
-    for module, sides in (source if is_dict else read_object(source, _PORTS)).items():
-        place = f"{'the ranges' if is_dict else source}: entry {module!r}"
+    ranges = dict[Port, Range]()
+    modules = source if isinstance(source, Mapping) else read_object(source, _PORTS)
+    for module, sides in modules.items():
+        place = f"{'the ranges' if modules is source else source}: entry {module!r}"
         if not isinstance(sides, Mapping) or not isinstance(module, str):
             raise FormatError(f"{place} must map {', '.join(_PORTS)} to [min, max]")
         for key, pair in sides.items():
@@ -40,4 +41,4 @@ def _range(pair: Any, place: str) -> Range:
 
 def _is_finite(number: Any) -> bool:
     is_number = isinstance(number, int | float | np.floating) and not isinstance(number, bool)
-    return is_number and abs(number) <= _LARGEST
+    return is_number and bool(abs(number) <= _LARGEST)

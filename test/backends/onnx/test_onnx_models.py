@@ -1,5 +1,7 @@
+import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -18,6 +20,7 @@ from support.op_case import build_module
 
 import itc_mlir as itc
 from itc_mlir.backends.onnx import files
+from itc_mlir.cli.main import main
 from itc_mlir.dialects import itc as ops
 from itc_mlir.metrics import sqnr
 
@@ -130,3 +133,16 @@ def test_a_missing_onnx_package_is_named(tmp_path):
     command = [sys.executable, "-c", script, "export", "m.mlir", "-o", "m.onnx", "--format", "onnx"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert "pip install 'itc-mlir[onnx]'" in run.stderr
+
+
+def test_the_command(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    itc.save(float_module("cnn"), "m.mlir")
+    exported(quantized_module("cnn", "w8a8", PLAIN), tmp_path, "aimet")
+    Path("ranges.json").write_text('{"stem": {"input": [-1, 3]}}')
+    given = "--encodings model.encodings --ranges ranges.json"
+    command = f"export m.mlir {given} --format aimet --encodings-version 2.0.0 -o new.onnx"
+    assert main(command.split()) == 0
+    assert "ranges overridden: 1" in capsys.readouterr().out
+    first = json.loads(Path("new.encodings").read_text())["encodings"][0]
+    assert (first["name"], first["y_zero_point"]) == ("image", 64)

@@ -17,6 +17,7 @@ from support.onnx_files import exported, tensor_names
 
 import itc_mlir as itc
 from itc_mlir.dialects import itc as ops
+from itc_mlir.dialects.types import dtype_of
 from itc_mlir.metrics import sqnr
 from itc_mlir.transforms.encodings.reading import read_encodings
 
@@ -81,8 +82,11 @@ def test_encodings_apply_to_the_original_model(name, version, tmp_path):
     itc.apply_encodings(fresh, written(module, tmp_path, version))
     text = written(fresh, tmp_path, version).read_text()
     assert text == written(module, tmp_path, version).read_text()
-    fast = itc.compile(fresh)
-    assert sqnr(result_of(fresh, name), np.asarray(fast(*example(name)))) > 35
+    expected = result_of(fresh, name)
+    itc.run_pipeline(fresh, "default-pipeline")
+    layers = [op for op in fresh.walk() if isinstance(op, ops.WeightedOp)]
+    assert {str(dtype_of(op.input)) for op in layers} == {"uint8"}
+    assert sqnr(expected, result_of(fresh, name)) > 35
 
 
 def test_equalized_encodings_are_not_taken_for_the_originals(tmp_path):
