@@ -137,6 +137,8 @@ def convolution(rng: Random, x: Tensor) -> Step:
 
 
 def resized(rng: Random, x: Tensor) -> Step:
+    if x.dim() not in (3, 4):
+        raise ValueError("not an image")
     size, stride, rounds_up = rng.randint(2, 3), rng.randint(1, 2), rng.random() < 0.3
     window = {"kernel_size": size, "stride": stride, "padding": rng.randint(0, 1)}
     return rng.choice(

@@ -47,7 +47,7 @@ _MOVEMENT = (
     | _names("scf", "for if yield")
     | {"func.return", "cf.assert"}
 )
-_MATH = _names(
+_MATH = {"vector.fma"} | _names(
     "math",
     "absf sqrt fma floor ceil trunc roundeven round copysign exp log sin cos powf erf tanh expm1 "
     "log1p atan2",
@@ -58,7 +58,7 @@ _ARITHMETIC = _names(
     "addf subf mulf divf remf negf maximumf minimumf maxnumf minnumf cmpi cmpf extsi extui trunci "
     "extf truncf sitofp uitofp fptosi fptoui index_cast",
 )
-KERNEL_OPS = _MOVEMENT | _MATH | _ARITHMETIC | {"vector.fma", "kernel.dot", "kernel.round"}
+KERNEL_OPS = _MOVEMENT | _MATH | _ARITHMETIC | {"kernel.dot", "kernel.round"}
 """What a kernel may use, besides `kernel.lanewise` of the arith ops among them."""
 
 
@@ -131,7 +131,7 @@ def _check_in_kernel(op: Operation) -> None:
         _check_type(value.type)
     elements = {_element(value) for value in values}
     require(name in _MOVEMENT or bf16 not in elements, "bf16 can only be moved and bitcast")
-    require(name not in _MATH or elements <= {f32, f64}, "math ops take f32 or f64")
+    require(name not in _MATH or elements <= {f32, f64}, "it takes f32 or f64")
     _check_operands(op)
 
 
@@ -140,8 +140,13 @@ def _check_operands(op: Operation) -> None:
     match op:
         case kernel.LanewiseOp():
             _check_lanewise(op)
-        case arith.ConstantOp() | arith.BitcastOp() | arith.SelectOp():
+        case arith.ConstantOp():
             require(not isinstance(op.result.type, MemRefType), "it cannot give a buffer")
+        case arith.ExtFOp():
+            require(_bits(op.input) < _bits(op.result), "the result must be wider")
+        case arith.TruncFOp():
+            require(_bits(op.input) > _bits(op.result), "the result must be narrower")
+            require(_bits(op.input) == 2 * _bits(op.result), "f64 becomes f16 by way of f32")
         case vector.LoadOp() | kernel.GatherOp():
             _check_access(op.results[0], *op.operands)
         case vector.StoreOp() | kernel.ScatterOp():
@@ -166,9 +171,10 @@ def _check_operands(op: Operation) -> None:
                 _lanes(op.source) in (0, 1, _lanes(op.vector))
             )
             require(same and fits, "the source does not broadcast to the result")
-        case vector.BitcastOp():
-            widths = {_lanes(value) * _bits(value) for value in (*op.operands, *op.results)}
-            require(len(widths) == 1, "the vectors differ in size")
+        case vector.BitcastOp() | arith.BitcastOp():
+            values = (*op.operands, *op.results)
+            require(len({max(_lanes(x), 1) * _bits(x) for x in values}) == 1, "the sizes differ")
+            require(not any(isinstance(x.type, MemRefType) for x in values), "it takes no buffer")
         case scf.ForOp():
             step = getattr(op.step.owner, "value", None)
             is_forward = not isinstance(step, IntegerAttr) or step.value.data > 0
@@ -181,11 +187,13 @@ def _check_lanewise(op: kernel.LanewiseOp) -> None:
     name = op.function.data
     require(name in kinds and name != "arith.constant", f"{name} cannot be applied lane by lane")
     require(all(_lanes(x) == _lanes(op.result) for x in op.inputs), "the lanes differ in number")
-    kinds[name].create(
+    scalar = kinds[name].create(
         operands=Block(arg_types=map(_element, op.inputs)).args,
         result_types=[_element(op.result)],
         properties={} if op.predicate is None else {"predicate": op.predicate},
-    ).verify()
+    )
+    scalar.verify()
+    _check_operands(scalar)
 
 
 def _check_access(value: SSAValue, buffer: SSAValue, *index: SSAValue) -> None:

@@ -19,12 +19,8 @@ from itc_mlir.runtime.program import Program, Step, TensorSpec
 from itc_mlir.runtime.threads import MOST_THREADS, fitting_threads
 from itc_mlir.targets import Target, best_runnable, missing_features
 
-_DTYPES = {
-    dtype.name: dtype
-    for dtype in map(
-        np.dtype, [*"?bBhHiIqQefd", ml_dtypes.bfloat16, ml_dtypes.int4, ml_dtypes.uint4]
-    )
-}
+_ELEMENTS = [*"?bBhHiIqQefd", ml_dtypes.bfloat16, ml_dtypes.int4, ml_dtypes.uint4]
+_DTYPES = {np.dtype(element).name: np.dtype(element) for element in _ELEMENTS}
 _Size = Annotated[int, msgspec.Meta(ge=0, le=MOST_ELEMENTS * 1024)]
 
 

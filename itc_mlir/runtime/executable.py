@@ -103,7 +103,7 @@ class Executable:
         if len(arrays) != len(self.inputs):
             raise InputError(f"the model takes {len(self.inputs)} inputs, not {len(arrays)}")
         try:
-            buffers = [np.require(array, requirements="CAE") for array in arrays]
+            buffers = [np.require(array, requirements=("C", "A", "E")) for array in arrays]
         except (RuntimeError, TypeError, ValueError) as error:
             raise InputError(f"the inputs must be arrays: {error}") from error
         for position, (array, spec) in enumerate(zip(buffers, self.inputs, strict=True)):

@@ -31,6 +31,8 @@ def verify(module: ModuleOp) -> None:
 
 def _verify(op: Operation, visible: set[SSAValue]) -> None:
     for region in op.regions:
+        if op.name == "func.func" and any(block.is_empty for block in region.blocks):
+            raise InvalidOpError(op, "a function must end with func.return")
         defined: list[SSAValue] = [value for block in region.blocks for value in block.args]
         if len(region.blocks) > 1:
             defined += [value for b in region.blocks for inner in b.ops for value in inner.results]

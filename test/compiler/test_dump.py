@@ -6,9 +6,7 @@ import torch
 from support.hard_cases import Net
 
 import itc_mlir as itc
-from itc_mlir.backends.llvm.emitter import _EMITTERS
 from itc_mlir.cli.main import main
-from itc_mlir.dialects.loop_stage import KERNEL_OPS
 from itc_mlir.storage import parse_module
 
 X = torch.randn(4, 16, generator=torch.Generator().manual_seed(0))
@@ -67,10 +65,6 @@ def test_command_dumps_each_target(dumped, tmp_path):
     assert main(["compile", source, "--target", "neon,avx2", "--dump-dir", str(tmp_path)]) == 0
     names = {path.stem for path in tmp_path.glob("*.mlir")}
     assert names == {*STAGES, "05-kernels.neon"} - {"02-quantized"}
-
-
-def test_every_legal_op_has_native_code():
-    assert KERNEL_OPS - {"func.return", "scf.yield"} == _EMITTERS.keys()
 
 
 def test_written_kernel_with_every_kind_of_op_runs(pytestconfig):

@@ -15,7 +15,8 @@ with atheris.instrument_imports(include=["itc_mlir"]):
     from tools.fuzz.readers import READERS
 
 _TOKEN = re.compile(rb"\d+|[%@#!]?[a-zA-Z_][a-zA-Z_.]*|\s+|.", re.DOTALL)
-_NUMBERS = [str(n).encode() for n in (0, 1, 2, 3, -1, 8, 16, 32, 64, 1023, 2**31, 2**63, 10**30)]
+_NUMBERS = [str(n).encode() for n in (0, 1, 2, 3, -1, 8, 16, 32, 64, 1023, 2**31, 2**63, 10**400)]
+_NUMBERS += [b"1e999", b"null", b"[]", b"{}", b'""']
 
 
 def _mutate(data: bytes, most_bytes: int, seed: int) -> bytes:
@@ -28,7 +29,7 @@ def _mutate(data: bytes, most_bytes: int, seed: int) -> bytes:
     at = rng.choice(words if words and rng.random() < 0.8 else range(len(parts)))
     alike = [part for part in parts if _kind(part) == _kind(parts[at])]
     choices = [rng.choice(alike)] * 4 + [rng.choice(parts), parts[at] * 2, b""]
-    parts[at] = rng.choice(_NUMBERS if parts[at].isdigit() else choices)
+    parts[at] = rng.choice(_NUMBERS if parts[at].isdigit() and rng.random() < 0.8 else choices)
     return b"".join(parts)[:most_bytes]
 
 

@@ -6,11 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from itc_mlir import storage
+from itc_mlir.analysis.qnn_files import read_qnn
 from itc_mlir.backends.native import compile_native
 from itc_mlir.dialects.module import is_at_loop_stage
+from itc_mlir.errors import ItcError
 from itc_mlir.runtime.artifact import read_artifact
 from itc_mlir.runtime.container import open_container, write_container
 from itc_mlir.runtime.loading import loaded_object
+from itc_mlir.transforms.encodings.ranges import read_ranges
+from itc_mlir.transforms.encodings.reading import read_encodings
 from itc_mlir.transforms.quantization.recipe import PRESETS, Recipe
 
 _TESTS = Path(__file__).parents[2] / "test"
@@ -33,6 +37,10 @@ def _lit_modules(folder: str) -> Iterable[bytes]:
                 yield text
 
 
+def _seed_files(pattern: str) -> Callable[[Path], Iterable[bytes]]:
+    return lambda _: map(Path.read_bytes, sorted(Path(__file__).with_name("seeds").glob(pattern)))
+
+
 def _read_and_print(path: Path) -> None:
     storage.print_module(storage.load(path), io.StringIO())
 
@@ -40,7 +48,10 @@ def _read_and_print(path: Path) -> None:
 def _compile_kernels(path: Path) -> None:
     if is_at_loop_stage(module := storage.load(path)):
         for target in ("avx2", "avx512-vnni", "neon-dot"):
-            compile_native(module, target=target, threads=1)
+            try:
+                compile_native(module, target=target, threads=1)
+            except ItcError as error:
+                raise AssertionError("loading must refuse this, and give its line") from error
 
 
 def _load_unlinked(path: Path) -> None:
@@ -70,4 +81,7 @@ READERS = {
     "artifact": Reader(_load_unlinked, lambda _: [_ARTIFACT.read_bytes()]),
     "artifact-header": Reader(_load_with_header, lambda _: [_header_and_blobs()[0]]),
     "recipe": Reader(Recipe.load, _recipes),
+    "encodings": Reader(read_encodings, _seed_files("encodings*")),
+    "ranges": Reader(read_ranges, _seed_files("ranges*")),
+    "qnn": Reader(read_qnn, _seed_files("qnn*")),
 }

@@ -39,7 +39,7 @@ def header(program: Program, input_names: Sequence[str], prefix: str) -> str:
             type_ = _C_TYPES.get(spec.dtype.name, f"{spec.dtype.name}_t")
             parameters.append(f", {'const ' * (role == 'input')}{type_} *{role}_{number}")
     codes = (f"ITC_{name} = {code}, /* {ERRORS[name]} */" for code, name in enumerate(ERRORS))
-    return Template((files(__package__) / "model.h").read_text("utf-8")).substitute(
+    return Template((files("itc_mlir.backends.c") / "model.h").read_text("utf-8")).substitute(
         prefix=prefix,
         target=program.target.name,
         threads=program.threads,

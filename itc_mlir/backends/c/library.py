@@ -78,7 +78,7 @@ def _functions(program: Program, offsets: Sequence[int]) -> str:
         for n in range(len(tensors))
     )
     needed = ["%model", *(f"%tensor{n}" for n, spec in enumerate(tensors) if all(spec.shape))]
-    template = Template((files(__package__) / "functions.ll").read_text("utf-8"))
+    template = Template((files("itc_mlir.backends.c") / "functions.ll").read_text("utf-8"))
     return template.substitute(
         {name: code for code, name in enumerate(ERRORS)},
         parameters="".join(f", ptr %tensor{n}" for n in range(len(tensors))),

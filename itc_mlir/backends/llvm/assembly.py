@@ -48,7 +48,7 @@ class LlvmModule:
         return "\n\n".join([*kernels, "\n".join(sorted(self._declarations)), attributes])
 
     def text(self) -> str:
-        scheduler = (files(__package__) / "scheduler.ll").read_text("utf-8")
+        scheduler = (files("itc_mlir.backends.llvm") / "scheduler.ll").read_text("utf-8")
         parts = [scheduler, relax(self.target.architecture), self.kernels_text("internal")]
         return "\n\n".join([*parts, self._step_table()])
 

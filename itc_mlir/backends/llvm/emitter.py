@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from xdsl.dialects import arith, cf, func, memref, scf, vector
 from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, IndexType
+from xdsl.dialects.utils.fast_math import FastMathFlag
 from xdsl.ir import Block, Operation, SSAValue
 
 from itc_mlir.backends.llvm import intrinsics
@@ -103,10 +104,7 @@ def _constant(f: Function, op: arith.ConstantOp) -> Operand:
 @_emits(*_BINARY)
 def _binary(f: Function, op: Operation) -> Operand:
     instruction, flags = _BINARY[_function_name(op)], op.properties.get("fastmath")
-    if (
-        isinstance(flags, arith.FastMathFlagsAttr)
-        and arith.FastMathFlag.ALLOW_CONTRACT in flags.data
-    ):
+    if isinstance(flags, arith.FastMathFlagsAttr) and FastMathFlag.ALLOW_CONTRACT in flags.data:
         instruction += " contract"
     elif isinstance(op.results[0].type, IndexType) and instruction in ("add", "mul"):
         instruction += " nsw"
@@ -128,8 +126,8 @@ def _float_to_integer(f: Function, op: Operation) -> Operand:
 
 @_emits("arith.index_cast")
 def _index_cast(f: Function, op: Operation) -> Operand:
-    instruction = "sext" if isinstance(op.results[0].type, IndexType) else "trunc"
-    return f.convert(instruction, f[op.operands[0]], f.type_of(op.results[0]))
+    type_ = f.type_of(op.results[0])
+    return f.convert("sext" if type_.element == "i64" else "trunc", f[op.operands[0]], type_)
 
 
 @_emits(*_INTRINSICS)
@@ -227,8 +225,9 @@ def _address(f: Function, buffer: SSAValue, index: Sequence[SSAValue]) -> Operan
     (position,) = index
     # A constant part in a step of its own becomes the instruction's displacement.
     total = position.owner
-    splits = isinstance(total, arith.AddiOp) and isinstance(total.rhs.owner, arith.ConstantOp)
-    for part in total.operands if splits else index:
+    if isinstance(total, arith.AddiOp) and isinstance(total.rhs.owner, arith.ConstantOp):
+        index = total.operands
+    for part in index:
         type_ = Type("ptr", f[part].type.lanes)
         address = f.compute(type_, f"getelementptr {element}, {address}, {f[part]}")
     return address

@@ -78,7 +78,7 @@ func.func @main(%x: memref<8xf32>) {
 }
 func.func private @k(%task: index, %x: memref<8xf32>) {
   %h = arith.constant 1.0 : f16
-  // expected-error @below {{math ops take f32 or f64}}
+  // expected-error @below {{it takes f32 or f64}}
   %t = math.tanh %h : f16
   func.return
 }
@@ -207,4 +207,10 @@ func.func @main(%x: memref<8xf32>) {
   // expected-error @below {{@main may only allocate buffers and launch}}
   %n = arith.constant 1 : index
   func.return
+}
+
+// -----
+
+// expected-error @below {{a function must end with func.return}}
+func.func @main(%x: memref<8xf32>) {
 }
