@@ -5,7 +5,6 @@ was lowered. A group of the candidate stands for the reference's tensor that lea
 Numbers decide only among the tensors that names and shapes allow.
 """
 
-import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -31,6 +30,7 @@ PLUMBING = ViewOp | itc.ScaledOp | itc.DynamicQuantizeOp
 
 _ALIKE_DB = 10.0
 """Under this, the numbers say nothing about which tensors belong together."""
+_EXACT_DB = 60.0
 _SAME_OP_DB = 1.0
 _MOST_REPEATS_AHEAD = 8
 _PROBED_ELEMENTS = 2048
@@ -44,6 +44,8 @@ class Pair:
     candidate: OpResult
     ops: Sequence[Operation]
     """The candidate's ops that compute it."""
+    sqnr: float
+    """On part of the sample that they were matched on."""
     name: str = ""
     inputs: list["Pair"] = field(default_factory=list)
     """The nearest pairs that it is computed from."""
@@ -71,12 +73,17 @@ def align(reference: ModuleOp, expected: Values, candidate: ModuleOp, got: Value
             for value in waiting.counterparts(group)
             if (option := _closest(value, expected[value], group, usable))
         ]
-        sqnr, pair = max(options, key=lambda option: option[0], default=(-math.inf, None))
-        if sqnr < _ALIKE_DB:
-            pair = next((pair for _, pair in options if _is_plausible(pair, to_come)), None)
+        pair = max(options, key=lambda option: option.sqnr, default=None)
+        if pair and pair.sqnr < _ALIKE_DB:
+            pair = next((pair for pair in options if _is_plausible(pair, to_come)), None)
         if pair:
             waiting.take(pair.reference)
             pairs.append(pair)
+    _linked(candidate, pairs)
+    # Two tensors that are far apart are not the same one if what follows from them agrees.
+    confirmed = (pair for pair in pairs if pair.sqnr > _EXACT_DB)
+    refuted = {source for pair in confirmed for source in pair.inputs if source.sqnr < _ALIKE_DB}
+    pairs = [pair for pair in pairs if pair not in refuted]
     _name(pairs)
     return _linked(candidate, pairs)
 
@@ -163,7 +170,7 @@ class _Waiting:
 
 def _closest(
     reference: OpResult, expected: Array, group: Sequence[Operation], got: Values
-) -> tuple[float, Pair] | None:
+) -> Pair | None:
     fitting = [
         value
         for op in group
@@ -180,7 +187,7 @@ def _closest(
     chosen = max(fitting, key=lambda value: sqnr[value] + _SAME_OP_DB * (value in alike))
     if sqnr[chosen] < _ALIKE_DB:
         chosen = alike[0] if alike else fitting[-1]
-    return sqnr[chosen], Pair(reference, chosen, group)
+    return Pair(reference, chosen, group, sqnr[chosen])
 
 
 def _name(pairs: Iterable[Pair]) -> None:

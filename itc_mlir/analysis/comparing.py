@@ -20,7 +20,9 @@ from itc_mlir.dialects.types import Array, dtype_of, shape_of
 from itc_mlir.errors import ExecutionError, InputError
 from itc_mlir.pipeline import Passes, resolve_passes, run_pass
 from itc_mlir.transforms.quantization.entry import quantize as quantize_module
-from itc_mlir.transforms.quantization.recipe import RecipeLike
+from itc_mlir.transforms.quantization.entry import simplified
+from itc_mlir.transforms.quantization.layers import find_layers
+from itc_mlir.transforms.quantization.recipe import RecipeLike, as_recipe
 from itc_mlir.transforms.quantization.samples import Sample
 
 _PROBED_SAMPLES = 4
@@ -49,14 +51,15 @@ def compare(
     own import. It is then changed by `quantize` and by `passes`, with a check after each pass, and
     runs in the interpreter or, with `native`, as machine code.
 
-    `data` is an iterable of inputs: by default the calibration data, or else the example. The
-    result has `passed` if every output keeps `min_sqnr`: by default 60 dB, or 20 if quantized.
+    `data` is an iterable of inputs: by default the calibration data, or else the example. It
+    also calibrates a recipe that needs that and has no `calibration`. The result has `passed` if
+    every output keeps `min_sqnr`: by default 60 dB, or 20 if quantized.
     """
     _check_options(quantize, calibration, against, passes, min_sqnr)
     module, builder = module_of(model, args, kwargs), Builder(threads, target, cache=False)
     if data is None:
         data = calibration if is_data(calibration) else [example_of(model, args, kwargs)]
-    calibrates_on_data = quantize is not None and (calibration is None or calibration is data)
+    calibrates_on_data = calibration is data or (calibration is None and quantize is not None)
     if isinstance(data, Iterator) and (calibrates_on_data or passes is not None):
         data = list(data)
     steps = tuple[PassComparison, ...]()
@@ -67,13 +70,22 @@ def compare(
         other = module.clone() if against is None else module_of(against, args, kwargs)
         _require_same_inputs(module, other)
         if quantize is not None:
-            quantize_module(other, quantize, data if calibrates_on_data else calibration)
+            if calibrates_on_data and (
+                calibration is not None or _needs_calibration(other, quantize)
+            ):
+                calibration = data
+            quantize_module(other, quantize, calibration)
         least = _threshold(min_sqnr, _is_quantized(other))
         if passes is not None:
             steps, other = _check_passes(other, passes, read_samples(module, data), builder, least)
         candidate = version_of(other, builder, native)
     reference = reference_version(model, args, kwargs, module, builder)
     return replace(_compare(reference, candidate, read_samples(module, data), least), passes=steps)
+
+
+def _needs_calibration(module: ModuleOp, recipe: RecipeLike) -> bool:
+    settings = map(as_recipe(recipe).settings_of, find_layers(simplified(module)))
+    return not all(one.float or one.is_dynamic for one in settings)
 
 
 def _threshold(min_sqnr: float | None, is_quantized: bool) -> float:

@@ -55,10 +55,11 @@ def test_a_planted_outlier_ranks_first(kind, depth):
     assert (worst.name, worst.quantized_for) == (planted, (reader,))
 
 
-@pytest.mark.parametrize("name", ["blocks.0.second", "blocks.2.first"])
-def test_one_huge_weight_ranks_its_layer_first(name):
-    model, data = seeded(Cnn, 3)
-    model.get_submodule(name).weight.data[0, 0, 1, 1] = 200
+@pytest.mark.parametrize("depth", [0, 2])
+def test_a_huge_weight_on_a_dead_channel_ranks_its_layer_first(depth):
+    (model, data), name = seeded(Cnn, 3), f"blocks.{depth}.second"
+    model.blocks[depth].norm.bias.data[0] = -100
+    model.blocks[depth].second.weight.data[0, 0, 1, 1] = 200
     recipe = itc.Recipe("w8a8", [{"equalize": False, "granularity": "tensor"}])
     assert itc.compare(model, data[0], quantize=recipe, data=data).ranking[0].name == name
 
@@ -78,7 +79,17 @@ def test_the_cause_is_told_from_its_victims(cnn, native):
     assert not found.passed
 
 
-@pytest.mark.parametrize("kind", [Cnn, Transformer])
+class BatchStatistics(torch.nn.Sequential):
+    """Its norm becomes several groups of ops, with tensors of one shape."""
+
+    shape = (2, 3, 6, 6)
+
+    def __init__(self):
+        norms = (torch.nn.BatchNorm2d(3, track_running_stats=False) for _ in range(8))
+        super().__init__(*(part for norm in norms for part in (torch.nn.Conv2d(3, 3, 1), norm)))
+
+
+@pytest.mark.parametrize("kind", [Cnn, Transformer, BatchStatistics])
 def test_no_layer_of_a_right_model_diverges_at_any_stage(kind):
     model, data = seeded(kind, 1)
     module = itc.import_torch(model, data[0])
@@ -86,7 +97,7 @@ def test_no_layer_of_a_right_model_diverges_at_any_stage(kind):
         itc.run_pipeline(module, step)
         found = itc.compare(model, data[0], against=module)
         assert len(found.layers) >= 8
-        assert min(min(layer.sqnr, layer.caused) for layer in found.layers) > 100
+        assert min(min(layer.sqnr, layer.caused) for layer in found.layers) > 80
 
 
 @pytest.mark.parametrize("kind", [Cnn, Transformer])

@@ -19,6 +19,7 @@ from itc_mlir.analysis.tuning.bench import Bench
 from itc_mlir.errors import ExecutionError, InputError, ItcError
 
 _CONNECT_SECONDS = 10
+_WAIT_FOR_WORKERS_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,7 @@ class DaskWorkers(Workers):
 
         self._client, self._name, self._task = client, f"itc-{uuid.uuid4().hex}", run_on_worker
         try:
+            client.wait_for_workers(1, timeout=_WAIT_FOR_WORKERS_SECONDS)
             client.register_plugin(BenchPlugin(bench), name=self._name)
         except Exception as error:
             raise ExecutionError(f"the Dask workers cannot take the model: {error!r}") from error
