@@ -43,6 +43,8 @@ class Names:
         self.nodes, self.tensors = dict[Operation, str](), dict[Site, str]()
         self._namespace, block = Namespace(), main_function(module).body.block
         *ops, results = block.ops
+        parameters = (op for op in ops if isinstance(op, itc.ParameterOp))
+        self._forms = Counter(op.weight.data.name.partition(":")[0] for op in parameters)
         given = dict(enumerate(input_names(module)))
         for position, argument in enumerate(block.args):
             self._name(argument, given.get(position) or f"input_{position}")
@@ -60,9 +62,19 @@ class Names:
         for position, value in enumerate(op.operands):
             self._name(Operand(op, position), f"{node}_input_{position}")
             if value not in self.tensors:
-                self._name(value, _constant_name(value, op, position) or f"{node}_constant")
+                self._name(value, self._constant_name(value, op, position) or f"{node}_constant")
         for result in op.results:
             self._name(result, f"{node}_output")
+
+    def _constant_name(self, value: SSAValue, reader: Operation, position: int) -> str | None:
+        """A suffix such as `:transpose` stays only where it tells forms of one parameter apart."""
+        name = parameter_name(value) or "constant"
+        if (stem := name.partition(":")[0]) != "constant":
+            return stem if self._forms[stem] == 1 else name
+        # A tiny weight is written inline once a pass has changed it, which loses its name.
+        if isinstance(reader, itc.WeightedOp) and position:
+            return f"{module_path(reader)}.{('weight', 'bias')[position - 1]}".lstrip(".")
+        return None
 
     def _name(self, site: Site, wanted: str) -> None:
         if site not in self.tensors:
@@ -73,12 +85,3 @@ def equalized_name(op: object) -> str | None:
     """The name of an op that quantization added, to even out the channels of a layer's input."""
     name = op.attributes.get(TENSOR_NAME) if isinstance(op, itc.BinaryOp) else None
     return name.data if isinstance(name, StringAttr) else None
-
-
-def _constant_name(value: SSAValue, reader: Operation, position: int) -> str | None:
-    """A tiny weight is written inline once a pass has changed it, which loses its name."""
-    if (name := parameter_name(value)) and name.partition(":")[0] != "constant":
-        return name
-    if isinstance(reader, itc.WeightedOp) and position:
-        return f"{module_path(reader)}.{('weight', 'bias')[position - 1]}".lstrip(".")
-    return None

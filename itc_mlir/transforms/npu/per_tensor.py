@@ -44,7 +44,7 @@ def split_linear(op: itc.LinearOp) -> SSAValue | None:
         itc.ConstantOp(scale.max()).result,
         itc.ConstantOp(np.array(zero_point, dtype_of(weight.zero_point))).result,
     )
-    name = f"{parameter_name(weight.input) or 'weight'}_multiplier"
+    name = (parameter_name(weight.input) or "weight").partition(":")[0] + "_multiplier"
     multiplier = itc.constant_op(scale[:, 0] / scale.max(), name).result
     result = itc.MulOp(itc.LinearOp(op.input, shared.result).result, multiplier).result
     return result if op.bias is None else itc.AddOp(result, op.bias).result

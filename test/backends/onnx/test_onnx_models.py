@@ -86,6 +86,13 @@ def test_names_come_from_module_paths(tmp_path):
     assert [graph.input[0].name, graph.output[0].name] == ["image", "output_0"]
 
 
+def test_a_transposed_weight_keeps_its_name(tmp_path):
+    weight = ops.ParameterOp("c_fc.weight", np.ones((4, 6), np.float32)).result
+    module = build_module(lambda x: ops.MatmulOp(x, weight), np.ones((2, 4), np.float32))
+    (stored,) = onnx.load(exported(module, tmp_path)).graph.initializer
+    assert (stored.name, stored.dims) == ("c_fc.weight", [6, 4])
+
+
 @pytest.mark.parametrize("preset", [None, "w4a8"])
 def test_a_large_model_has_external_data(preset, tmp_path, monkeypatch):
     module = quantized_module("llama", preset) if preset else float_module("llama")
