@@ -16,7 +16,7 @@ class Lifetime:
 
 
 def plan_arena(buffers: Sequence[Lifetime]) -> tuple[list[int], int]:
-    """Each buffer's offset, and the arena's size. The lowest gap that fits is the warmest in cache."""
+    """Each buffer's offset, and the arena's size. Low gaps go first, being warmest in cache."""
     offsets, total = [0] * len(buffers), 0
     taken: list[tuple[int, int]] = []
     starting, ending = defaultdict[int, list[int]](list), defaultdict[int, list[int]](list)

@@ -125,8 +125,8 @@ entry:
   %untimed = icmp eq ptr %times, null
   br label %next
 next:
-  %number = phi i64 [ 0, %entry ], [ %number.next, %finish ]
-  %first = phi i64 [ %origin, %entry ], [ %goal, %finish ]
+  %number = phi i64 [ 0, %entry ], [ %number.next, %finish ], [ %number.next, %alone ]
+  %first = phi i64 [ %origin, %entry ], [ %goal, %finish ], [ %goal, %alone ]
   br i1 %untimed, label %check, label %stamp
 stamp:
   %time = getelementptr [2 x i64], ptr %times, i64 %number
@@ -139,10 +139,24 @@ begin:
   %step = getelementptr %Step, ptr @itc_steps, i64 %number
   %tasks.at = getelementptr %Step, ptr %step, i32 0, i32 2
   %tasks = load i64, ptr %tasks.at
+  %goal = add i64 %first, %tasks
+  %number.next = add i64 %number, 1
   ; A lone task stays with the caller, whose cache holds the small tensors around it.
   %lone = icmp eq i64 %tasks, 1
-  %stand.by = and i1 %lone, %is.worker
-  br i1 %stand.by, label %finish, label %share
+  br i1 %lone, label %single, label %share
+single:
+  br i1 %is.worker, label %finish, label %alone
+alone:
+  %kernel = load ptr, ptr %step
+  %arguments.at = getelementptr %Step, ptr %step, i32 0, i32 1
+  %arguments = load ptr, ptr %arguments.at
+  %slots.at = getelementptr %Team, ptr %team, i32 0, i32 7
+  %slots = load ptr, ptr %slots.at
+  %failure = getelementptr %Team, ptr %team, i32 0, i32 11
+  call void %kernel(ptr %slots, ptr %arguments, i64 0, ptr %scratch, ptr %failure)
+  ; Nobody else counts during a lone step, so a plain store reports it, and does not stall.
+  store atomic i64 %goal, ptr %team release, align 8
+  br label %next
 share:
   %turn = phi i64 [ 0, %begin ], [ %turn.next, %share ]
   %unwrapped = add i64 %member, %turn
@@ -152,15 +166,13 @@ share:
   %more = icmp ult i64 %turn.next, %size
   br i1 %more, label %share, label %finish
 finish:
-  %goal = add i64 %first, %tasks
   call void @await(ptr %team, i64 %goal)
-  %number.next = add i64 %number, 1
   br label %next
 exit:
   ret void
 }
 
-; A worker: spin for about 0.1 ms in case another call follows, then sleep until one does.
+; A worker: spin for about 0.25 ms in case another call follows, then sleep until one does.
 define internal ptr @serve(ptr %self) nounwind {
 entry:
   %team.at = getelementptr %Member, ptr %self, i32 0, i32 1
@@ -182,7 +194,7 @@ look:
 spin:
   call void @itc_relax()
   %spins.more = add i64 %spins, 1
-  %patient = icmp ult i64 %spins, 4000
+  %patient = icmp ult i64 %spins, 10000
   br i1 %patient, label %look, label %doze
 doze:
   %locked = call i32 @pthread_mutex_lock(ptr %mutex)
