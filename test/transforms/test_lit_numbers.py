@@ -43,5 +43,7 @@ def test_numbers_stay_the_same(path):
 
 
 def test_every_transform_has_a_lit_test():
-    transforms = {name for name, home in PASSES.items() if re.match(r"transforms\.(?!quant|npu)", home)}
+    transforms = {
+        name for name, home in PASSES.items() if re.match(r"transforms\.(?!quant|npu)", home)
+    }
     assert transforms <= set(map(pass_of, FILES))
