@@ -61,8 +61,8 @@ class LaunchOp(IRDLOperation):
         """Check that `kernel`, which the callee names, takes this launch's buffers."""
         require(isinstance(kernel, func.FuncOp) and kernel.body.blocks, f"no kernel {self.callee}")
         kernel = cast(func.FuncOp, kernel)
-        task, *arguments = kernel.args or [None]
-        require(task is not None and task.type == IndexType(), "a kernel takes an index first")
+        require(kernel.args and kernel.args[0].type == IndexType(), "a kernel takes an index first")
+        arguments = kernel.args[1:]
         require(
             all(isinstance(argument.type, MemRefType) for argument in arguments)
             and [*map(byte_size, arguments)] == [*map(byte_size, self.buffers)],
