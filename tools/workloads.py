@@ -158,6 +158,6 @@ HELD_OUT = (
     Images("resnet50-batch8", _pretrained("microsoft/resnet-50"), batch=8),
     Images("resnet50-160px", _pretrained("microsoft/resnet-50"), size=160),
 )
-"""Work that kernels are not tuned on, which shows whether a gain is general."""
+"""Other models and shapes, which show whether a gain is general."""
 
 WORKLOADS = {workload.name: workload for workload in MAIN + HELD_OUT}
