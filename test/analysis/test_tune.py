@@ -65,6 +65,18 @@ def test_only_the_layer_at_fault_is_changed_and_the_target_holds_on_new_data(cha
     assert sqnr(model(x).detach().numpy(), fast(x).numpy()) > 30
 
 
+def test_a_recipe_that_only_just_passes_the_held_out_samples_is_passed_over(chain, tuned):
+    (model, _, data), (recipe, _) = chain, tuned
+    bound, half = recipe.tuning.best.score - 9, len(data) * Chain.shape[0] // 2
+
+    def harder_when_held_out(expected, got):
+        return sqnr(expected.numpy(), got.numpy()) - 6 * (len(got) < half)
+
+    tuning = tune(model, data, metric=harder_when_held_out, min_metric=bound).tuning
+    assert any(bound < one.held_out_score < bound + 6 for one in tuning.candidates)
+    assert 2 * tuning.best.held_out_score - tuning.best.score >= bound
+
+
 def test_a_saved_recipe_gives_the_measured_accuracy_in_a_new_process(chain, tmp_path):
     _, module, data = chain
     x = data[0][0].numpy()

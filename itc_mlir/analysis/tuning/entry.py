@@ -21,7 +21,7 @@ from itc_mlir.analysis.tuning.bench import Bench, packed
 from itc_mlir.analysis.tuning.goal import Goal, Rows, goal_from
 from itc_mlir.analysis.tuning.history import Candidate, History, key_of
 from itc_mlir.analysis.tuning.outcome import TunedRecipe, Tuning, fastest
-from itc_mlir.analysis.tuning.search import Search, is_confirmed
+from itc_mlir.analysis.tuning.search import Search, Standard, is_confirmed
 from itc_mlir.analysis.tuning.trials import LimitReached, Limits, Trials
 from itc_mlir.analysis.tuning.workers import DaskWorkers, LocalWorker, Workers, dask_client
 from itc_mlir.compiler.builder import Builder
@@ -102,7 +102,7 @@ def tune(
 
         trials = Trials(workers, log.history, limits, data.scores, log.add)
         try:
-            Search(base, layers, goal, data.scores(data.expected)[0], trials).run()
+            log.standard = Search(base, layers, goal, data.scores(data.expected)[0], trials).run()
         except LimitReached as limit:
             stopped = str(limit)
         except KeyboardInterrupt:
@@ -198,6 +198,8 @@ class _Log:
     output: PathLike | None
     path: PathLike | None
     progress: bool
+    standard: Standard = is_confirmed
+    """What the best must meet. Until the search has finished, it need only meet the goal."""
 
     def begin(self, fingerprint: str) -> None:
         self.history, self._start = History(fingerprint), time.monotonic()
@@ -243,8 +245,10 @@ class _Log:
 
     def _best(self) -> Candidate:
         tried, margin = self.history.candidates.values(), self.goal.margin
-        return fastest(one for one in tried if is_confirmed(one, self.goal)) or max(
-            tried, key=lambda one: min(margin(one.score), margin(one.held_out_score))
+        return (
+            fastest(one for one in tried if self.standard(one, self.goal))
+            or fastest(one for one in tried if is_confirmed(one, self.goal))
+            or max(tried, key=lambda one: min(margin(one.score), margin(one.held_out_score)))
         )
 
     def _save(self) -> None:

@@ -30,10 +30,20 @@ _LEAST_COST = 0.02
 _MOST_EFFECT = 1e6
 
 Test = Callable[[Candidate], bool]
+Standard = Callable[[Candidate, Goal], bool]
 
 
 def is_confirmed(candidate: Candidate, goal: Goal) -> bool:
     return min(goal.margin(candidate.score), goal.margin(candidate.held_out_score)) >= 0
+
+
+def has_room(candidate: Candidate, goal: Goal) -> bool:
+    """Whether the goal would hold if new data lost as much again as the held-out samples did.
+
+    Of many candidates, the one that only just passes a few samples has usually been lucky.
+    """
+    fitted, held_out = goal.margin(candidate.score), goal.margin(candidate.held_out_score)
+    return is_confirmed(candidate, goal) and 2 * held_out >= fitted
 
 
 @dataclass
@@ -45,26 +55,30 @@ class Search:
     """The score of outputs that have no error."""
     trials: Trials
 
-    def run(self) -> None:
+    def run(self) -> Standard:
+        """Returns the standard that it held the candidates to."""
         baseline = self._measure("baseline", self.base)
-        if self._is_confirmed(baseline) or not self.layers:
-            return
+        if is_confirmed(baseline, self.goal) or not self.layers:
+            return is_confirmed
         all_float = {"float": True, "reason": "no faster recipe met the target"}
         floats = self._measure("all in float", Recipe(self.base.preset, [all_float]))
-        if not floats.failure and not self._is_confirmed(floats):
-            return
+        if not floats.failure and not is_confirmed(floats, self.goal):
+            return is_confirmed
+        # A metric against labels can differ between the two sets of samples with no error at all.
+        standard = has_room if floats.failure or has_room(floats, self.goal) else is_confirmed
         ladder, test = self._ladder(baseline, floats), self._fits
         height, winner = (0, baseline) if test(baseline) else self._climb(ladder, 0, baseline, test)
-        if winner and not self._is_confirmed(winner):
-            test = self._is_confirmed
+        if winner and not standard(winner, self.goal):
+            test = self._meets(standard)
             height, winner = self._climb(ladder, height, winner, test)
         self._undo(ladder.choices(height), test)
+        return standard
 
     def _fits(self, candidate: Candidate) -> bool:
         return self.goal.margin(candidate.score) >= 0
 
-    def _is_confirmed(self, candidate: Candidate) -> bool:
-        return is_confirmed(candidate, self.goal)
+    def _meets(self, standard: Standard) -> Test:
+        return lambda candidate: standard(candidate, self.goal)
 
     def _measure(self, label: str, recipe: Recipe) -> Candidate:
         return self.trials.measure({label: recipe})[0]
@@ -146,7 +160,7 @@ class Search:
         """Where the estimates say that the goal lies, starting from a measured height."""
         if measured.score is None or measured.held_out_score is None:
             return None
-        scores = [measured.score] + [measured.held_out_score] * (test == self._is_confirmed)
+        scores = [measured.score] + [measured.held_out_score] * (test != self._fits)
         missing = self.goal.missing_decibels(min(scores, key=self.goal.margin), self.ideal)
         wanted = ladder.decibels[height] + missing
         return bisect_left(ladder.decibels, wanted) if math.isfinite(wanted) else None
