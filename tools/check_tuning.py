@@ -4,7 +4,7 @@ python -m tools.check_tuning [resnet50] [minilm] [memory]
 """
 
 import argparse
-import resource
+import re
 import sys
 import tempfile
 import time
@@ -107,7 +107,9 @@ def _gigabytes_to_compare(samples: int) -> float:
     data = (pixels.roll(n, -1) for n, (pixels,) in enumerate(islice(cycle(calibration), samples)))
     found = itc.compare(workload.model(), workload.example(), None, "w8a8", calibration, data=data)
     print(*found.findings(), *(layer.name for layer in found.ranking[:4]), sep="\n", flush=True)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    # getrusage would count the peak of the process that started this one.
+    (peak,) = re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    return int(peak) * 1024 / 1e9
 
 
 def _in_a_new_process(function: Callable[..., float], *args: Any) -> float:
