@@ -117,6 +117,16 @@ class RoundOp(IRDLOperation):
 
 
 @irdl_op_definition
+class SaturateOp(IRDLOperation):
+    """Clamp signed `i32` lanes to 0..255, as bytes."""
+
+    name = "kernel.saturate"
+    input = operand_def(VectorType)
+    result = result_def(VectorType)
+    assembly_format = f"$input {TYPES}"
+
+
+@irdl_op_definition
 class GatherOp(IRDLOperation):
     """Load each lane from its own position in a flat buffer."""
 
@@ -149,4 +159,6 @@ class PrefetchOp(IRDLOperation):
     assembly_format = "$buffer `[` $position `]` `level` $level attr-dict `:` type($buffer)"
 
 
-KERNEL = Dialect("kernel", [LaunchOp, LanewiseOp, DotOp, RoundOp, GatherOp, ScatterOp, PrefetchOp])
+KERNEL = Dialect(
+    "kernel", [LaunchOp, LanewiseOp, DotOp, RoundOp, SaturateOp, GatherOp, ScatterOp, PrefetchOp]
+)

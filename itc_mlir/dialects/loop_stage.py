@@ -18,6 +18,7 @@ from xdsl.dialects.builtin import (
     f32,
     f64,
     i1,
+    i8,
     i32,
     i64,
 )
@@ -58,7 +59,7 @@ _ARITHMETIC = _names(
     "addf subf mulf divf remf negf maximumf minimumf maxnumf minnumf cmpi cmpf extsi extui trunci "
     "extf truncf sitofp uitofp fptosi fptoui index_cast",
 )
-KERNEL_OPS = _MOVEMENT | _MATH | _ARITHMETIC | {"kernel.dot", "kernel.round"}
+KERNEL_OPS = _MOVEMENT | _MATH | _ARITHMETIC | _names("kernel", "dot round saturate")
 """What a kernel may use, besides `kernel.lanewise` of the arith ops among them."""
 
 
@@ -155,9 +156,9 @@ def _check_operands(op: Operation) -> None:
             types = {*op.operand_types, op.result.type}
             require(len(types) == 1 and _element(op.result) == i32, "it takes one vector of i32")
         case kernel.RoundOp():
-            elements = _element(op.input), _element(op.result)
-            same_lanes = shape_of(op.input) == shape_of(op.result)
-            require(elements == (f32, i32) and same_lanes, "it rounds lanes of f32 to i32")
+            require(_converts_lanes(op, f32, i32), "it rounds lanes of f32 to i32")
+        case kernel.SaturateOp():
+            require(_converts_lanes(op, i32, i8), "it narrows lanes of i32 to i8")
         case vector.ExtractOp():
             picks = op.static_position.get_values()
             is_lane = len(picks) == 1 and (op.dynamic_position or 0 <= picks[0] < _lanes(op.vector))
@@ -228,6 +229,11 @@ def _check_buffer(type_: Attribute) -> None:
     ):
         raise VerifyException(f"{type_} is not a memref of scalars with a static, plain shape")
     dtype_of(type_)
+
+
+def _converts_lanes(op: Operation, source: Attribute, result: Attribute) -> bool:
+    ends = op.operands[0], op.results[0]
+    return tuple(map(_element, ends)) == (source, result) and len(set(map(shape_of, ends))) == 1
 
 
 def _element(value: SSAValue) -> Attribute:

@@ -219,6 +219,11 @@ def _round(f: Function, op: kernel.RoundOp) -> Operand:
     return intrinsics.round_to_integer(f, f[op.input])
 
 
+@_emits("kernel.saturate")
+def _saturate(f: Function, op: kernel.SaturateOp) -> Operand:
+    return intrinsics.saturate(f, f[op.input])
+
+
 def _address(f: Function, buffer: SSAValue, index: Sequence[SSAValue]) -> Operand:
     """The address of an element, or of one for each lane of a vector index."""
     element, address = f"[{dtype_of(buffer).itemsize} x i8]", f[buffer]

@@ -34,6 +34,26 @@ def round_to_integer(f: Function, x: Operand) -> Operand:
     return _by_register(f, convert, x)
 
 
+def saturate(f: Function, x: Operand) -> Operand:
+    """LLVM would narrow each x86 register by itself, in more than twice the instructions."""
+    lanes, width = x.type.lanes, f.target.lanes
+    if f.target.architecture == "aarch64" or lanes not in (2 * width, 4 * width):
+        for name, bound in (("smax", 0), ("smin", 255)):
+            x = f.call(f"llvm.{name}.{x.type.suffix}", x.type, x, splat(bound, x.type))
+        return f.convert("trunc", x, Type("i8", lanes))
+    family = "llvm.x86.avx512.{}.512" if f.target.vector_bytes == 64 else "llvm.x86.avx2.{}"
+    registers = [f.resized(x, width, start) for start in range(0, lanes, width)]
+    halves = [
+        f.call(family.format("packssdw"), Type("i16", 2 * width), *registers[at : at + 2])
+        for at in range(0, len(registers), 2)
+    ]
+    packed = f.call(family.format("packuswb"), Type("i8", 4 * width), halves[0], halves[-1])
+    # Packs work within each 128 bits, which leaves the registers interleaved four bytes at a time.
+    quads = _as(f, packed, 32)
+    picks = [at for register in range(len(registers)) for at in range(register, width, 4)]
+    return f.convert("bitcast", f.shuffle(quads, quads, picks), Type("i8", lanes))
+
+
 def relax(architecture: str) -> str:
     """The definition of the function that a waiting thread calls."""
     pause = "@llvm.aarch64.hint(i32 1)" if architecture == "aarch64" else "@llvm.x86.sse2.pause()"

@@ -229,6 +229,9 @@ class ScalarBuilder:
             return self.emit(arith.TruncIOp, [x], dtype)
         return x.read_as(dtype)
 
+    def one_plus_exp(self, x: Value) -> Value:
+        return 1 + x.apply(math.ExpOp)
+
     def round_to_grid(self, x: Value, zero_point: Value) -> Value:
         """Round half to even, add the zero point, and saturate. NaN gives the lowest value."""
         low, high = (self.constant(end, x.dtype) for end in integer_range(zero_point.dtype))

@@ -44,8 +44,8 @@ _MATH_OPS: dict[OpClass, OpClass] = {
 _FORMULAS: dict[OpClass, Callable[..., Value]] = {
     itc.NegOp: lambda x: -x,
     itc.RsqrtOp: lambda x: 1 / x.apply(math.SqrtOp),
-    itc.SigmoidOp: lambda x: 1 / (1 + (-x).apply(math.ExpOp)),
-    itc.SiluOp: lambda x: x / (1 + (-x).apply(math.ExpOp)),
+    itc.SigmoidOp: lambda x: 1 / x.builder.one_plus_exp(-x),
+    itc.SiluOp: lambda x: x / x.builder.one_plus_exp(-x),
     itc.ReluOp: lambda x: x.builder.maximum(x, 0),
     itc.WhereOp: lambda condition, a, b: condition.builder.select(condition, a, b),
     itc.QuantizeOp: lambda x, scale, zero: x.builder.round_to_grid(x / scale, zero),

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from scipy import special
 from support.op_case import build_module
 
@@ -20,6 +21,14 @@ def test_within_a_few_last_places(op, exact):
     with np.errstate(over="ignore"):
         expected = exact(INPUTS.astype(np.float64)).astype(np.float32)
     np.testing.assert_allclose(got, expected, rtol=5e-7, atol=3e-45)
+
+
+@pytest.mark.parametrize("op", [itc.SigmoidOp, itc.SiluOp])
+def test_the_short_exp_of_a_sigmoid_overflows_where_pytorchs_does(op):
+    x = np.concatenate([INPUTS, np.linspace(-90, -85, 5000, dtype=np.float32)])
+    function = torch.sigmoid if op is itc.SigmoidOp else torch.nn.functional.silu
+    (got,) = compile_native(build_module(op, x))(x)
+    np.testing.assert_allclose(got, function(torch.from_numpy(x)), rtol=7e-7, atol=3e-45)
 
 
 @pytest.mark.parametrize("op", [itc.ErfOp, itc.TanhOp])

@@ -57,6 +57,22 @@ def test_16_bit_sums_go_beyond_32_bits(target):
 
 
 @pytest.mark.parametrize("target", RUNNABLE_TARGETS)
+@pytest.mark.parametrize("channels", [5, 16, 32, 64, 117])
+def test_requantized_bytes_saturate_and_keep_their_order(channels, target):
+    rng = np.random.default_rng(channels)
+    x = full_range(rng, U8, 9, channels)
+    gains = rng.choice([1, 1, 1, 2, -1, 300, -300, 2**30, -(2**30)], channels).astype(F32)
+
+    def build(x):
+        sums = itc.LinearOp(x, constant(np.eye(channels, dtype=I8))).result
+        scaled = itc.MulOp(itc.CastOp(sums, F32).result, constant(gains)).result
+        return itc.QuantizeOp(scaled, constant(np.ones((), F32)), constant(np.zeros((), U8)))
+
+    (got,), _ = native_and_interpreted(build, target, x)
+    np.testing.assert_array_equal(got, np.clip(x * gains, 0, 255).astype(U8), strict=True)
+
+
+@pytest.mark.parametrize("target", RUNNABLE_TARGETS)
 @pytest.mark.parametrize("seed", range(12))
 def test_grouped_linear(seed, target):
     rng = np.random.default_rng(seed)

@@ -28,7 +28,7 @@ _EXPONENT_BIAS, _MANTISSA_BITS = 127, 23
 def exp(x: Value) -> Value:
     fraction, biased = _split_exp(x.builder.clamp(x, -105.0, 89.0))
     # Two half-size powers reach subnormal results and infinity, which one exponent field cannot.
-    total = (biased << _MANTISSA_BITS - 1 >> _MANTISSA_BITS - 1) + _EXPONENT_BIAS
+    total = biased + _EXPONENT_BIAS
     half = total >> 1
     return fraction * _power_of_two(half) * _power_of_two(total - half)
 
@@ -39,6 +39,12 @@ def exp_of_nonpositive(x: Value) -> Value:
     return fraction * _power_of_two(biased)
 
 
+def one_plus_exp(x: Value) -> Value:
+    """Beside 1, subnormal results do not count, so one power of two covers the rest."""
+    fraction, biased = _split_exp(x.builder.clamp(x, -87.0, 89.0), lowered=1)
+    return x.builder.fma(fraction, _power_of_two(biased), 1.0)
+
+
 def erf(x: Value) -> Value:
     return _saturating_odd(x, *_ERF, reach=4.2)
 
@@ -47,13 +53,13 @@ def tanh(x: Value) -> Value:
     return _saturating_odd(x, *_TANH, reach=10.0)
 
 
-def _split_exp(x: Value) -> tuple[Value, Value]:
-    """`exp(x)` as a factor near 1, and an integer whose low bits are a biased exponent."""
-    b = x.builder
-    rounded = b.fma(x, _LOG2_E, _ROUNDER + _EXPONENT_BIAS)
-    power = rounded - (_ROUNDER + _EXPONENT_BIAS)
+def _split_exp(x: Value, lowered: int = 0) -> tuple[Value, Value]:
+    """`exp(x)` as a factor near `2**lowered`, and an integer that ends in a biased exponent."""
+    b, offset = x.builder, _ROUNDER + _EXPONENT_BIAS - lowered
+    rounded = b.fma(x, _LOG2_E, offset)
+    power = rounded - offset
     rest = b.fma(power, -_LN2_LOW, b.fma(power, -_LN2_HIGH, x))
-    return _polynomial(rest, _EXP), rounded.read_as(I32)
+    return _polynomial(rest, [term * 2**lowered for term in _EXP]), rounded.read_as(I32)
 
 
 def _power_of_two(biased: Value) -> Value:

@@ -18,7 +18,7 @@ from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, Block, SSAValue
 
 from itc_mlir.dialects import kernel
-from itc_mlir.dialects.types import BF16, F32, I16, I32, I64, U16, U32, DType, integer_range
+from itc_mlir.dialects.types import BF16, F32, I16, I32, I64, U8, U16, U32, DType, integer_range
 from itc_mlir.lowering.kernels.builder import approximations
 from itc_mlir.lowering.scalar import ScalarBuilder, Value, signless_type
 from itc_mlir.lowering.scalar.builder import Number, OpClass
@@ -177,15 +177,19 @@ class VectorBuilder(ScalarBuilder):
     def require(self, condition: Value, message: str) -> None:
         super().require(self.across_lanes(condition, Value.__and__), message)
 
+    def one_plus_exp(self, x: Value) -> Value:
+        return approximations.one_plus_exp(x) if x.dtype == F32 else super().one_plus_exp(x)
+
     def round_to_grid(self, x: Value, zero_point: Value) -> Value:
         if not lanes_of(x) or x.dtype != F32:
             return super().round_to_grid(x, zero_point)
         low, high = integer_range(zero_point.dtype)
-        # Only a value too high for i32 converts to the wrong end. LLVM turns the integer clamp and
-        # the narrowing into saturating packs.
+        # Only a value too high for i32 converts to the wrong end.
         rounded = self.emit(kernel.RoundOp, [self.minimum(x, high - low)], I32)
         if zero_point.known != 0:
             rounded = self.maximum(rounded, low - high) + zero_point.to(I32)
+        if zero_point.dtype == U8:
+            return self.emit(kernel.SaturateOp, [rounded], U8)
         return self.clamp(rounded, low, high).to(zero_point.dtype)
 
     def _expand(self, op: OpClass, operands: Sequence[Value], dtype: DType) -> Value | None:

@@ -124,6 +124,19 @@ func.func private @k(%task: index, %x: memref<8xf32>) {
 
 // -----
 
+func.func @main(%x: memref<8xi32>) {
+  kernel.launch @k tasks 1(%x) : (memref<8xi32>)
+  func.return
+}
+func.func private @k(%task: index, %x: memref<8xi32>) {
+  %v = vector.load %x[%task] : memref<8xi32>, vector<8xi32>
+  // expected-error @below {{it narrows lanes of i32 to i8}}
+  %d = kernel.saturate %v : (vector<8xi32>) -> vector<8xi16>
+  func.return
+}
+
+// -----
+
 func.func @main(%x: memref<8xf32>) {
   kernel.launch @k tasks 1(%x) : (memref<8xf32>)
   func.return
