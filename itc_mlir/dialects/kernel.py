@@ -127,6 +127,16 @@ class SaturateOp(IRDLOperation):
 
 
 @irdl_op_definition
+class PinOp(IRDLOperation):
+    """Give back a vector, once it is in a register. No load or store is moved across this op."""
+
+    name = "kernel.pin"
+    input = operand_def(VectorType)
+    result = result_def(VectorType)
+    assembly_format = f"$input {TYPES}"
+
+
+@irdl_op_definition
 class GatherOp(IRDLOperation):
     """Load each lane from its own position in a flat buffer."""
 
@@ -160,5 +170,6 @@ class PrefetchOp(IRDLOperation):
 
 
 KERNEL = Dialect(
-    "kernel", [LaunchOp, LanewiseOp, DotOp, RoundOp, SaturateOp, GatherOp, ScatterOp, PrefetchOp]
+    "kernel",
+    [LaunchOp, LanewiseOp, DotOp, RoundOp, SaturateOp, PinOp, GatherOp, ScatterOp, PrefetchOp],
 )

@@ -59,7 +59,7 @@ _ARITHMETIC = _names(
     "addf subf mulf divf remf negf maximumf minimumf maxnumf minnumf cmpi cmpf extsi extui trunci "
     "extf truncf sitofp uitofp fptosi fptoui index_cast",
 )
-KERNEL_OPS = _MOVEMENT | _MATH | _ARITHMETIC | _names("kernel", "dot round saturate")
+KERNEL_OPS = _MOVEMENT | _MATH | _ARITHMETIC | _names("kernel", "dot round saturate pin")
 """What a kernel may use, besides `kernel.lanewise` of the arith ops among them."""
 
 
@@ -159,6 +159,9 @@ def _check_operands(op: Operation) -> None:
             require(_converts_lanes(op, f32, i32), "it rounds lanes of f32 to i32")
         case kernel.SaturateOp():
             require(_converts_lanes(op, i32, i8), "it narrows lanes of i32 to i8")
+        case kernel.PinOp():
+            same = op.input.type == op.result.type and _element(op.result) in (i32, f32)
+            require(same, "it takes and gives one vector of i32 or f32")
         case vector.ExtractOp():
             picks = op.static_position.get_values()
             is_lane = len(picks) == 1 and (op.dynamic_position or 0 <= picks[0] < _lanes(op.vector))

@@ -224,6 +224,11 @@ def _saturate(f: Function, op: kernel.SaturateOp) -> Operand:
     return intrinsics.saturate(f, f[op.input])
 
 
+@_emits("kernel.pin")
+def _pin(f: Function, op: kernel.PinOp) -> Operand:
+    return intrinsics.pin(f, f[op.input])
+
+
 def _address(f: Function, buffer: SSAValue, index: Sequence[SSAValue]) -> Operand:
     """The address of an element, or of one for each lane of a vector index."""
     element, address = f"[{dtype_of(buffer).itemsize} x i8]", f[buffer]

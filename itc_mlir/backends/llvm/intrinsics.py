@@ -54,6 +54,13 @@ def saturate(f: Function, x: Operand) -> Operand:
     return f.convert("bitcast", f.shuffle(quads, quads, picks), Type("i8", lanes))
 
 
+def pin(f: Function, x: Operand) -> Operand:
+    """An empty piece of assembly, which LLVM can neither look through nor reorder."""
+    register = "w" if f.target.architecture == "aarch64" else "v"
+    nothing = f'asm sideeffect "", "={register},0,~{{memory}}"'
+    return _by_register(f, lambda x: f.assign(x.type, f"call {x.type} {nothing}({x})"), x)
+
+
 def relax(architecture: str) -> str:
     """The definition of the function that a waiting thread calls."""
     pause = "@llvm.aarch64.hint(i32 1)" if architecture == "aarch64" else "@llvm.x86.sse2.pause()"

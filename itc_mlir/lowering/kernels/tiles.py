@@ -27,7 +27,7 @@ class Accumulators:
     ) -> None:
         """Add `scalar` times each vector to a row. `step(scalar, vector, total)` is the product."""
         for total, vector in zip(self._grid[row], vectors, strict=True):
-            total.value = (step or self._k.fma)(scalar, vector, total.value)
+            total.value = self._k.pin((step or self._k.fma)(scalar, vector, total.value))
 
     def load(self, matrix: View) -> None:
         for total, place in self._places():

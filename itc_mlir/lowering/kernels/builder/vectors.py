@@ -35,6 +35,7 @@ _APPROXIMATIONS: dict[OpClass, Callable[[Value], Value]] = {
     math.TanhOp: approximations.tanh,
 }
 _CONTRACT = arith.FastMathFlagsAttr([FastMathFlag.ALLOW_CONTRACT])
+_FEW_REGISTERS = 16
 
 
 def lanes_of(value: Value) -> int:
@@ -169,6 +170,12 @@ class VectorBuilder(ScalarBuilder):
     def dot(self, kind: str, total: Value, lhs: Value, rhs: Value) -> Value:
         """A `kernel.dot` of `i32` vectors."""
         return self.emit(kernel.DotOp, [total, lhs, rhs], I32, kind=StringAttr(kind))
+
+    def pin(self, x: Value) -> Value:
+        """Where registers are few, keep LLVM from loading ahead of `x` until a tile spills."""
+        if self.target.registers > _FEW_REGISTERS:
+            return x
+        return self.emit(kernel.PinOp, [x], x.dtype)
 
     def larger(self, a: Value, b: Value) -> Value:
         """The maximum in one instruction. If either is NaN it gives `b`."""
