@@ -25,6 +25,8 @@ class Target:
     registers: int
     byte_dot: str | None = None
     """The four-way dot product in hardware: `u8` times `i8`, `i8` times `i8`, or none."""
+    pair_dot: bool = False
+    """Whether it instead has two-way dots: of 16-bit halves, and of bytes with saturation."""
     multiply_adds_per_cycle: float = 2
     """This and the next are in whole vectors."""
     loads_per_cycle: float = 2
@@ -52,9 +54,9 @@ TARGETS = {
         Target(
             "avx512-vnni", "x86_64", (*_AVX512, "avx512vnni"), 64, 32, "u8", l2_bytes=1024 * KIB
         ),
-        Target("avx512", "x86_64", _AVX512, 64, 32, l2_bytes=1024 * KIB),
+        Target("avx512", "x86_64", _AVX512, 64, 32, pair_dot=True, l2_bytes=1024 * KIB),
         Target("avx2-vnni", "x86_64", (*_AVX2, "avxvnni"), 32, 16, "u8"),
-        Target("avx2", "x86_64", _AVX2, 32, 16),
+        Target("avx2", "x86_64", _AVX2, 32, 16, pair_dot=True),
         Target("neon-dot", "aarch64", ("neon", "dotprod"), 16, 32, "i8"),
         Target("neon", "aarch64", ("neon",), 16, 32),
     )

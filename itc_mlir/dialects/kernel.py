@@ -91,7 +91,8 @@ class DotOp(IRDLOperation):
     """Add to each `i32` lane the products of the integers that `lhs` and `rhs` hold in that lane.
 
     With kind `"u8"`, a lane holds four unsigned bytes on the left and four signed bytes on the
-    right. With `"i8"` both are signed, and with `"i16"` each holds two signed halves.
+    right. With `"i8"` both are signed, and with `"i16"` each holds two signed halves. `"u8-small"`
+    is `"u8"` for when the two products in each half of a lane are known to sum to an `i16`.
     """
 
     name = "kernel.dot"
@@ -103,7 +104,8 @@ class DotOp(IRDLOperation):
     assembly_format = f"$kind $accumulator `,` $lhs `,` $rhs {TYPES}"
 
     def verify_(self) -> None:
-        require(self.kind.data in ("u8", "i8", "i16"), 'the kind must be "u8", "i8" or "i16"')
+        kinds = ("u8", "u8-small", "i8", "i16")
+        require(self.kind.data in kinds, f"the kind must be one of {', '.join(kinds)}")
 
 
 @irdl_op_definition

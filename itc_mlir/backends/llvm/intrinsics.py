@@ -12,7 +12,7 @@ def dot(f: Function, kind: str, total: Operand, lhs: Operand, rhs: Operand) -> O
     elif f.target.byte_dot and kind != "i8":
         recipe = _vnni_dot
     else:
-        recipe = _pmaddwd_dot
+        recipe = _pmaddubsw_dot if kind == "u8-small" else _pmaddwd_dot
     return _by_register(f, lambda *operands: recipe(f, kind, *operands), total, lhs, rhs)
 
 
@@ -89,6 +89,13 @@ def _vnni_dot(f: Function, kind: str, total: Operand, lhs: Operand, rhs: Operand
     return f.call(name, total.type, total, _as(f, lhs, bits), _as(f, rhs, bits))
 
 
+def _pmaddubsw_dot(f: Function, kind: str, total: Operand, lhs: Operand, rhs: Operand) -> Operand:
+    wide, halves = f.target.vector_bytes == 64, Type("i16", 2 * f.target.lanes)
+    name = "llvm.x86.avx512.pmaddubs.w.512" if wide else "llvm.x86.avx2.pmadd.ub.sw"
+    pairs = f.call(name, halves, _as(f, lhs, 8), _as(f, rhs, 8))
+    return _pmaddwd_dot(f, "i16", total, pairs, splat(1, halves))
+
+
 def _pmaddwd_dot(f: Function, kind: str, total: Operand, lhs: Operand, rhs: Operand) -> Operand:
     """Widen to 16 bits first: `vpmaddubsw` is shorter, but saturates on full-range bytes."""
 
@@ -117,7 +124,7 @@ def _portable_dot(f: Function, kind: str, total: Operand, lhs: Operand, rhs: Ope
     bits = 16 if kind == "i16" else 8
     for start in range(0, 32, bits):
         up, down = splat(32 - bits - start, total.type), splat(32 - bits, total.type)
-        a = f.binary("lshr" if kind == "u8" else "ashr", f.binary("shl", lhs, up), down)
+        a = f.binary("lshr" if kind.startswith("u8") else "ashr", f.binary("shl", lhs, up), down)
         b = f.binary("ashr", f.binary("shl", rhs, up), down)
         total = f.binary("add", total, f.binary("mul", a, b))
     return total

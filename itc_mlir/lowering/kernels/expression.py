@@ -81,7 +81,7 @@ class Expression:
             whole = sum(lanes_of(vector) == k.target.lanes for vector in vectors[:most])
             count = 1 << max(whole, 1).bit_length() - 1
             joined, vectors = k.concat(vectors[:count]), vectors[count:]
-            k.store(self.evaluate(k, *outer, column, produced=joined), row, column)
+            k.store(self.evaluate(k, *outer, column, produced=joined).to(row.dtype), row, column)
             column += lanes_of(joined)
 
 

@@ -23,6 +23,7 @@ from itc_mlir.dialects.types import (
     integer_range,
 )
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
+from itc_mlir.lowering.kernels.builder.index import fixed
 from itc_mlir.lowering.kernels.image.packing import columns
 from itc_mlir.lowering.kernels.image.products import words_of
 from itc_mlir.lowering.scalar import Value
@@ -62,7 +63,7 @@ class GroupedWeights:
         if not self.nibbles:
             return self.load(k, self.integers, vector, number)
         word = self.load(k, self.integers, vector, number // 2)
-        return (word >> 4 if number % 2 == 1 else word) & _LOW_NIBBLES
+        return (word >> 4 if fixed(number % 2) else word) & _LOW_NIBBLES
 
 
 def input_zero(op: itc.GroupedLinearOp) -> int:

@@ -61,9 +61,11 @@ def most_rows(target: Target, vectors: int, spare: int = 0) -> int:
     return (target.registers - vectors - 1 - spare) // vectors
 
 
-def step_cycles(target: Target, rows: int, vectors: int, weights_in_l1: bool = False) -> float:
+def step_cycles(
+    target: Target, rows: int, vectors: int, weights_in_l1: bool = False, cost: float = 1
+) -> float:
     """The cycles for a tile to take in one step of the sum."""
-    arithmetic = rows * vectors / target.multiply_adds_per_cycle
+    arithmetic = cost * rows * vectors / target.multiply_adds_per_cycle
     loads = vectors / target.loads_per_cycle + rows / _BROADCASTS_PER_CYCLE
     stream = 0 if weights_in_l1 else vectors * target.vector_bytes / target.l2_bytes_per_cycle
     limits = (arithmetic, loads, stream, _MULTIPLY_ADD_LATENCY)

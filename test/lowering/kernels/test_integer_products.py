@@ -9,6 +9,7 @@ from itc_mlir.backends.native import compile_native
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import F16, F32, I4, I8, U4, U8, U16, integer_range
 from itc_mlir.interpreter import interpret
+from itc_mlir.pipeline import run_pipeline
 
 
 def full_range(rng, dtype, *shape):
@@ -23,11 +24,12 @@ def constant(array):
 def native_and_interpreted(build, target, *inputs):
     module = build_module(build, *inputs)
     expected = interpret(module, *inputs)
+    run_pipeline(module, "fuse-epilogues")
     return compile_native(module, target=target, threads=2)(*inputs), expected
 
 
 @pytest.mark.parametrize("target", RUNNABLE_TARGETS)
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(32))
 def test_convolution(seed, target):
     rng = np.random.default_rng(seed)
     dtype, weight_dtype = (U8, U16)[seed % 2], (I8, I4)[seed // 2 % 2]
@@ -36,17 +38,39 @@ def test_convolution(seed, target):
     inputs, outputs = (1, 1) if depthwise else rng.integers(1, 50, 2)
     weight = full_range(rng, weight_dtype, groups * outputs, inputs, *rng.integers(1, 4, 2))
     x = full_range(rng, dtype, rng.integers(1, 3), groups * inputs, *rng.integers(5, 20, 2))
+    zero_point = int(full_range(rng, dtype))
+    if seed >= 16:
+        # As after a ReLU: mostly small, which some targets multiply in a shorter way.
+        x, zero_point = np.where(rng.random(x.shape) < 0.02, x, x // 4), zero_point // 4
     options = {
         "stride": tuple(rng.integers(1, 3, 2)),
         "padding": tuple(rng.integers(0, 3, 4)),
         "dilation": tuple(rng.integers(1, 3, 2)),
         "groups": groups,
-        "zero_point": int(full_range(rng, dtype)),
+        "zero_point": zero_point,
     }
     got, expected = native_and_interpreted(
         lambda x: itc.ConvOp(x, constant(weight), **options), target, x
     )
     np.testing.assert_array_equal(got[0], expected[0], strict=True)
+
+
+@pytest.mark.parametrize("target", RUNNABLE_TARGETS)
+@pytest.mark.parametrize("features", [2, 23, 64, 150])
+@pytest.mark.parametrize("weight_dtype", [I8, I4])
+@pytest.mark.parametrize("pair", [(128, 128), (128, 129), (255, 2), (255, 255)])
+def test_one_large_pair_among_small_inputs_does_not_saturate(pair, weight_dtype, features, target):
+    """Each row has its pair at another place. The first two outputs have extreme weights."""
+    rng = np.random.default_rng(features)
+    x = rng.integers(0, 2, (features - 1, features)).astype(U8)
+    for row in range(len(x)):
+        x[row, row : row + 2] = pair
+    # Rows of zeros keep each tile to one large pair, so that no other can send it the slow way.
+    x = np.pad(x[:, None], [(0, 0), (0, 31), (0, 0)])
+    weight = full_range(rng, weight_dtype, 19, features)
+    weight[0], weight[1] = integer_range(weight_dtype)
+    (got,), _ = native_and_interpreted(lambda x: itc.LinearOp(x, constant(weight)), target, x)
+    np.testing.assert_array_equal(got, x.astype(int) @ weight.astype(int).T)
 
 
 @pytest.mark.parametrize("target", RUNNABLE_TARGETS)

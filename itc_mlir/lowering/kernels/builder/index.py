@@ -63,6 +63,12 @@ Position = Index | int
 """An index that is known at run time, or already at compile time."""
 
 
+def fixed(position: Position) -> int:
+    """A position that Python must decide on. An `Index` would quietly equal no number."""
+    assert isinstance(position, int), "it is known only at run time"
+    return position
+
+
 def unravel(position: Position, extents: tuple[int, ...]) -> tuple[Position, ...]:
     """The row-major coordinates of `position` in a grid."""
     coordinates: list[Position] = []

@@ -55,7 +55,10 @@ def compute_cycles(target: Target, problem: Problem, tile: Tiling) -> float:
         rows
         * columns
         * panels
-        * (problem.steps * step_cycles(target, h * w * problem.planes, v, in_l1) + _TILE_CYCLES)
+        * (
+            problem.steps * step_cycles(target, h * w * problem.planes, v, in_l1, problem.cost)
+            + _TILE_CYCLES
+        )
         for h, rows in tile_sizes(height, tile.height)
         for w, columns in tile_sizes(width, tile.width)
         for v, panels in tile_sizes(problem.vectors(target), tile.vectors)

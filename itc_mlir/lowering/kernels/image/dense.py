@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 
+from itc_mlir.dialects.types import DType
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, Span, View
 from itc_mlir.lowering.kernels.builder.index import ceil_div, round_up
 from itc_mlir.lowering.kernels.image.cost_model import row_tiling
 from itc_mlir.lowering.kernels.image.layer import Layer, Rows
 from itc_mlir.lowering.kernels.image.packing import Packed
-from itc_mlir.lowering.kernels.image.products import Product, accumulator_dtype
+from itc_mlir.lowering.kernels.image.products import Factors, Product, accumulator_dtype
 from itc_mlir.lowering.kernels.image.tiling import Problem, Tiling
 from itc_mlir.lowering.kernels.tiles import Accumulators, vector_widths
 from itc_mlir.lowering.scalar import Value
 from itc_mlir.targets import CACHE_LINE
-
-_UNROLLED_MULTIPLY_ADDS = 48
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,10 @@ class Tile:
 class DenseLayer(Layer):
     product: Product
     packed: Packed
+
+    @property
+    def staged_dtype(self) -> DType:
+        return self.product.staged_dtype or self.dtype
 
     @property
     def groups(self) -> int:
@@ -65,9 +69,10 @@ class DenseLayer(Layer):
             self.groups,
             steps=self.packed.words.shape[3] * self.steps,
             column_bytes=self.packed.words[0, 0, 0].size * 4,
-            element_bytes=self.dtype.itemsize,
+            element_bytes=self.staged_dtype.itemsize,
             planes=self.product.planes,
             spare_registers=self.product.spare_registers,
+            cost=self.product.cost,
         )
 
     def can_read(self, image: View) -> bool:
@@ -133,8 +138,6 @@ class DenseLayer(Layer):
         pixels, vectors = tile.pixels(), panel.shape[0]
         first_channel = tile.group * (geometry.input[3] // self.groups)
         totals = Accumulators(k, self._initial(k, tile, vectors) * len(pixels))
-        unroll = ceil_div(_UNROLLED_MULTIPLY_ADDS, len(pixels) * vectors * product.planes)
-        unroll = round_up(min(unroll, 8), product.steps_per_word)
         for tap_row in k.loop(geometry.window.size[0]):
             for tap in k.loop(self.runs_per_row):
                 run = tap_row * self.runs_per_row + tap
@@ -142,15 +145,9 @@ class DenseLayer(Layer):
                     source(geometry.input_row(y, tap_row))[geometry.input_column(x, tap)]
                     for y, x in pixels
                 ]
-                for number, step in enumerate(k.unrolled(self.steps, unroll)):
-                    if ahead is not None:
-                        self._prefetch(k, ahead, run * self.steps + step, number % unroll, unroll)
-                    weights = [product.weight(k, panel[v, run], step) for v in range(vectors)]
-                    for pixel, channels in enumerate(inputs):
-                        own = channels.narrowed(0, first_channel, self.steps * product.depth)
-                        for plane, x in enumerate(product.inputs(k, own, step)):
-                            row = pixel * product.planes + plane
-                            totals.multiply_add(row, x, weights, product.multiply_add)
+                runs = [x.narrowed(0, first_channel, self.steps * product.depth) for x in inputs]
+                factors = Factors(runs, [panel[v, run] for v in range(vectors)], totals)
+                product.add_run(k, factors, partial(self._prefetch, k, ahead, run))
         return totals
 
     def _initial(self, k: KernelBuilder, tile: Tile, vectors: int) -> list[list[Value]]:
@@ -168,9 +165,18 @@ class DenseLayer(Layer):
         ]
 
     def _prefetch(
-        self, k: KernelBuilder, ahead: Span, step: Position, phase: int, unroll: int
+        self,
+        k: KernelBuilder,
+        ahead: Span | None,
+        run: Position,
+        step: Position,
+        phase: int,
+        unroll: int,
     ) -> None:
         """Spread the prefetches evenly over the tile's steps."""
+        if ahead is None:
+            return
+        step += run * self.steps
         words, length = self.packed.words, ahead.stop - ahead.start
         assert isinstance(length, int)
         pace, line = ceil_div(length, self.problem.steps), CACHE_LINE // 4

@@ -20,6 +20,7 @@ from itc_mlir.lowering.kernels.image.channelwise import (
 from itc_mlir.lowering.kernels.image.dense import DenseLayer
 from itc_mlir.lowering.kernels.image.layer import POINTWISE, Geometry, Layer
 from itc_mlir.lowering.kernels.image.packing import pack
+from itc_mlir.lowering.kernels.image.paired_products import paired_product
 from itc_mlir.lowering.kernels.image.products import ByteProduct, FloatProduct
 from itc_mlir.lowering.kernels.program import ProgramBuilder
 from itc_mlir.lowering.scalar import identity_of
@@ -114,10 +115,11 @@ def _weighted_layer(
     contiguous = groups == 1 and window.dilation[1] == 1
     runs, channels = window.size[0] if contiguous else prod(window.size), filters.shape[0] // groups
     shape = (1, groups, channels, runs, prod(filters.shape[1:]) // runs)
+    bytewise = paired_product if program.target.pair_dot else ByteProduct
     product = (
         FloatProduct()
         if dtype == F32
-        else ByteProduct(program.target, dtype, zero_point, weights.dtype == I4)
+        else bytewise(program.target, dtype, zero_point, weights.dtype == I4)
     )
     packed = pack(program, product, reshaped(program, filters, shape), bias)
     kind = op.name.removeprefix("itc.")

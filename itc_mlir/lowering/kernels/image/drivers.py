@@ -96,7 +96,8 @@ def _write_from_ring(
 def _readable(layer: Layer, image: Expression) -> View | None:
     """The input where it lies, unless it must be staged."""
     view = image.plain_view
-    return view if view and not layer.geometry.is_padded and layer.can_read(view) else None
+    as_it_is = not layer.geometry.is_padded and layer.staged_dtype == layer.dtype
+    return view if view and as_it_is and layer.can_read(view) else None
 
 
 def _stage_band(

@@ -58,6 +58,11 @@ class Layer(ABC):
     epilogue: Expression
 
     @property
+    def staged_dtype(self) -> DType:
+        """What the kernel reads its input as."""
+        return self.dtype
+
+    @property
     @abstractmethod
     def multiply_adds(self) -> int: ...
 

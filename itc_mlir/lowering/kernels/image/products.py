@@ -5,17 +5,35 @@ the same shape for every type.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
 
 from itc_mlir.dialects.types import F32, I32, I64, U8, Array, DType
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
+from itc_mlir.lowering.kernels.builder.index import ceil_div, fixed, round_up
+from itc_mlir.lowering.kernels.tiles import Accumulators
 from itc_mlir.lowering.scalar import Value
 from itc_mlir.targets import Target
 
 _HIGH_NIBBLES = int(np.uint32(0xF0F0F0F0).view(I32))
+_UNROLLED_MULTIPLY_ADDS = 48
+
+Prefetch = Callable[[Position, int, int], None]
+"""Called with each step, its place in the unrolled loop, and the steps in that loop."""
+
+
+@dataclass(frozen=True)
+class Factors:
+    """What a register tile multiplies along one contiguous stretch of its sums."""
+
+    runs: Sequence[View]
+    """The inputs of each pixel."""
+    columns: Sequence[View]
+    """The words of each vector of output channels."""
+    totals: Accumulators
 
 
 class Product(ABC):
@@ -25,6 +43,10 @@ class Product(ABC):
     planes = 1
     """The accumulators that each result needs."""
     spare_registers = 0
+    staged_dtype: DType | None = None
+    """What the inputs must be converted to first, if anything."""
+    cost = 1.0
+    """The time of `multiply_add`, over that of one instruction."""
 
     @abstractmethod
     def pack(self, weights: Array) -> Array:
@@ -43,6 +65,23 @@ class Product(ABC):
 
     @abstractmethod
     def multiply_add(self, x: Value, weight: Value, total: Value) -> Value: ...
+
+    def add_step(self, k: KernelBuilder, factors: Factors, step: Position) -> None:
+        weights = [self.weight(k, column, step) for column in factors.columns]
+        for pixel, run in enumerate(factors.runs):
+            for plane, x in enumerate(self.inputs(k, run, step)):
+                row = pixel * self.planes + plane
+                factors.totals.multiply_add(row, x, weights, self.multiply_add)
+
+    def add_run(self, k: KernelBuilder, factors: Factors, prefetch: Prefetch) -> None:
+        unroll = self.unrolling(factors)
+        for number, step in enumerate(k.unrolled(factors.runs[0].size // self.depth, unroll)):
+            prefetch(step, number % unroll, unroll)
+            self.add_step(k, factors, step)
+
+    def unrolling(self, factors: Factors) -> int:
+        in_step = len(factors.runs) * len(factors.columns) * self.planes * ceil(self.cost)
+        return round_up(min(ceil_div(_UNROLLED_MULTIPLY_ADDS, in_step), 8), self.steps_per_word)
 
     def finish(self, planes: Sequence[Value]) -> Value:
         return planes[0]
@@ -94,7 +133,7 @@ class ByteProduct(Product):
         word = super().weight(k, words, step // self.steps_per_word)
         if not self.nibbles:
             return word
-        return (word if step % 2 == 1 else word << 4) & _HIGH_NIBBLES
+        return (word if fixed(step % 2) else word << 4) & _HIGH_NIBBLES
 
     def inputs(self, k: KernelBuilder, run: View, step: Position) -> list[Value]:
         quad = k.load(run, step * 4, lanes=4)

@@ -24,7 +24,7 @@ class StagedRows:
         self._k, self._layer, self._write = k, layer, write
         geometry = layer.geometry
         shape = (count, geometry.padded_width, layer.pixel_stride(k.target.lanes))
-        self.rows = k.scratch(shape, layer.dtype)
+        self.rows = k.scratch(shape, layer.staged_dtype)
         self._left = geometry.window.pad_before[1]
         right = self._left + geometry.input[2]
         if geometry.padded_width > geometry.input[2]:
@@ -92,7 +92,7 @@ def _copy(k: KernelBuilder, source: Expression, row: View) -> None:
         )
     for x in k.loop(row.shape[0]):
         for channel, lanes in k.tiles(row.shape[1], k.target.vector_bytes // row.dtype.itemsize):
-            k.store(source.evaluate(k, x, channel, lanes=lanes), row, x, channel)
+            k.store(source.evaluate(k, x, channel, lanes=lanes).to(row.dtype), row, x, channel)
 
 
 def _interleave(k: KernelBuilder, source: Expression, row: View) -> None:
@@ -101,4 +101,6 @@ def _interleave(k: KernelBuilder, source: Expression, row: View) -> None:
     for x, lanes in k.tiles(width, k.target.lanes):
         joined = k.concat([planes.evaluate(k, c, x, lanes=lanes) for c in range(channels)])
         picks = [c * lanes + pixel for pixel in range(lanes) for c in range(channels)]
-        k.store(k.shuffle(joined, joined, picks), row.in_shape(row.size), x * channels)
+        k.store(
+            k.shuffle(joined, joined, picks).to(row.dtype), row.in_shape(row.size), x * channels
+        )

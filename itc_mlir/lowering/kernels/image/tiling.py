@@ -18,6 +18,8 @@ class Problem:
     element_bytes: int
     planes: int = 1
     spare_registers: int = 0
+    cost: float = 1
+    """The time of a multiply-add, over that of one instruction."""
 
     def vectors(self, target: Target) -> int:
         """In each group."""

@@ -137,6 +137,19 @@ func.func private @k(%task: index, %x: memref<8xi32>) {
 
 // -----
 
+func.func @main(%x: memref<8xi8>) {
+  kernel.launch @k tasks 1(%x) : (memref<8xi8>)
+  func.return
+}
+func.func private @k(%task: index, %x: memref<8xi8>) {
+  %v = vector.load %x[%task] : memref<8xi8>, vector<8xi8>
+  // expected-error @below {{it takes and gives one vector of i32 or f32}}
+  %d = kernel.pin %v : (vector<8xi8>) -> vector<8xi8>
+  func.return
+}
+
+// -----
+
 func.func @main(%x: memref<8xf32>) {
   kernel.launch @k tasks 1(%x) : (memref<8xf32>)
   func.return

@@ -36,6 +36,8 @@ func.func private @mixed(%task: index, %x: memref<16xf32>, %y: memref<16xi32>) {
   %whole = kernel.round %mixed : (vector<4xf32>) -> vector<4xi32>
   // CHECK: kernel.saturate %whole
   %narrow = kernel.saturate %whole : (vector<4xi32>) -> vector<4xi8>
+  // CHECK: kernel.pin %whole
+  %pinned = kernel.pin %whole : (vector<4xi32>) -> vector<4xi32>
   %bytes = vector.bitcast %whole : vector<4xi32> to vector<16xi8>
   // CHECK: kernel.lanewise "arith.extsi" %bytes
   %words = kernel.lanewise "arith.extsi" %bytes : (vector<16xi8>) -> vector<16xi32>
