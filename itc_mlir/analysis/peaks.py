@@ -66,7 +66,8 @@ def _multiply_floats(k: KernelBuilder, _: View) -> None:
 
 
 def _multiply_bytes(k: KernelBuilder, _: View) -> None:
-    _multiply(k, I32, lambda a, b, total: k.dot(k.target.byte_dot or "u8", total, a, b))
+    """The sum is also a factor, or a dot of several instructions would mostly leave the loop."""
+    _multiply(k, I32, lambda _, b, total: k.dot(k.target.byte_dot or "u8-small", total, total, b))
 
 
 def _accumulators(target: Target) -> int:

@@ -9,7 +9,12 @@ from itc_mlir.backends.native import compile_native
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import F16, F32, I4, I8, U4, U8, U16, integer_range
 from itc_mlir.interpreter import interpret
+from itc_mlir.lowering.kernels import lower_to_kernels
 from itc_mlir.pipeline import run_pipeline
+from itc_mlir.targets import resolve_target
+
+PAIR_DOT_TARGETS = ["avx2", "avx512"]
+TARGETS = sorted({*RUNNABLE_TARGETS, *PAIR_DOT_TARGETS, "avx512-vnni"})
 
 
 def full_range(rng, dtype, *shape):
@@ -21,14 +26,30 @@ def constant(array):
     return itc.constant_op(array).result
 
 
-def native_and_interpreted(build, target, *inputs):
+def compiled_and_interpreted(build, target, *inputs):
+    """Kernels tiled for a target that this CPU lacks still run, in its own instructions."""
     module = build_module(build, *inputs)
     expected = interpret(module, *inputs)
     run_pipeline(module, "fuse-epilogues")
-    return compile_native(module, target=target, threads=2)(*inputs), expected
+    lower_to_kernels(module, resolve_target(target), 2)
+    runnable = target if target in RUNNABLE_TARGETS else None
+    return compile_native(module, target=runnable, threads=2), expected
 
 
-@pytest.mark.parametrize("target", RUNNABLE_TARGETS)
+def native_and_interpreted(build, target, *inputs):
+    executable, expected = compiled_and_interpreted(build, target, *inputs)
+    return executable(*inputs), expected
+
+
+def exact_kernels(x, weight, target, **options):
+    executable, (expected,) = compiled_and_interpreted(
+        lambda x: itc.ConvOp(x, constant(weight), **options), target, x
+    )
+    np.testing.assert_array_equal(executable(x)[0], expected, strict=True)
+    return [step.kernel.rpartition("_")[0] for step in executable.program.steps]
+
+
+@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("seed", range(32))
 def test_convolution(seed, target):
     rng = np.random.default_rng(seed)
@@ -49,13 +70,37 @@ def test_convolution(seed, target):
         "groups": groups,
         "zero_point": zero_point,
     }
-    got, expected = native_and_interpreted(
-        lambda x: itc.ConvOp(x, constant(weight), **options), target, x
-    )
-    np.testing.assert_array_equal(got[0], expected[0], strict=True)
+    exact_kernels(x, weight, target, **options)
 
 
-@pytest.mark.parametrize("target", RUNNABLE_TARGETS)
+@pytest.mark.parametrize("target", PAIR_DOT_TARGETS)
+@pytest.mark.parametrize(
+    ("shape", "channels", "padding", "zero_point"),
+    [
+        ((1, 64, 16, 16), 64, (1, 1, 1, 1), 0),
+        ((2, 96, 11, 15), 70, (1, 1, 1, 1), 131),
+        ((1, 128, 18, 21), 96, (0, 2, 0, 2), 255),
+    ],
+)
+@pytest.mark.parametrize("extreme", [False, True])
+def test_winograd_is_exact(extreme, shape, channels, padding, zero_point, target):
+    rng = np.random.default_rng(channels)
+    x, weight = full_range(rng, U8, *shape), full_range(rng, I8, channels, shape[1], 3, 3)
+    if extreme:
+        x, weight = x // 128 * 255, (weight // 127).clip(-1, 0) ^ 127
+    assert "winograd" in exact_kernels(x, weight, target, padding=padding, zero_point=zero_point)
+
+
+@pytest.mark.parametrize("target", PAIR_DOT_TARGETS)
+@pytest.mark.parametrize(
+    ("value", "fits"), [(114, True), (-114, True), (115, False), (-115, False)]
+)
+def test_winograd_declines_sums_beyond_26_bits(value, fits, target):
+    x, weight = np.full((1, 128, 18, 18), 255, U8), np.full((64, 128, 3, 3), value, I8)
+    assert ("winograd" in exact_kernels(x, weight, target)) == fits
+
+
+@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("features", [2, 23, 64, 150])
 @pytest.mark.parametrize("weight_dtype", [I8, I4])
 @pytest.mark.parametrize("pair", [(128, 128), (128, 129), (255, 2), (255, 255)])
@@ -73,14 +118,14 @@ def test_one_large_pair_among_small_inputs_does_not_saturate(pair, weight_dtype,
     np.testing.assert_array_equal(got, x.astype(int) @ weight.astype(int).T)
 
 
-@pytest.mark.parametrize("target", RUNNABLE_TARGETS)
+@pytest.mark.parametrize("target", TARGETS)
 def test_16_bit_sums_go_beyond_32_bits(target):
     x, weight = np.full((2, 4096), 65535, U16), np.full((17, 4096), -128, I8)
     (got,), _ = native_and_interpreted(lambda x: itc.LinearOp(x, constant(weight)), target, x)
     assert (got == -128 * 65535 * 4096).all()
 
 
-@pytest.mark.parametrize("target", RUNNABLE_TARGETS)
+@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("channels", [5, 16, 32, 64, 117])
 def test_requantized_bytes_saturate_and_keep_their_order(channels, target):
     rng = np.random.default_rng(channels)
@@ -96,7 +141,7 @@ def test_requantized_bytes_saturate_and_keep_their_order(channels, target):
     np.testing.assert_array_equal(got, np.clip(x * gains, 0, 255).astype(U8), strict=True)
 
 
-@pytest.mark.parametrize("target", RUNNABLE_TARGETS)
+@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("seed", range(12))
 def test_grouped_linear(seed, target):
     rng = np.random.default_rng(seed)

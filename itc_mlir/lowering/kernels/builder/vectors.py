@@ -145,6 +145,8 @@ class VectorBuilder(ScalarBuilder):
 
     def reinterpret(self, x: Value, dtype: DType) -> Value:
         """A vector's bytes as lanes of another width."""
+        if x.dtype.itemsize == dtype.itemsize:
+            return x.read_as(dtype)
         lanes = lanes_of(x) * x.dtype.itemsize // dtype.itemsize
         return Value(self, self.pure(vector.BitcastOp, [x.ssa], value_type(dtype, lanes)), dtype)
 
@@ -172,8 +174,11 @@ class VectorBuilder(ScalarBuilder):
         return self.emit(kernel.DotOp, [total, lhs, rhs], I32, kind=StringAttr(kind))
 
     def pin(self, x: Value) -> Value:
-        """Where registers are few, keep LLVM from loading ahead of `x` until a tile spills."""
-        if self.target.registers > _FEW_REGISTERS:
+        """Keep LLVM from working ahead of `x` until a register tile spills.
+
+        It does so where registers are few, or where a dot product takes several instructions.
+        """
+        if self.target.registers > _FEW_REGISTERS and not self.target.pair_dot:
             return x
         return self.emit(kernel.PinOp, [x], x.dtype)
 

@@ -22,6 +22,8 @@ class Packed:
     """`[batch, group, vector, run, word, lane]`. A run is a contiguous stretch of the input."""
     initial: View | None
     """`[plane, group, channel]`."""
+    plain: View | None = None
+    """Constant weights before packing, as `[group, channel, run, element]`."""
 
 
 def pack(program: ProgramBuilder, product: Product, weights: View, bias: View | None) -> Packed:
@@ -40,7 +42,7 @@ def pack(program: ProgramBuilder, product: Product, weights: View, bias: View | 
         initial = View.constant(
             _padded(initial.reshape(-1, groups, channels), 2, lanes), f"{name}.start"
         )
-    return Packed(View.constant(words, name), initial)
+    return Packed(View.constant(words, name), initial, weights[0])
 
 
 def columns(array: Array, axis: int, lanes: int) -> Array:

@@ -8,25 +8,29 @@ from math import prod
 
 import numpy as np
 
-from itc_mlir.dialects.types import F32, I32
+from itc_mlir.dialects.types import F32, FLOATS, I16, I32
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, Span, View
 from itc_mlir.lowering.kernels.builder.index import ceil_div, unravel
 from itc_mlir.lowering.kernels.expression import Expression
+from itc_mlir.lowering.kernels.image import packing
 from itc_mlir.lowering.kernels.image.dense import DenseLayer
-from itc_mlir.lowering.kernels.image.winograd import transforms
-from itc_mlir.lowering.kernels.image.winograd.plan import Plan, patch_grid
-from itc_mlir.lowering.kernels.image.winograd.transforms import OUTPUTS, POINTS
+from itc_mlir.lowering.kernels.image.winograd.arithmetic import (
+    OUTPUTS,
+    POINTS,
+    TAPS,
+    along_both_axes,
+)
+from itc_mlir.lowering.kernels.image.winograd.plan import Plan, arithmetic_for, patch_grid
 from itc_mlir.lowering.kernels.program import ProgramBuilder
 from itc_mlir.lowering.kernels.tiles import Accumulators, vector_widths
 from itc_mlir.lowering.scalar import Value
-
-_TAPS = 3
 
 
 def run_winograd(
     program: ProgramBuilder, layer: DenseLayer, plan: Plan, image: Expression, output: View
 ) -> None:
-    with program.kernel("winograd", (plan.bands, plan.parts), layer.multiply_adds) as k:
+    grid = (plan.bands, plan.parts)
+    with program.kernel("winograd", grid, layer.multiply_adds, layer.dtype not in FLOATS) as k:
         k.contract = True
         band, part = k.task
         task = _Task(k, layer, plan, image, band)
@@ -39,11 +43,13 @@ def run_winograd(
                 task.write_outputs(patch, channel, count, output)
 
 
-def _by_input_channel(words: View) -> View:
-    """`[vector, input channel, row, column, lane]`. Far apart, the taps would share cache sets."""
-    vectors, rows, run, lanes = words.shape[2:]
-    taps = np.asarray(words.array)[0, 0].reshape(vectors, rows, _TAPS, run // _TAPS, lanes)
-    return View.constant(taps.transpose(0, 3, 1, 2, 4), words.buffer.name)
+def _filters(layer: DenseLayer, depth: int, lanes: int) -> View:
+    """`[vector, word, row, column, lane]`. Far apart, the taps would share cache sets."""
+    assert layer.packed.plain is not None
+    plain = np.ascontiguousarray(layer.packed.plain[0].array)
+    taps = (plain if depth == 1 else plain.view(I16)).reshape(len(plain), TAPS, TAPS, -1)
+    by_word = packing.columns(taps.transpose(0, 3, 1, 2), 0, lanes)
+    return View.constant(by_word, layer.packed.words.buffer.name)
 
 
 class _Task:
@@ -51,22 +57,24 @@ class _Task:
         self, k: KernelBuilder, layer: DenseLayer, plan: Plan, image: Expression, band: Position
     ) -> None:
         self.k, self.layer, self.plan, self.image = k, layer, plan, image
+        self.arithmetic = arithmetic = arithmetic_for(layer)
         self.lanes, self.channels = k.target.lanes, layer.geometry.input[3]
+        self.blocks = self.channels // arithmetic.depth // plan.block
         self.grid = patch_grid(layer.geometry.output)
         self.first, self.total = band * plan.patches, prod(self.grid)
         panel = plan.vectors * self.lanes
-        self.inputs = self._planes(self.channels // plan.block, plan.block)
+        self.inputs = self._planes(self.blocks, plan.block)
         self.products = self._planes(1, panel)[0]
-        self.weights = k.scratch([POINTS, plan.block + 1, panel], F32)
-        self.filters = _by_input_channel(layer.packed.words)
-        self.points = View.constant(np.array(transforms.PAIRED_POINTS, F32), "winograd.points")
-        self.outputs = k.scratch([OUTPUTS, OUTPUTS, panel], F32)
+        self.weights = k.scratch([POINTS, plan.block + 1, panel], arithmetic.dtype)
+        self.filters = _filters(layer, arithmetic.depth, self.lanes)
+        self.points = View.constant(arithmetic.paired_points, "winograd.points")
+        self.outputs = k.scratch([OUTPUTS, OUTPUTS, panel], arithmetic.dtype)
 
     def _planes(self, count: int, width: int) -> View:
         """`[count, point, point, patch, width]`. A spare line spreads the points over sets."""
         plane = self.plan.patches * width
         spare = self.lanes * (plane // self.lanes % 2 == 0)
-        padded = self.k.scratch([count, POINTS, POINTS, plane + spare], F32)
+        padded = self.k.scratch([count, POINTS, POINTS, plane + spare], self.arithmetic.dtype)
         return padded.narrowed(3, 0, plane).in_shape(
             count, POINTS, POINTS, self.plan.patches, width
         )
@@ -77,27 +85,29 @@ class _Task:
         return n, row * OUTPUTS, column * OUTPUTS
 
     def transform_inputs(self, patch: Position) -> None:
-        k, (n, *corner) = self.k, self._corner(patch)
+        k, arithmetic, (n, *corner) = self.k, self.arithmetic, self._corner(patch)
         rows, columns = (
             [self._tap(axis, corner[axis], at) for at in range(POINTS)] for axis in (0, 1)
         )
-        for block in k.loop(self.channels // self.plan.block):
+        lanes = self.lanes * arithmetic.depth
+        for block in k.loop(self.blocks):
             for within in k.loop(0, self.plan.block, self.lanes):
-                channel = block * self.plan.block + within
+                channel = (block * self.plan.block + within) * arithmetic.depth
 
                 def element(y: int, x: int, channel: Position = channel) -> Value:
-                    value = self.image.evaluate(
-                        k, n, rows[y][0], columns[x][0], channel, lanes=self.lanes
+                    read = self.image.evaluate(
+                        k, n, rows[y][0], columns[x][0], channel, lanes=lanes
                     )
+                    value = arithmetic.input(read)
                     for mask in (rows[y][1], columns[x][1]):
-                        value = value if mask is None else (value.read_as(I32) & mask).read_as(F32)
+                        if mask is not None:
+                            value = k.reinterpret(k.reinterpret(value, I32) & mask, value.dtype)
                     return value
 
-                for j, column in enumerate(
-                    transforms.along_both_axes(transforms.of_inputs, element)
-                ):
+                for j, column in enumerate(along_both_axes(arithmetic.of_inputs, element)):
                     for i, value in enumerate(column):
-                        k.store(value, self.inputs, block, i, j, patch, within)
+                        word = k.reinterpret(value, arithmetic.dtype)
+                        k.store(word, self.inputs, block, i, j, patch, within)
 
     def _tap(self, axis: int, corner: Position, offset: int) -> tuple[Position, Value | None]:
         """Where to read along an axis, and a mask that is zero if that stands in for padding."""
@@ -112,13 +122,13 @@ class _Task:
     def multiply(self, channel: Position, count: int) -> None:
         k, plan, vectors = self.k, self.plan, ceil_div(count, self.lanes)
         filters = self.filters.narrowed(0, channel // self.lanes, vectors)
-        blocks = self.channels // plan.block
+        blocks = self.blocks
         for block in k.loop(blocks):
             following = filters.narrowed(0, (block + 1) // blocks * plan.vectors, vectors)
             following = following.narrowed(1, (block + 1) % blocks * plan.block, plan.block)
             # Each point prefetches an equal share of the next block.
             lines = following.in_shape(
-                vectors, POINTS, POINTS, plan.block * _TAPS**2 // POINTS**2, self.lanes
+                vectors, POINTS, POINTS, plan.block * TAPS**2 // POINTS**2, self.lanes
             )
             for i in k.loop(POINTS):
                 self._transform_weights(filters.narrowed(1, block * plan.block, plan.block), i)
@@ -131,23 +141,25 @@ class _Task:
 
     def _transform_weights(self, filters: View, i: Position) -> None:
         """One row of points. The first and last are a row of taps; the others mix all three."""
-        k, number = self.k, self.k.number(i)
+        k, arithmetic, number = self.k, self.arithmetic, self.k.number(i)
+
+        def tap(*index: Position) -> Value:
+            return arithmetic.weight(k, k.load(filters, *index, 0, lanes=self.lanes))
+
         at_end = k.compare("eq", number, 0) | k.compare("eq", number, POINTS - 1)
         for is_end in (True, False):
             with k.when(at_end if is_end else at_end ^ 1):
                 point = None if is_end else k.load(self.points, i - 1)
-                rows = [i // (POINTS - 1) * (_TAPS - 1)] if is_end else range(_TAPS)
-                for channel in k.loop(self.plan.block):
+                rows = [i // (POINTS - 1) * (TAPS - 1)] if is_end else range(TAPS)
+                for word in k.loop(self.plan.block):
                     for v in range(filters.shape[0]):
-                        taps = [
-                            [k.load(filters, v, channel, y, x, 0, lanes=self.lanes) for y in rows]
-                            for x in range(_TAPS)
-                        ]
+                        taps = [[tap(v, word, y, x) for y in rows] for x in range(TAPS)]
                         row = [
-                            g[0] if point is None else transforms.weights_at(g, point) for g in taps
+                            g[0] if point is None else arithmetic.weights_at(g, point) for g in taps
                         ]
-                        for j, value in enumerate(transforms.of_weights(row)):
-                            k.store(value, self.weights, j, channel, v * self.lanes)
+                        for j, value in enumerate(arithmetic.of_weights(row)):
+                            stored = k.reinterpret(value, arithmetic.dtype)
+                            k.store(stored, self.weights, j, word, v * self.lanes)
 
     def _multiply_tile(
         self,
@@ -161,7 +173,7 @@ class _Task:
         assert isinstance(rows, int)
         inputs = self.inputs[block][point].narrowed(0, patches.start, rows)
         sums = self.products[point].narrowed(0, patches.start, rows)
-        totals = Accumulators(k, [[k.splat(0, F32, lanes)] * vectors] * rows)
+        totals = Accumulators(k, [[k.splat(0, sums.dtype, lanes)] * vectors] * rows)
         with k.when(k.number(block) > 0):
             totals.load(sums)
         steps = self.plan.block // ahead.shape[1]
@@ -174,25 +186,29 @@ class _Task:
                     for v in range(vectors)
                 ]
                 for row in range(rows):
-                    totals.multiply_add(row, k.load(inputs, row, channel), weights)
+                    x = k.load(inputs, row, channel)
+                    totals.multiply_add(row, x, weights, self.arithmetic.multiply_add)
         totals.store(sums)
 
     def write_outputs(self, patch: Position, channel: Position, count: int, output: View) -> None:
         k, lanes, (n, top, left) = self.k, self.lanes, self._corner(patch)
+        floats = self.arithmetic.dtype == F32
         for at in k.loop(0, count, lanes):
 
             def element(i: int, j: int, at: Position = at) -> Value:
                 return k.load(self.products, i, j, patch, at, lanes=lanes)
 
-            columns = transforms.along_both_axes(transforms.of_products, element)
+            columns = along_both_axes(self.arithmetic.of_products, element)
             for x, column in enumerate(columns):
                 for y, value in enumerate(column):
-                    k.store(value, self.outputs, y, x, at)
-            # The corners depend on every input between them.
-            corners = columns[0][0] + columns[0][-1] + (columns[-1][0] + columns[-1][-1])
-            with k.when(k.across_lanes(k.compare("ne", corners - corners, 0), Value.__or__)):
-                self._sum_directly(n, top, left, channel + at, at)
-        bias = self.layer.packed.initial
+                    k.store(self.arithmetic.output(value), self.outputs, y, x, at)
+            if floats:
+                # The corners depend on every input between them.
+                corners = columns[0][0] + columns[0][-1] + (columns[-1][0] + columns[-1][-1])
+                with k.when(k.across_lanes(k.compare("ne", corners - corners, 0), Value.__or__)):
+                    self._sum_directly(n, top, left, channel + at, at)
+        # For integers it would take the zero point away a second time.
+        bias = self.layer.packed.initial if floats else None
         for y in k.loop(top, k.least(top + OUTPUTS, output.shape[1])):
             for x in k.loop(left, k.least(left + OUTPUTS, output.shape[2])):
                 vectors = []
@@ -211,8 +227,8 @@ class _Task:
         for pixel in k.loop(OUTPUTS**2):
             dy, dx = unravel(pixel, (OUTPUTS, OUTPUTS))
             total = k.variable(k.splat(0, F32, self.lanes))
-            for tap in k.loop(_TAPS**2):
-                row, column = unravel(tap, (_TAPS, _TAPS))
+            for tap in k.loop(TAPS**2):
+                row, column = unravel(tap, (TAPS, TAPS))
                 y, x = (
                     top + dy + row - geometry.window.pad_before[0],
                     left + dx + column - geometry.window.pad_before[1],

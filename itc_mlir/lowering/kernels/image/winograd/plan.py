@@ -5,12 +5,16 @@ from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
 
-from itc_mlir.dialects.types import F32, Shape
+import numpy as np
+
+from itc_mlir.dialects.types import F32, I8, U8, Shape
 from itc_mlir.lowering.kernels.builder.index import ceil_div
 from itc_mlir.lowering.kernels.image.cost_model import compute_cycles, ranked_tilings, share_counts
 from itc_mlir.lowering.kernels.image.dense import DenseLayer
 from itc_mlir.lowering.kernels.image.tiling import Problem
-from itc_mlir.lowering.kernels.image.winograd.transforms import OUTPUTS, POINTS
+from itc_mlir.lowering.kernels.image.winograd.arithmetic import OUTPUTS, POINTS, Arithmetic
+from itc_mlir.lowering.kernels.image.winograd.floats import Floats
+from itc_mlir.lowering.kernels.image.winograd.integers import Integers
 from itc_mlir.lowering.kernels.tiles import most_rows, step_cycles, tile_sizes
 from itc_mlir.targets import Target
 
@@ -34,75 +38,90 @@ class Plan:
     """The register tile is this many patches by `vectors`."""
     vectors: int
     block: int
-    """The input channels whose transformed weights are in the L1 cache together."""
+    """The words of input channels whose transformed weights are in the L1 cache together."""
 
 
 def patch_grid(output: Shape) -> Shape:
     return (output[0], ceil_div(output[1], OUTPUTS), ceil_div(output[2], OUTPUTS))
 
 
+def arithmetic_for(layer: DenseLayer) -> Arithmetic:
+    return Floats() if layer.dtype == F32 else Integers(int(layer.fill))
+
+
 def winograd_plans(target: Target, layer: DenseLayer, threads: int) -> list[Plan]:
     """The most promising plans, if they beat the direct sum."""
-    window = layer.geometry.window
+    window, weights, arithmetic = layer.geometry.window, layer.packed.plain, arithmetic_for(layer)
     fits = (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
-    if fits and layer.dtype == F32 and layer.groups == 1 and layer.packed.words.array is not None:
-        return _ranked_plans(target, layer.problem, threads)
-    return []
+    if not fits or layer.groups > 1 or weights is None:
+        return []
+    if isinstance(arithmetic, Integers):
+        # A four-way dot does twice the work of the 16-bit one, which leaves little to gain.
+        bytewise = target.pair_dot and (layer.dtype, weights.dtype) == (U8, I8)
+        if not (bytewise and arithmetic.is_exact_for(np.asarray(weights[0].array))):
+            return []
+    return _ranked_plans(target, layer.problem, arithmetic, threads)
 
 
 @lru_cache(maxsize=256)
-def _ranked_plans(target: Target, problem: Problem, threads: int) -> list[Plan]:
+def _ranked_plans(
+    target: Target, problem: Problem, arithmetic: Arithmetic, threads: int
+) -> list[Plan]:
     def cycles(plan: Plan) -> float:
-        return ceil_div(plan.bands * plan.parts, threads) * _task_cycles(target, problem, plan)
+        tasks = ceil_div(plan.bands * plan.parts, threads)
+        return tasks * _task_cycles(target, problem, arithmetic, plan)
 
     direct = compute_cycles(target, problem, ranked_tilings(target, problem, threads, True)[0])
-    ranked = sorted(_plans(target, problem, threads), key=cycles)
+    ranked = sorted(_plans(target, problem, arithmetic, threads), key=cycles)
     kinds = {(plan.vectors, plan.block): plan for plan in reversed(ranked)}
     best = sorted(kinds.values(), key=cycles)[:_OFFERED_PLANS]
     return [plan for plan in best if cycles(plan) * _LEAST_GAIN < direct / threads]
 
 
-def _plans(target: Target, problem: Problem, threads: int) -> Iterator[Plan]:
+def _plans(
+    target: Target, problem: Problem, arithmetic: Arithmetic, threads: int
+) -> Iterator[Plan]:
     total, channels = prod(patch_grid(problem.geometry.output)), problem.geometry.input[3]
+    spare = int(arithmetic.cost > 1)
     for vectors in range(1, min(4, problem.vectors(target)) + 1):
         most = target.l1_bytes // 2 // (POINTS * vectors * target.vector_bytes)
         blocks = [
             n
             for n in range(target.lanes, max(most, target.lanes) + 1, target.lanes)
-            if channels % n == 0
+            if channels % (n * arithmetic.depth) == 0
         ]
         for patches in (
             {ceil_div(total, bands) for bands in share_counts(total, threads)} if blocks else ()
         ):
-            rows = ceil_div(patches, ceil_div(patches, most_rows(target, vectors)))
+            rows = ceil_div(patches, ceil_div(patches, most_rows(target, vectors, spare)))
             for parts in share_counts(ceil_div(problem.vectors(target), vectors), threads):
                 for block in blocks[-2:]:
                     yield Plan(ceil_div(total, patches), parts, patches, rows, vectors, block)
 
 
-def _task_cycles(target: Target, problem: Problem, plan: Plan) -> float:
-    channels, rate = problem.geometry.input[3], target.multiply_adds_per_cycle
+def _task_cycles(target: Target, problem: Problem, arithmetic: Arithmetic, plan: Plan) -> float:
+    words, rate = problem.geometry.input[3] // arithmetic.depth, target.multiply_adds_per_cycle
     panels = ceil_div(ceil_div(problem.vectors(target), plan.vectors), plan.parts)
     vectors = panels * plan.vectors
     # Sums leave the registers after each block of channels.
     step = sum(
         count
         * (
-            step_cycles(target, rows, plan.vectors, True)
+            step_cycles(target, rows, plan.vectors, True, arithmetic.cost)
             + (2 * rows * plan.vectors + 10) / plan.block
         )
         for rows, count in tile_sizes(plan.patches, plan.rows)
     )
     transforms = plan.patches * (
-        channels / target.lanes * _INPUT_TRANSFORM + vectors * _OUTPUT_TRANSFORM
+        words / target.lanes * _INPUT_TRANSFORM + vectors * _OUTPUT_TRANSFORM
     )
     cycles = (
-        panels * channels * POINTS**2 * step
-        + (transforms + channels * vectors * _WEIGHT_TRANSFORM) / rate
+        panels * words * POINTS**2 * step
+        + (transforms + words * vectors * _WEIGHT_TRANSFORM) / rate
     )
     # The taps are reread for each row of points, which is slow unless they stay in L1 as well.
     if (9 + POINTS) * plan.block * plan.vectors * target.vector_bytes > 0.7 * target.l1_bytes:
-        cycles += channels * vectors * _TAP_READS * target.vector_bytes / target.l2_bytes_per_cycle
-    held = POINTS**2 * plan.patches * (4 * channels + plan.vectors * target.vector_bytes)
+        cycles += words * vectors * _TAP_READS * target.vector_bytes / target.l2_bytes_per_cycle
+    held = POINTS**2 * plan.patches * (4 * words + plan.vectors * target.vector_bytes)
     spilled = max(0, held - 0.7 * target.l2_bytes) * panels
     return cycles + (spilled + 0.3 * vectors * problem.column_bytes) / target.shared_bytes_per_cycle
