@@ -84,7 +84,7 @@ def _choose_tiling(program: ProgramBuilder, rows: int, depth: int, vectors: int)
     if rows == 1:
         # Memory sets the pace, so each thread reads one stream, a column after the other.
         return _Tiling(1, 1, 1, (min(vectors, threads), 1))
-    spare = 3 + (0 if target.byte_dot else 4)
+    spare = 2 if target.pair_dot else 3 if target.byte_dot else 7
     height, width = best_tile(target, rows, vectors, True, spare, _MOST_VECTORS)
     band = min(rows, max(1, target.l2_bytes // 4 // (depth * height)) * height)
     parts = min(ceil_div(vectors, width), 2 * threads)
@@ -134,7 +134,7 @@ class _Task:
         self.k, self.op, self.weights, self.tiling, self.first = k, op, weights, tiling, first
         self.size, self.lanes = op.group.value.data, k.target.lanes
         self.groups = shape_of(op.input)[-1] // self.size
-        self.inputs = k.scratch([tiling.band, self.groups, self.size], I8)
+        self.inputs = k.scratch([tiling.band, self.groups, self.size], weights.input_dtype)
         self.scales = k.scratch([tiling.band, self.groups], F32)
         self.offsets = k.scratch([tiling.band, self.groups], I32)
         self.results = k.scratch([tiling.height, tiling.width * self.lanes], F32)
@@ -147,7 +147,7 @@ class _Task:
             def signed(at: Position, lanes: int, group: Position = group) -> Value:
                 x = k.load(row, group * self.size + at, lanes=lanes)
                 x = x if x.dtype == I8 else (x ^ 128).read_as(I8)
-                k.store(x, self.inputs, number, group, at)
+                k.store(x.to(self.inputs.dtype), self.inputs, number, group, at)
                 return x.to(I32)
 
             total = input_zero(self.op) * self.size - reduce_row(k, _SUM, self.size, signed)
@@ -189,7 +189,7 @@ class _Task:
     def _sum_group(
         self, top: Position, rows: int, vectors: list[Position], group: Position
     ) -> Accumulators:
-        k, weights, kind = self.k, self.weights, self.k.target.byte_dot or "u8"
+        k, weights = self.k, self.weights
 
         def start(row: Position, vector: Position) -> Value:
             total = k.broadcast(k.load(self.offsets, row, group), self.lanes)
@@ -198,13 +198,15 @@ class _Task:
             return total + weights.load(k, weights.sums, vector, group) if weights.sums else total
 
         starts = [[start(top + row, vector) for vector in vectors] for row in range(rows)]
-        sums, steps = Accumulators(k, starts), self.size // 4
-        for step in k.unrolled(steps, 8 if rows == 1 else 2):
-            loaded = [weights.quad(k, vector, group * steps + step) for vector in vectors]
+        depth = I32.itemsize // self.inputs.dtype.itemsize
+        sums, steps = Accumulators(k, starts), self.size // depth
+        for step in k.unrolled(steps, 32 // depth if rows == 1 else 8 // depth):
+            loaded = [weights.factor(k, vector, group * steps + step) for vector in vectors]
             for row in range(rows):
-                quad = k.reinterpret(k.load(self.inputs, top + row, group, step * 4, lanes=4), I32)
+                x = k.load(self.inputs, top + row, group, step * depth, lanes=depth)
+                word = k.lane(k.reinterpret(x, I32), 0)
                 sums.multiply_add(
-                    row, k.lane(quad, 0), loaded, lambda x, w, total: k.dot(kind, total, w, x)
+                    row, word, loaded, lambda x, w, total: k.dot(weights.dot, total, w, x)
                 )
         return sums
 

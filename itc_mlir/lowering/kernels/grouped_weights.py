@@ -17,6 +17,7 @@ from itc_mlir.dialects.types import (
     I32,
     U4,
     U8,
+    U16,
     Array,
     DType,
     dtype_of,
@@ -25,6 +26,7 @@ from itc_mlir.dialects.types import (
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
 from itc_mlir.lowering.kernels.builder.index import fixed
 from itc_mlir.lowering.kernels.image.packing import columns
+from itc_mlir.lowering.kernels.image.paired_products import field_of_halves, words_of_halves
 from itc_mlir.lowering.kernels.image.products import words_of
 from itc_mlir.lowering.scalar import Value
 from itc_mlir.targets import Target
@@ -47,6 +49,8 @@ class GroupedWeights:
     """`[vector, word]`."""
     integers: Table
     nibbles: bool
+    dot: str
+    """The kind of `kernel.dot` that multiplies them."""
     scales: Table
     """With a single entry if they are per channel."""
     zero_points: Table | int
@@ -58,12 +62,18 @@ class GroupedWeights:
         loaded = k.load(self.columns, vector, table.start + entry * words, lanes=words)
         return loaded if table.dtype == I32 else k.reinterpret(loaded, table.dtype)
 
-    def quad(self, k: KernelBuilder, vector: Position, number: Position) -> Value:
-        """The weights of four neighbouring features, as the bytes of each lane."""
-        if not self.nibbles:
-            return self.load(k, self.integers, vector, number)
-        word = self.load(k, self.integers, vector, number // 2)
-        return (word >> 4 if fixed(number % 2) else word) & _LOW_NIBBLES
+    @property
+    def input_dtype(self) -> DType:
+        return I16 if self.dot == "i16" else I8
+
+    def factor(self, k: KernelBuilder, vector: Position, step: Position) -> Value:
+        """The weights of the neighbouring features that one dot takes, in each lane."""
+        if not self.nibbles and self.dot != "i16":
+            return self.load(k, self.integers, vector, step)
+        word, second = self.load(k, self.integers, vector, step // 2), fixed(step % 2)
+        if self.nibbles:
+            return (word >> 4 if second else word) & _LOW_NIBBLES
+        return field_of_halves(k, word, second, 8, U16)
 
 
 def input_zero(op: itc.GroupedLinearOp) -> int:
@@ -96,6 +106,9 @@ def pack(target: Target, op: itc.GroupedLinearOp, name: str) -> GroupedWeights:
     sums = None
     if input_zero(op):
         sums = table(shifted.reshape(channels, -1, size).sum(2, I32) * -input_zero(op))
-    integers = table(words_of(shifted.astype(U8), nibbles))
+    # A saturating dot of bytes is safe for nibbles. Whole bytes must be widened instead.
+    dot = ("u8-small" if nibbles else "i16") if target.pair_dot else target.byte_dot or "u8"
+    bytes_ = shifted.astype(U8)
+    integers = table(words_of_halves(bytes_, 8) if dot == "i16" else words_of(bytes_, nibbles))
     packed = View.constant(np.concatenate(parts, 1), name)
-    return GroupedWeights(packed, integers, nibbles, scales, zero_points, sums)
+    return GroupedWeights(packed, integers, nibbles, dot, scales, zero_points, sums)

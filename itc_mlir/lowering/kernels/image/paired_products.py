@@ -41,17 +41,16 @@ class WidenedProduct(Product):
         self.spare_registers, self.cost = 1, 1.5
 
     def pack(self, weights: Array) -> Array:
-        fields = weights.reshape(*weights.shape[:-1], -1, self.steps_per_word, 2).astype(I16)
-        shifts = np.arange(0, 16, self.bits, I16)[:, None]
-        halves = np.bitwise_or.reduce((fields & (1 << self.bits) - 1) << shifts, -2)
-        return np.ascontiguousarray(halves).view(I32)[..., 0]
+        return words_of_halves(weights, self.bits)
 
     def initial(self, weights: Array, bias: Array | None) -> Array | None:
         return -self.zero_point * weights.sum(axis=1, dtype=I32)[None]
 
     def weight(self, k: KernelBuilder, words: View, step: Position) -> Value:
         number = fixed(step % self.steps_per_word)
-        return _field(k, super().weight(k, words, step // self.steps_per_word), number, self.bits)
+        return field_of_halves(
+            k, super().weight(k, words, step // self.steps_per_word), number, self.bits
+        )
 
     def inputs(self, k: KernelBuilder, run: View, step: Position) -> list[Value]:
         return [k.lane(k.reinterpret(k.load(run, step * 2, lanes=2), I32), 0)]
@@ -70,10 +69,10 @@ class HalvedProduct(ByteProduct):
     def add_step(self, k: KernelBuilder, factors: Factors, step: Position) -> None:
         # Loading twice is cheaper than the registers to hold both halves.
         for odd in range(2):
-            weights = [_field(k, self.weight(k, c, step), odd, 8) for c in factors.columns]
+            weights = [field_of_halves(k, self.weight(k, c, step), odd, 8) for c in factors.columns]
             for pixel, run in enumerate(factors.runs):
                 for plane, x in enumerate(self.inputs(k, run, step)):
-                    half, row = _field(k, x, odd, 8, U16), pixel * self.planes + plane
+                    half, row = field_of_halves(k, x, odd, 8, U16), pixel * self.planes + plane
                     factors.totals.multiply_add(row, half, weights, partial(_dot, "i16"))
 
 
@@ -119,7 +118,17 @@ def _dot(kind: str, x: Value, weight: Value, total: Value) -> Value:
     return total.builder.dot(kind, total, x, weight)
 
 
-def _field(k: KernelBuilder, word: Value, number: int, bits: int, dtype: DType = I16) -> Value:
+def words_of_halves(weights: Array, bits: int) -> Array:
+    """The last axis as `i32`, so that `field_of_halves` gives one pair of weights after another."""
+    fields = weights.reshape(*weights.shape[:-1], -1, 16 // bits, 2).astype(I16)
+    shifts = np.arange(0, 16, bits, dtype=I16)[:, None]
+    halves = np.bitwise_or.reduce((fields & (1 << bits) - 1) << shifts, -2)
+    return np.ascontiguousarray(halves).view(I32)[..., 0]
+
+
+def field_of_halves(
+    k: KernelBuilder, word: Value, number: int, bits: int, dtype: DType = I16
+) -> Value:
     """One field of each half of a word, widened to fill that half."""
     halves = k.reinterpret(k.broadcast(word, k.target.lanes), dtype)
     return k.reinterpret(halves << 16 - bits * (number + 1) >> 16 - bits, I32)
