@@ -5,4 +5,4 @@ from importlib.util import find_spec
 from itc_mlir.errors import UnsupportedError
 
 if find_spec("onnx") is None:
-    raise UnsupportedError("this format needs the onnx package\nhint: pip install 'itc-mlir[onnx]'")
+    raise UnsupportedError("this format needs the onnx package\nhint: pip install onnx")

@@ -139,7 +139,7 @@ def test_a_missing_onnx_package_is_named(tmp_path):
     script = "import sys; sys.modules['onnx'] = None; from itc_mlir.cli.main import main; main()"
     command = [sys.executable, "-c", script, "export", "m.mlir", "-o", "m.onnx", "--format", "onnx"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert "pip install 'itc-mlir[onnx]'" in run.stderr
+    assert "pip install onnx" in run.stderr
 
 
 def test_the_command(tmp_path, monkeypatch, capsys):
