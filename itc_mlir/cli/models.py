@@ -1,20 +1,23 @@
 """A command's MODEL with its inputs. A `.mlir` never makes the command import torch."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute
 
 import itc_mlir as itc
 from itc_mlir.cli.arrays import GivenInputs, read_inputs
 from itc_mlir.dialects.module import input_names, input_types
-from itc_mlir.dialects.types import FLOATS, Array, dtype_of, shape_of
+from itc_mlir.dialects.types import FLOATS, Array, dtype_of, shape_of, tensor_type
 from itc_mlir.errors import InputError
 from itc_mlir.interpreter import as_array
+from itc_mlir.runtime import Executable, load
+from itc_mlir.runtime.model import LoadedModel
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,23 @@ class Subject:
         return self.arrays_in((self.args, self.kwargs) if self.is_torch else self.args)
 
 
+def is_artifact(options: argparse.Namespace) -> bool:
+    return options.model.endswith(".itc") and not options.model.startswith("hf:")
+
+
+def load_artifact(options: argparse.Namespace) -> tuple[Executable, list[Array]]:
+    """The program for a saved model's example, and its inputs."""
+    if options.quantize or options.calibration or options.dump_dir:
+        raise InputError(
+            f"{options.model} is already compiled, so it cannot be quantized or dumped"
+        )
+    model = load(options.model, threads=options.threads, target=options.target)
+    if not isinstance(model, LoadedModel):
+        raise InputError(f"{options.model} is a language model: load it with itc_mlir.runtime")
+    types = [tensor_type(spec.shape, spec.dtype) for spec in model.inputs]
+    return model.executable, _inputs(model.input_names, types, options)
+
+
 def load_subject(options: argparse.Namespace) -> Subject:
     if options.quantize is None and options.calibration is not None:
         raise InputError("--calibration has no use without a preset: add --quantize w8a8")
@@ -77,15 +97,21 @@ def load_subject(options: argparse.Namespace) -> Subject:
 
 
 def _float_subject(options: argparse.Namespace) -> Subject:
-    given = read_inputs(options.inputs)
+    if is_artifact(options):
+        raise InputError(
+            f"{options.model} is already compiled: this needs the model that it came from"
+        )
     if options.model.endswith(".mlir") and not options.model.startswith("hf:"):
         module = itc.load(options.model)
-        return Subject(module, tuple(_in_order(module, given) if given else _made_up(module)))
-    return _torch_subject(options.model, given)
+        return Subject(module, tuple(_inputs(input_names(module), input_types(module), options)))
+    return _torch_subject(options.model, read_inputs(options.inputs))
 
 
-def _in_order(module: ModuleOp, given: GivenInputs) -> list[Array]:
-    names = input_names(module)
+def _inputs(
+    names: Sequence[str], types: Sequence[Attribute], options: argparse.Namespace
+) -> list[Array]:
+    if not (given := read_inputs(options.inputs)):
+        return _made_up(types)
     arrays, rest = given.arranged(names)
     if rest and any(names):
         raise InputError(
@@ -94,12 +120,12 @@ def _in_order(module: ModuleOp, given: GivenInputs) -> list[Array]:
     return [*arrays, *rest.values()]
 
 
-def _made_up(module: ModuleOp) -> list[Array]:
+def _made_up(types: Sequence[Attribute]) -> list[Array]:
     """Seeded floats, and ones for the rest: a full mask, a likely index, a safe divisor."""
     rng = np.random.default_rng(0)
     return [
         (rng.standard_normal if dtype_of(t) in FLOATS else np.ones)(shape_of(t)).astype(dtype_of(t))
-        for t in input_types(module)
+        for t in types
     ]
 
 

@@ -31,6 +31,7 @@ class LoadedModel:
         self._signature, self.executable = self._variants[0]
         self.inputs, self.outputs = self.executable.inputs, self.executable.outputs
         """The shape and dtype of each tensor of the example."""
+        self.input_names = self._signature.tensor_names
         self.target = self.executable.program.target.name
         self._is_plain = self._signature.positional == len(self.inputs) and all(
             tree.kind == "tensor" for tree in self._signature.arguments

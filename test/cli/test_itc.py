@@ -55,6 +55,21 @@ def succeed(command):
     assert main(command.split()) == 0
 
 
+def test_an_artifact_runs_and_is_timed(capsys):
+    succeed("compile net.py:build -o net.itc")
+    succeed("run net.itc -i named.npz -o out.npy")
+    np.testing.assert_allclose(np.load("out.npy"), EXPECTED, rtol=1e-6)
+    succeed("bench net.itc --seconds 0.01")
+    assert " ms" in capsys.readouterr().out
+    for command in (
+        "run net.itc --interpret",
+        "run net.itc --quantize w8a8",
+        "export net.itc -o o",
+    ):
+        assert main(command.split()) == 1
+        assert "net.itc is already compiled" in capsys.readouterr().err
+
+
 def model_file(name):
     if name.endswith(".mlir"):
         succeed(f"import net.py:build -o {name}")

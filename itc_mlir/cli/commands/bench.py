@@ -1,7 +1,9 @@
-"""Compile a model and measure its latency, beside eager PyTorch's."""
+"""Compile a model, or load a saved .itc, and measure its latency, beside eager PyTorch's."""
 
 import argparse
 import time
+from collections.abc import Callable
+from functools import partial
 
 from itc_mlir.cli.options import add_compile_arguments, add_model_arguments, seconds
 from itc_mlir.timing import median_latencies
@@ -14,18 +16,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from itc_mlir.cli.models import load_subject
+    latencies = median_latencies(_calls(options), options.seconds)
+    for engine, latency in latencies.items():
+        print(f"{engine:8}{1e3 * latency:10.3f} ms")
+    if "eager" in latencies:
+        print(f"speedup {latencies['eager'] / latencies['itc']:10.2f}")
 
+
+def _calls(options: argparse.Namespace) -> dict[str, Callable[[], object]]:
+    from itc_mlir.cli.models import is_artifact, load_artifact, load_subject
+
+    if is_artifact(options):
+        executable, inputs = load_artifact(options)
+        print(f"target: {executable.program.target.name}; threads: {executable.threads}")
+        return {"itc": partial(executable, *inputs)}
     subject = load_subject(options)
     start = time.perf_counter()
     fast = subject.compile(options)
     threads = fast.executable.threads
     print(f"compiled in {time.perf_counter() - start:.1f} s; threads: {threads}", flush=True)
-    calls = {"itc": subject.call_of(fast)}
-    if subject.is_torch:
-        calls["eager"] = subject.eager_call(threads)
-    latencies = median_latencies(calls, options.seconds)
-    for engine, latency in latencies.items():
-        print(f"{engine:8}{1e3 * latency:10.3f} ms")
-    if subject.is_torch:
-        print(f"speedup {latencies['eager'] / latencies['itc']:10.2f}")
+    eager = {"eager": subject.eager_call(threads)} if subject.is_torch else {}
+    return {"itc": subject.call_of(fast), **eager}

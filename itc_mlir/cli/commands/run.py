@@ -1,6 +1,8 @@
-"""Compile a model and run it once."""
+"""Compile a model, or load a saved .itc, and run it once."""
 
 import argparse
+from collections.abc import Sequence
+from typing import Any
 
 import itc_mlir as itc
 from itc_mlir.cli.options import add_compile_arguments, add_model_arguments
@@ -23,19 +25,25 @@ def run(options: argparse.Namespace) -> None:
     import numpy as np
 
     from itc_mlir.cli.arrays import write_outputs
-    from itc_mlir.cli.models import load_subject
 
-    subject = load_subject(options)
-    if options.interpret:
-        result = itc.interpret(subject.module(), *subject.input_arrays())
-    else:
-        result = subject.call_of(subject.compile(options))()
-    outputs = {f"output_{i}": array for i, array in enumerate(subject.arrays_in(result))}
+    outputs = {f"output_{i}": array for i, array in enumerate(_results(options))}
     if options.output:
         write_outputs(outputs, options.output)
         return
     for name, array in outputs.items():
         print(f"{name}: {array.dtype}{list(array.shape)}\n{np.array2string(array, threshold=100)}")
+
+
+def _results(options: argparse.Namespace) -> Sequence[Any]:
+    from itc_mlir.cli.models import is_artifact, load_artifact, load_subject
+
+    if is_artifact(options) and not options.interpret:
+        executable, inputs = load_artifact(options)
+        return executable(*inputs)
+    subject = load_subject(options)
+    if options.interpret:
+        return subject.arrays_in(itc.interpret(subject.module(), *subject.input_arrays()))
+    return subject.arrays_in(subject.call_of(subject.compile(options))())
 
 
 def _array_file(path: str) -> str:
