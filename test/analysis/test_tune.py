@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support.benches import Mortal, Unreliable
+from support.benches import Mortal, Priced, Unreliable
 from support.outliers import seeded
 
 import itc_mlir as itc
@@ -46,11 +46,17 @@ def tuned(chain, tmp_path_factory):
     model, _, data = chain
     folder = tmp_path_factory.mktemp("tuned")
     files = {"output": folder / "recipe.json", "history": folder / "history.json"}
-    return tune(model, data, min_sqnr=30, **files), files
+    return tune_by_price(model, data, min_sqnr=30, **files), files
 
 
 def tune(model, data, **options):
     return itc.tune(model, data[0], quantize=START, calibration=data, threads=1, **options)
+
+
+def tune_by_price(model, data, **options):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(entry, "Bench", Priced)
+        return tune(model, data, **options)
 
 
 def test_only_the_layer_at_fault_is_changed_and_the_target_holds_on_new_data(chain, tuned):
@@ -72,7 +78,7 @@ def test_a_recipe_that_only_just_passes_the_held_out_samples_is_passed_over(chai
     def harder_when_held_out(expected, got):
         return sqnr(expected.numpy(), got.numpy()) - 6 * (len(got) < half)
 
-    tuning = tune(model, data, metric=harder_when_held_out, min_metric=bound).tuning
+    tuning = tune_by_price(model, data, metric=harder_when_held_out, min_metric=bound).tuning
     assert any(bound < one.held_out_score < bound + 6 for one in tuning.candidates)
     assert 2 * tuning.best.held_out_score - tuning.best.score >= bound
 

@@ -1,9 +1,26 @@
-"""Benches that go wrong, in a module that a worker's process can import."""
+"""Benches for tests, in a module that a worker's process can import."""
 
 import os
 import time
+from dataclasses import replace
 
 from itc_mlir.analysis.tuning.bench import Bench
+from itc_mlir.transforms.quantization.layers import find_layers
+
+
+class Priced(Bench):
+    """Gives each layer a fixed price, since the clock would pick another winner on another CPU."""
+
+    def measure(self, recipe):
+        measured = super().measure(recipe)
+        settings = {layer.name: recipe.settings_of(layer) for layer in find_layers(self._module)}
+        prices = {name: 1e-6 * _price(settings[name]) for name in measured.layer_seconds}
+        assert prices.keys() == settings.keys()
+        return replace(measured, seconds=sum(prices.values()), layer_seconds=prices)
+
+
+def _price(settings):
+    return 4 if settings.float else settings.activation_bits / 8 + settings.is_dynamic
 
 
 class Unreliable(Bench):
