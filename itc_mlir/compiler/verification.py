@@ -139,6 +139,10 @@ def _widened(tensor: Tensor) -> Tensor:
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
+def _is_float32(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.dtype == torch.float32
+
+
 class _RoundingNoise(TorchDispatchMode):
     """Moves the floats that each op reads by a few units in the last place."""
 
@@ -155,7 +159,13 @@ class _RoundingNoise(TorchDispatchMode):
             arg if i in aliased else tree_map_only(Tensor, self._moved, arg)
             for i, arg in enumerate(args)
         ]
-        return func(*noisy, **(kwargs or {}))
+        result = func(*noisy, **(kwargs or {}))
+        if aliased or torch.Tag.pointwise not in func.tags or not _is_float32(result):
+            return result
+        # Eager approximates too, as in GELU's tail, and float64 shows by how much.
+        doubled = [arg.double() if _is_float32(arg) else arg for arg in noisy]
+        precise = func(*doubled, **(kwargs or {})).float()
+        return torch.where(precise.isfinite(), precise, result)
 
     def _moved(self, tensor: Tensor) -> Tensor:
         """The noise is a function of the value and spares small integers, so exact ties stay."""

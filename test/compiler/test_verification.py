@@ -75,6 +75,20 @@ def test_the_wrong_one_of_two_exact_ties_is_caught():
         check(torch.argmax, (x,), torch.tensor(2))
 
 
+def test_a_result_may_be_more_exact_than_eager():
+    x = torch.tensor([-4.0, -5.0]).repeat(16)
+    exact = F.gelu(x.double()).float()
+    check(F.gelu, (x,), exact)
+    with pytest.raises(MismatchError):
+        check(F.gelu, (x,), exact - 1e-5)
+
+
+def test_the_limits_of_float64_excuse_nothing():
+    x = torch.tensor([math.inf, 1.0])
+    with pytest.raises(MismatchError):
+        check(torch.nan_to_num, (x,), torch.ones(2))
+
+
 def test_near_ties_may_go_either_way():
     x = torch.rand(200, 1) + 1
     pairs = torch.cat([x, x.nextafter(x + 1)], dim=1)
