@@ -73,7 +73,11 @@ class Subject:
 
 
 def is_artifact(options: argparse.Namespace) -> bool:
-    return options.model.endswith(".itc") and not options.model.startswith("hf:")
+    return _is_file(options.model, ".itc")
+
+
+def _is_file(model: str, suffix: str) -> bool:
+    return model.endswith(suffix) and not model.startswith("hf:")
 
 
 def load_artifact(options: argparse.Namespace) -> tuple[Executable, list[Array]]:
@@ -101,7 +105,7 @@ def _float_subject(options: argparse.Namespace) -> Subject:
         raise InputError(
             f"{options.model} is already compiled: this needs the model that it came from"
         )
-    if options.model.endswith(".mlir") and not options.model.startswith("hf:"):
+    if _is_file(options.model, ".mlir"):
         module = itc.load(options.model)
         return Subject(module, tuple(_inputs(input_names(module), input_types(module), options)))
     return _torch_subject(options.model, read_inputs(options.inputs))
