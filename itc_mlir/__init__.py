@@ -17,18 +17,18 @@ from itc_mlir.errors import (
 )
 
 if TYPE_CHECKING:
-    from itc_mlir.analysis.comparing import compare
-    from itc_mlir.analysis.profiling import profile
+    from itc_mlir.analysis.comparing.entry import compare
+    from itc_mlir.analysis.profiling.entry import profile
     from itc_mlir.analysis.report import save_report
     from itc_mlir.analysis.tuning.entry import tune
     from itc_mlir.compiler import CompiledModel, compile, export
+    from itc_mlir.formats.encodings.applying import apply_encodings
+    from itc_mlir.formats.encodings.overriding import override_ranges
     from itc_mlir.frontend import import_torch
     from itc_mlir.interpreter import interpret
     from itc_mlir.llm import compile_llm
     from itc_mlir.pipeline import run_pipeline
     from itc_mlir.storage import load, save
-    from itc_mlir.transforms.encodings.applying import apply_encodings
-    from itc_mlir.transforms.encodings.overriding import override_ranges
     from itc_mlir.transforms.quantization.calibration import Calibration
     from itc_mlir.transforms.quantization.entry import calibrate, quantize
     from itc_mlir.transforms.quantization.recipe import Recipe
@@ -67,17 +67,17 @@ _HOME_OF = {
     "Calibration": "transforms.quantization.calibration",
     "CompiledModel": "compiler",
     "Recipe": "transforms.quantization.recipe",
-    "apply_encodings": "transforms.encodings.applying",
+    "apply_encodings": "formats.encodings.applying",
     "calibrate": "transforms.quantization.entry",
-    "compare": "analysis.comparing",
+    "compare": "analysis.comparing.entry",
     "compile": "compiler",
     "compile_llm": "llm",
     "export": "compiler",
     "import_torch": "frontend",
     "interpret": "interpreter",
     "load": "storage",
-    "override_ranges": "transforms.encodings.overriding",
-    "profile": "analysis.profiling",
+    "override_ranges": "formats.encodings.overriding",
+    "profile": "analysis.profiling.entry",
     "quantize": "transforms.quantization.entry",
     "run_pipeline": "pipeline",
     "save": "storage",

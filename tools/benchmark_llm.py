@@ -16,7 +16,7 @@ from rich.console import Console
 from rich.table import Table
 
 import itc_mlir as itc
-from itc_mlir.analysis.peaks import measure_peaks
+from itc_mlir.analysis.profiling.peaks import measure_peaks
 from itc_mlir.frontend.loading import hub_model, hub_tokenizer
 from itc_mlir.runtime.generation import LanguageModel
 from itc_mlir.targets import host_target

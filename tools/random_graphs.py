@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import itc_mlir as itc
-from itc_mlir.compiler.calls import Call
+from itc_mlir.compiler.calls import Arguments
 from itc_mlir.compiler.tensors import as_tensor
 from itc_mlir.compiler.verification import verify_call
 from itc_mlir.targets import TARGETS, missing_features
@@ -208,7 +208,7 @@ def check(seeds: Sequence[int]) -> None:
     itc.run_pipeline(module, "default-pipeline")
     native = run_guarded(module, arrays, rng.choice(_TARGETS), rng.choice((1, 2, 3, 8)))
     for results in (interpreted, native):
-        verify_call(model, Call.of(inputs, {}), list(map(as_tensor, results)))
+        verify_call(model, Arguments.of(inputs, {}), list(map(as_tensor, results)))
 
 
 def failures(seeds: Sequence[int]) -> list[str]:

@@ -7,9 +7,9 @@ from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined
 
-from itc_mlir.analysis.comparisons import Comparison, Distribution
+from itc_mlir.analysis.comparing.comparisons import Comparison, ValueCounts
 from itc_mlir.analysis.output import cell, write_text
-from itc_mlir.analysis.profiles import Profile, abbreviated
+from itc_mlir.analysis.profiling.profiles import Profile, abbreviated
 from itc_mlir.analysis.tuning.outcome import TunedRecipe, Tuning
 from itc_mlir.errors import InputError
 from itc_mlir.files import PathLike
@@ -97,7 +97,7 @@ def _error_chart(comparison: Comparison) -> _Chart:
     return _Chart(_Axis("layer, in model order", 0, len(layers) + 1), decibels, line, dots)
 
 
-def _histogram(values: Distribution) -> _Chart:
+def _histogram(values: ValueCounts) -> _Chart:
     width = (values.high - values.low) / len(values.counts)
     bars = [
         _Mark(values.low + (n + 0.5) * width, math.log10(1 + count), "plain", f"{count:,} values")

@@ -1,1 +1,1 @@
-"""What a module can become: native code, or a file for other tools."""
+"""Machine code, for the runtime and for C programs."""

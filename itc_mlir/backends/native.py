@@ -86,7 +86,7 @@ def build_program(
     offsets, arena_bytes = plan_arena(_lifetimes(temporaries, launches))
     text = code.text()
     return Program(
-        code=object_code(text, target),
+        code=(object_code(text, target),),
         llvm_ir=zlib.compress(text.encode(), level=1),
         target=target,
         threads=threads,

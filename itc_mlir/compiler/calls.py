@@ -14,7 +14,7 @@ from itc_mlir.errors import InputError
 
 
 @dataclass(frozen=True)
-class Call:
+class Arguments:
     """Flattened arguments, in which every array has become a dense tensor."""
 
     leaves: list[Any]
@@ -22,7 +22,7 @@ class Call:
     wants_arrays: bool
 
     @classmethod
-    def of(cls, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Call":
+    def of(cls, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Arguments":
         leaves, structure = pytree.tree_flatten((tuple(args), dict(kwargs)))
         wants_arrays = not any(isinstance(leaf, Tensor) for leaf in leaves) and any(
             isinstance(leaf, ArrayValue) for leaf in leaves
@@ -57,15 +57,15 @@ class Call:
         return {_place(path): _kind(leaf) for path, leaf in places}
 
 
-class Signature:
+class CallForm:
     """What the example fixed: which arguments there are, and each tensor's dtype and rank."""
 
     def __init__(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         self._positional = positional_names(model)
         self._count, self._keywords = len(args), list(kwargs)
-        self._kinds = Call.of(args, kwargs).kinds()
+        self._kinds = Arguments.of(args, kwargs).kinds()
 
-    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
         """The call, with each argument passed in the way and the order of the example's."""
         if len(args) != self._count and max(len(args), self._count) <= len(self._positional):
             named = dict(zip(self._positional, args, strict=False)) | dict(kwargs)
@@ -77,9 +77,9 @@ class Signature:
                 f"the model was compiled for {_arguments(self._count, self._keywords)}, "
                 f"but got {_arguments(len(args), list(kwargs))}"
             )
-        return Call.of(args, {name: kwargs[name] for name in self._keywords})
+        return Arguments.of(args, {name: kwargs[name] for name in self._keywords})
 
-    def check(self, call: Call) -> None:
+    def check(self, call: Arguments) -> None:
         kinds = call.kinds()
         faults = [
             f"{place} must be {self._kinds.get(place, 'absent')}, "

@@ -7,7 +7,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from itc_mlir import storage
-from itc_mlir.compiler.builder import Builder, free_unpacked_weights
+from itc_mlir.compiler.driver import Driver, free_unpacked_weights
 from itc_mlir.compiler.dump import Dump
 from itc_mlir.compiler.model import CompiledModel, CompiledModule
 from itc_mlir.compiler.quantizer import Quantizer
@@ -50,7 +50,7 @@ def compile(
         raise InputError('calibration data has no use without a preset: add quantize="w8a8"')
     quantizer = None if quantize is None else Quantizer(quantize, calibration)
     dump = None if dump_dir is None else Dump(Path(dump_dir))
-    builder = Builder(threads, target, quantizer=quantizer, search=search, cache=cache, dump=dump)
+    builder = Driver(threads, target, quantizer=quantizer, search=search, cache=cache, dump=dump)
     if isinstance(model, ModuleOp):
         if kwargs:
             raise InputError("a module's inputs have no names, so it takes no kwargs")

@@ -10,9 +10,9 @@ from itc_mlir.files import PathLike
 
 # Imported on use, since a format may need an optional package.
 _WRITERS = {
-    "linalg": "itc_mlir.backends.mlir_text:export_linalg",
-    "onnx": "itc_mlir.backends.onnx.files:export_onnx",
-    "aimet": "itc_mlir.backends.onnx.files:export_aimet",
+    "linalg": "itc_mlir.formats.mlir_text:export_linalg",
+    "onnx": "itc_mlir.formats.onnx.files:export_onnx",
+    "aimet": "itc_mlir.formats.onnx.files:export_aimet",
 }
 
 

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.export import ExportedProgram
 
-from itc_mlir.compiler.builder import Builder, free_unpacked_weights
-from itc_mlir.compiler.calls import Call, Signature, positional_names
+from itc_mlir.compiler.calls import Arguments, CallForm, positional_names
+from itc_mlir.compiler.driver import Driver, free_unpacked_weights
 from itc_mlir.compiler.model import CompiledModel
 from itc_mlir.compiler.tensors import as_tensor
 from itc_mlir.compiler.variant import Variant
@@ -30,9 +30,7 @@ COMPILING = threading.RLock()
 
 
 class CompiledTorchModel(CompiledModel):
-    def __init__(
-        self, model: Model, args: Any, kwargs: Any, builder: Builder, verify: bool
-    ) -> None:
+    def __init__(self, model: Model, args: Any, kwargs: Any, builder: Driver, verify: bool) -> None:
         if not isinstance(model, Model):
             raise InputError(
                 "the model must be a torch.nn.Module, an ExportedProgram or an xDSL module, "
@@ -43,7 +41,7 @@ class CompiledTorchModel(CompiledModel):
         args, kwargs = example_inputs(args, kwargs)
         self._model, self._builder, self._verify = model, builder, verify
         self._eager = eager_module(model)
-        self._signature = Signature(self._eager, args, kwargs)
+        self._signature = CallForm(self._eager, args, kwargs)
         example = self._signature.bind(args, kwargs)
         with COMPILING:
             first = self._compile(example)
@@ -85,7 +83,7 @@ class CompiledTorchModel(CompiledModel):
         if key not in self._variants:  # Another thread has evicted it meanwhile.
             self._by_plain_types.pop(types, None)
 
-    def _add_variant(self, key: Hashable, call: Call) -> Variant:
+    def _add_variant(self, key: Hashable, call: Arguments) -> Variant:
         self._signature.check(call)
         with COMPILING:
             if key in self._variants:
@@ -103,7 +101,7 @@ class CompiledTorchModel(CompiledModel):
             self._variants[key] = variant
             return variant
 
-    def _compile(self, call: Call) -> Variant:
+    def _compile(self, call: Arguments) -> Variant:
         # Whatever mode the caller is in, every variant computes as the model does on its own.
         with torch.autocast("cpu", enabled=False):
             variant = self._unverified(call)
@@ -116,7 +114,7 @@ class CompiledTorchModel(CompiledModel):
         """Integers cannot match eager, and code for another CPU cannot run."""
         return not self._builder.quantizer and self._builder.runs_here
 
-    def _unverified(self, call: Call) -> Variant:
+    def _unverified(self, call: Arguments) -> Variant:
         try:
             program = import_program(self._model, *call.structure.unflatten(call.leaves))
         except UnsupportedError as error:

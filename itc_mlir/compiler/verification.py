@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import keystr, tree_flatten_with_path, tree_map_only
 
-from itc_mlir.compiler.calls import Call
+from itc_mlir.compiler.calls import Arguments
 from itc_mlir.errors import InputError, MismatchError
 from itc_mlir.frontend.refusals import summary
 
@@ -28,7 +28,7 @@ _LARGEST_EXACT_INTEGER = 256
 NamedTensors = dict[str, Tensor]
 
 
-def run_eager(model: torch.nn.Module, call: Call) -> NamedTensors:
+def run_eager(model: torch.nn.Module, call: Arguments) -> NamedTensors:
     args, kwargs = call.arguments()
     try:
         # A function mode, which a device is, keeps nn.Transformer off its fused path. That path
@@ -44,7 +44,7 @@ def _named_tensors(result: Any) -> NamedTensors:
     return {f"output{keystr(path)}": leaf for path, leaf in leaves if isinstance(leaf, Tensor)}
 
 
-def verify_call(model: torch.nn.Module, call: Call, result: Any) -> None:
+def verify_call(model: torch.nn.Module, call: Arguments, result: Any) -> None:
     """Raise MismatchError unless `result` is what the model gives, but for rounding."""
     expected, got = run_eager(model, call), _named_tensors(result)
     _refuse(_type_faults(expected, got))

@@ -64,16 +64,16 @@ KERNEL_OPS = _MOVEMENT | _MATH | _ARITHMETIC | _names("kernel", "dot round satur
 
 
 @dataclass(frozen=True)
-class Tiling:
+class TiledFor:
     """What the kernels were tiled for. They are right on any target and number of threads."""
 
     target: str | None = None
     threads: int | None = None
 
     @staticmethod
-    def of(module: ModuleOp) -> "Tiling":
+    def of(module: ModuleOp) -> "TiledFor":
         target, threads = (module.attributes.get(key) for key in (_TARGET, _THREADS))
-        return Tiling(
+        return TiledFor(
             target.data if isinstance(target, StringAttr) else None,
             threads.value.data if isinstance(threads, IntegerAttr) else None,
         )

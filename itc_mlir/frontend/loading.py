@@ -22,13 +22,13 @@ _PIXELS = 224
 
 
 @dataclass(frozen=True)
-class LoadedModel:
+class ModelWithInputs:
     model: Model
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
 
 
-def load_model(name: str) -> LoadedModel:
+def load_model(name: str) -> ModelWithInputs:
     """Loading runs code: a Python file's, and whatever a `.pt2` has pickled."""
     if name.startswith("hf:"):
         return _from_hub(name.removeprefix("hf:"))
@@ -56,7 +56,7 @@ def _loading(subject: str) -> Iterator[None]:
         raise FormatError(f"cannot load {subject}: {summary(error)}") from error
 
 
-def _from_archive(path: Path) -> LoadedModel:
+def _from_archive(path: Path) -> ModelWithInputs:
     if not zipfile.is_zipfile(path):
         raise FormatError(f"cannot load {path}: it is not an archive from torch.export.save")
     with suppress(ImportError):
@@ -64,10 +64,10 @@ def _from_archive(path: Path) -> LoadedModel:
         import transformers.modeling_outputs  # noqa: F401
     with reporting_failures(), _loading(str(path)):
         program = torch.export.load(path)
-    return LoadedModel(program, *example_inputs(*(program.example_inputs or ((), {}))))
+    return ModelWithInputs(program, *example_inputs(*(program.example_inputs or ((), {}))))
 
 
-def _from_function(path: Path, name: str) -> LoadedModel:
+def _from_function(path: Path, name: str) -> ModelWithInputs:
     spec = importlib.util.spec_from_file_location(f"itc_model_{path.stem}", path)
     assert spec and spec.loader
     source = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
@@ -81,13 +81,13 @@ def _from_function(path: Path, name: str) -> LoadedModel:
         returned = function()
     match returned:
         case torch.nn.Module():
-            return LoadedModel(returned)
+            return ModelWithInputs(returned)
         case (torch.nn.Module() as model, dict() as kwargs):
-            return LoadedModel(model, *example_inputs((), kwargs))
+            return ModelWithInputs(model, *example_inputs((), kwargs))
         case (torch.nn.Module() as model, args):
-            return LoadedModel(model, *example_inputs(args, {}))
+            return ModelWithInputs(model, *example_inputs(args, {}))
         case (torch.nn.Module() as model, args, kwargs):
-            return LoadedModel(model, *example_inputs(args, kwargs))
+            return ModelWithInputs(model, *example_inputs(args, kwargs))
     raise InputError(
         f"{path}:{name} must return a model, (model, args) or (model, args, kwargs), "
         f"not {type(returned).__name__}"
@@ -105,11 +105,11 @@ def _users_code(path: Path) -> Iterator[None]:
         raise InputError(f"{place}: {type(error).__name__}: {summary(error)}") from error
 
 
-def _from_hub(repository: str) -> LoadedModel:
+def _from_hub(repository: str) -> ModelWithInputs:
     model = hub_model(repository)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        return LoadedModel(model, (), _typical_inputs(model))
+        return ModelWithInputs(model, (), _typical_inputs(model))
 
 
 def hub_model(repository: str) -> Any:

@@ -18,7 +18,7 @@ from itc_mlir.frontend.mutation import pure_target
 from itc_mlir.frontend.provenance import origin_of
 from itc_mlir.frontend.refusals import Refusal, summary
 from itc_mlir.frontend.tensors import computed_dtype, copied_array, static_shape
-from itc_mlir.frontend.values import Builder, Value
+from itc_mlir.frontend.values import GraphBuilder, Value
 
 _BODY_POSITION = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
 """Ops that run a graph in a mode that does not matter here, and which argument is that graph."""
@@ -31,7 +31,7 @@ class _NoValue:
 class NodeImporter:
     """Builds what it can and lists the rest in `refusals`, so that one error names them all."""
 
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: GraphBuilder) -> None:
         self.builder = builder
         self.refusals: list[Refusal] = []
         self._decomposer = Decomposer()
@@ -147,7 +147,7 @@ def why_unsupported(node: Node) -> str | None:
     """Why ITC cannot import an ATen node with its `val` metadata, or None if it can."""
     if node.op != "call_function":
         return "it is not a call to an operator"
-    importer = NodeImporter(Builder())
+    importer = NodeImporter(GraphBuilder())
     args, kwargs = map_arg((node.args, node.kwargs), importer.stand_in)
     if any(leaf is _NoValue for leaf in pytree.tree_leaves((args, kwargs))):
         return "an operand is not a dense CPU tensor of static shape and supported dtype"

@@ -19,7 +19,7 @@ from itc_mlir.frontend.exporting import Keywords, Model, export
 from itc_mlir.frontend.nodes import NodeImporter, live_nodes
 from itc_mlir.frontend.refusals import unsupported
 from itc_mlir.frontend.tensors import computed_dtype, copied_array, static_shape, stored_dtype
-from itc_mlir.frontend.values import Builder, Value
+from itc_mlir.frontend.values import GraphBuilder, Value
 
 
 class _Leaf(Enum):
@@ -57,7 +57,7 @@ def import_torch(model: Model, args: Any = None, kwargs: Keywords = None) -> Mod
 
 def import_program(model: Model, args: Any = None, kwargs: Keywords = None) -> ImportedProgram:
     program = export(model, args, kwargs)
-    builder = Builder()
+    builder = GraphBuilder()
     inputs = _Inputs(program, builder)
     importer = NodeImporter(builder)
     results = importer.import_graph(program.graph_module, inputs.values)
@@ -93,7 +93,7 @@ def _for_the_caller(program: ExportedProgram, results: list[Any]) -> list[tuple[
 class _Inputs:
     """A value for each of a program's placeholders: the caller's inputs, and the weights."""
 
-    def __init__(self, program: ExportedProgram, builder: Builder) -> None:
+    def __init__(self, program: ExportedProgram, builder: GraphBuilder) -> None:
         self.names: list[str] = []
         self.leaves: list[Any] = []
         self.values: list[Any] = []

@@ -19,7 +19,7 @@ from itc_mlir.dialects.types import BOOL, I64, Array, DType, Shape, dtype_of, sh
 from itc_mlir.errors import UnsupportedError
 
 
-class Builder:
+class GraphBuilder:
     """Appends ops to a block, each located at `origin`."""
 
     def __init__(self) -> None:
@@ -82,7 +82,7 @@ class Value:
     Axes may be negative, as in PyTorch.
     """
 
-    builder: Builder
+    builder: GraphBuilder
     ssa: SSAValue
 
     __add__ = __radd__ = _binary(itc.AddOp)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from itc_mlir.errors import InputError
-from itc_mlir.llm.step import Step, import_step
+from itc_mlir.llm.step import Decoder, import_step
 from itc_mlir.runtime.generation import Ids, token_ids
 from itc_mlir.transforms.quantization.calibration import Calibration, collect
 from itc_mlir.transforms.quantization.samples import is_array_file, items_of
@@ -63,7 +63,7 @@ def own_rows(model: Any, vocabulary: int, max_length: int) -> Ids:
     return torch.cat(columns, 1).numpy()
 
 
-def calibrate_step(step: Step, rows: Ids) -> Calibration:
+def calibrate_step(step: Decoder, rows: Ids) -> Calibration:
     length = rows.shape[1]
     caches = [cache.zero_().numpy() for cache in step.empty_caches(length)]
     samples = [(row[None], np.zeros((), np.int64), *caches) for row in rows]

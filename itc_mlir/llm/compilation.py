@@ -11,14 +11,14 @@ from transformers import PreTrainedModel
 from xdsl.dialects.builtin import ModuleOp
 
 from itc_mlir.backends.native import PackedWeights, compile_native
-from itc_mlir.compiler.builder import free_unpacked_weights
+from itc_mlir.compiler.driver import free_unpacked_weights
 from itc_mlir.errors import InputError, UnsupportedError
 from itc_mlir.frontend.exporting import require_eval_mode
 from itc_mlir.frontend.refusals import summary
 from itc_mlir.llm.architecture import attention_layers
 from itc_mlir.llm.calibration import calibrate_step, calibration_rows, own_rows
 from itc_mlir.llm.model import TorchLanguageModel
-from itc_mlir.llm.step import Step, drop_logits, import_step
+from itc_mlir.llm.step import Decoder, drop_logits, import_step
 from itc_mlir.llm.verification import Reference
 from itc_mlir.pipeline import run_pipeline
 from itc_mlir.runtime import Executable
@@ -57,7 +57,7 @@ def compile_llm(
     model = _in_float32(_checked(model))
     length = _cache_length(model, max_length)
     with _refusing(model):
-        step = Step(model, attention_layers(model, length))
+        step = Decoder(model, attention_layers(model, length))
         reference = Reference(model, length)
         reference.check_step(step)
 
@@ -125,7 +125,7 @@ def _refusing(model: Any) -> Iterator[None]:
 
 
 def _planner(
-    model: Any, step: Step, module: ModuleOp, recipe: Recipe, data: Any, length: int
+    model: Any, step: Decoder, module: ModuleOp, recipe: Recipe, data: Any, length: int
 ) -> Planner:
     layers, vocabulary = find_layers(module), model.get_input_embeddings().weight.shape[0]
     recipe.check_against(layers)

@@ -19,7 +19,7 @@ from itc_mlir.transforms.driver import remove_dead_ops
 _FIRST_CACHE = 2
 
 
-class Step(torch.nn.Module):
+class Decoder(torch.nn.Module):
     """Gives the updated caches, a layer's keys and then its values, and last all the logits."""
 
     def __init__(self, model: Any, layers: Sequence[AttentionLayer]) -> None:
@@ -53,7 +53,7 @@ class Step(torch.nn.Module):
         ]
 
 
-def import_step(step: Step, tokens: int, length: int) -> ModuleOp:
+def import_step(step: Decoder, tokens: int, length: int) -> ModuleOp:
     """A simplified module that takes that many tokens, and caches of that length."""
     ids, caches = torch.zeros(1, tokens, dtype=torch.int64), step.empty_caches(length)
     module = import_torch(step, (ids, torch.tensor(0), caches))

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from itc_mlir.errors import MismatchError, UnsupportedError
 from itc_mlir.llm.interception import attention_implementation
-from itc_mlir.llm.step import Step
+from itc_mlir.llm.step import Decoder
 from itc_mlir.metrics import sqnr
 from itc_mlir.runtime.generation import LanguageModel
 
@@ -28,7 +28,7 @@ class Reference:
             outputs = model(input_ids=self._ids, use_cache=False, return_dict=True)
         self._logits: Tensor = outputs.logits
 
-    def check_step(self, step: Step) -> None:
+    def check_step(self, step: Decoder) -> None:
         """Refuse a model with a state, or a notion of position, that the caches do not carry."""
         caches = [cache.zero_() for cache in step.empty_caches(self._ids.shape[1])]
         position, parts = torch.tensor(0), list[Tensor]()

@@ -38,7 +38,8 @@ class _Tensor(msgspec.Struct):
 class _Program(msgspec.Struct):
     """A `Program`, with the number of a blob for each of its byte strings."""
 
-    code: int
+    code: tuple[int, ...] | int
+    """Version 1 has one object file."""
     llvm_ir: int | None
     threads: Annotated[int, msgspec.Meta(ge=1, le=MOST_THREADS)]
     inputs: tuple[_Tensor, ...]
@@ -49,6 +50,10 @@ class _Program(msgspec.Struct):
     scratch_bytes: _Size
     failures: tuple[str, ...]
     steps: tuple[Step, ...]
+
+    @property
+    def objects(self) -> tuple[int, ...]:
+        return (self.code,) if isinstance(self.code, int) else self.code
 
 
 class _Build(msgspec.Struct):
@@ -91,7 +96,7 @@ def write_artifact(path: PathLike, artifact: Artifact, with_llvm_ir: bool = Fals
     for name, program in named:
         build = builds.setdefault(program.target.name, _Build(program.target, {}))
         build.programs[name] = _Program(
-            code=blob(program.code),
+            code=tuple(map(blob, program.code)),
             llvm_ir=blob(program.llvm_ir) if with_llvm_ir else None,
             threads=program.threads,
             inputs=tuple(_Tensor(spec.shape, spec.dtype.name) for spec in program.inputs),
@@ -157,7 +162,7 @@ def _read_programs(
     )
     return {
         name: Program(
-            code=file.read(stored.code),
+            code=tuple(map(file.read, stored.objects)),
             llvm_ir=b"" if stored.llvm_ir is None else file.read(stored.llvm_ir),
             target=build.target,
             threads=stored.threads,

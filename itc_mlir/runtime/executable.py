@@ -34,7 +34,9 @@ class _Library:
             )
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        builder = llvm.JITLibraryBuilder().add_object_img(program.code).add_current_process()
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for image in program.code:
+            builder.add_object_img(image)
         for name in _FUNCTIONS:
             builder.export_symbol(name)
         self._jit = llvm.create_lljit_compiler(use_jit_link=True)

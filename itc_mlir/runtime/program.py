@@ -36,8 +36,8 @@ class Step:
 class Program:
     """The code finds buffers in a table of slots: inputs, outputs, constants, then the arena."""
 
-    code: bytes
-    """An object file that defines the functions of `scheduler.ll`."""
+    code: tuple[bytes, ...]
+    """Object files that link with each other, and define the functions of `scheduler.ll`."""
     llvm_ir: bytes
     """What the code was compiled from, compressed by zlib. A loaded artifact has none."""
     target: Target

@@ -10,7 +10,7 @@ import torch
 from support.outliers import Cnn, Transformer, seeded
 
 import itc_mlir as itc
-from itc_mlir.analysis.difference import Difference
+from itc_mlir.analysis.comparing.difference import Difference
 from itc_mlir.cli.main import main
 from itc_mlir.cli.user_code import load_user_code
 from itc_mlir.metrics import mean_cosine, sqnr

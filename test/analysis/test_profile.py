@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import itc_mlir as itc
-from itc_mlir.analysis.profiles import KernelProfile, Peaks, Profile
+from itc_mlir.analysis.profiling.profiles import KernelProfile, Peaks, Profile
 from itc_mlir.cli.main import main
 
 X = torch.randn(1, 3, 16, 16, generator=torch.Generator().manual_seed(0))

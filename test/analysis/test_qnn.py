@@ -7,7 +7,7 @@ import pytest
 from support.edge_models import float_module
 
 import itc_mlir as itc
-from itc_mlir.analysis.qnn import qnn_profile
+from itc_mlir.analysis.profiling.qnn import qnn_profile
 from itc_mlir.cli.main import main
 
 TEXT, CSV = (Path(__file__).parent / "data" / name for name in ("qnn-viewer.txt", "qnn-ops.csv"))

@@ -7,13 +7,13 @@ from support.small_models import ROW, scaled, scaling
 
 import itc_mlir as itc
 from itc_mlir.backends import cache
-from itc_mlir.compiler import builder
+from itc_mlir.compiler import driver
 
 
 @pytest.fixture
 def builds(monkeypatch):
-    made, real = [], builder.compile_native
-    monkeypatch.setattr(builder, "compile_native", lambda *a, **k: made.append(1) or real(*a, **k))
+    made, real = [], driver.compile_native
+    monkeypatch.setattr(driver, "compile_native", lambda *a, **k: made.append(1) or real(*a, **k))
     return made
 
 

@@ -14,7 +14,7 @@ from torch.testing import assert_close
 
 import itc_mlir as itc
 from itc_mlir.compiler import torch_model
-from itc_mlir.compiler.builder import Builder
+from itc_mlir.compiler.driver import Driver
 from itc_mlir.lowering.kernels import ConvertToKernels
 
 Pair = namedtuple("Pair", "low high")
@@ -36,8 +36,8 @@ def inference():
 @pytest.fixture
 def builds(monkeypatch):
     """Every executable that is built."""
-    built, build = [], Builder.build
-    monkeypatch.setattr(Builder, "build", lambda *args: built.append(build(*args)) or built[-1])
+    built, build = [], Driver.build
+    monkeypatch.setattr(Driver, "build", lambda *args: built.append(build(*args)) or built[-1])
     return built
 
 
@@ -206,13 +206,13 @@ def test_variants_never_mix_old_and_new_weights(change):
 
 
 def test_the_unpacked_weights_are_freed(monkeypatch):
-    arrays, build = [], Builder.build
+    arrays, build = [], Driver.build
 
     def recording(builder, module):
         arrays.extend(weakref.ref(op.array.base) for op in module.walk() if hasattr(op, "weight"))
         return build(builder, module)
 
-    monkeypatch.setattr(Builder, "build", recording)
+    monkeypatch.setattr(Driver, "build", recording)
     fast = itc.compile(nn.Embedding(50_000, 30).eval(), (torch.tensor([1]),))
     assert [array() is None for array in arrays] == [True]
     assert fast(torch.tensor([2])).shape == (1, 30)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from support.hard_cases import Net
 
 from itc_mlir import MismatchError
-from itc_mlir.compiler.calls import Call
+from itc_mlir.compiler.calls import Arguments
 from itc_mlir.compiler.verification import verify_call
 
 
@@ -18,7 +18,7 @@ def seeded():
 
 
 def check(function, inputs, got):
-    verify_call(Net(lambda _, *tensors: function(*tensors)), Call.of(inputs, {}), got)
+    verify_call(Net(lambda _, *tensors: function(*tensors)), Arguments.of(inputs, {}), got)
 
 
 def with_element(tensor, value):

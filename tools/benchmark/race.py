@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 import itc_mlir as itc
-from itc_mlir.analysis.peaks import measure_peaks
+from itc_mlir.analysis.profiling.peaks import measure_peaks
 from itc_mlir.compiler import CompiledModel
 from itc_mlir.runtime.program import Program
 from itc_mlir.timing import median_latencies

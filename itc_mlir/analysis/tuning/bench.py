@@ -11,12 +11,12 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 
 from itc_mlir import storage
-from itc_mlir.analysis.alignment import align
-from itc_mlir.analysis.attribution import Effects, LocalError, local_errors
-from itc_mlir.analysis.profiling import timed_runs
+from itc_mlir.analysis.comparing.alignment import align
+from itc_mlir.analysis.comparing.attribution import Effects, LocalError, local_errors
+from itc_mlir.analysis.comparing.versions import Interpreted
+from itc_mlir.analysis.profiling.entry import timed_runs
 from itc_mlir.analysis.tuning.history import Sensitivity
-from itc_mlir.analysis.versions import Interpreted
-from itc_mlir.compiler.builder import Builder
+from itc_mlir.compiler.driver import Driver
 from itc_mlir.dialects.types import Array
 from itc_mlir.pipeline import run_pipeline
 from itc_mlir.runtime.program import Step
@@ -61,7 +61,7 @@ class Bench:
         """Compile the recipe as `itc.compile` does, and run it on every sample."""
         module, _ = self._quantized(recipe)
         run_pipeline(module, "lower-quantization")
-        executable = Builder(self.threads, self.target, cache=False).build(module)
+        executable = Driver(self.threads, self.target, cache=False).build(module)
         outputs: list[Sequence[Array]] = [executable(*sample) for sample in self.samples]
         times = _undisturbed(timed_runs(executable, self.samples[0], _TIMED_SECONDS))
         return Measurement(outputs, sum(times), self._by_layer(executable.program.steps, times))

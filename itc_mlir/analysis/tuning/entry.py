@@ -15,7 +15,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from itc_mlir import storage
-from itc_mlir.analysis.comparing import reference_version
+from itc_mlir.analysis.comparing.entry import reference_version
 from itc_mlir.analysis.subject import Keywords, is_data, module_of, read_samples, require_seconds
 from itc_mlir.analysis.tuning.bench import Bench, packed
 from itc_mlir.analysis.tuning.goal import Goal, Rows, goal_from
@@ -24,7 +24,7 @@ from itc_mlir.analysis.tuning.outcome import TunedRecipe, Tuning, fastest
 from itc_mlir.analysis.tuning.search import Search, Standard, is_confirmed
 from itc_mlir.analysis.tuning.trials import LimitReached, Limits, Trials
 from itc_mlir.analysis.tuning.workers import DaskWorkers, LocalWorker, Workers, dask_client
-from itc_mlir.compiler.builder import Builder
+from itc_mlir.compiler.driver import Driver
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import Array
 from itc_mlir.errors import FormatError, InputError, MissedTargetError
@@ -82,7 +82,7 @@ def tune(
     module, machine = simplified(imported), (resolve_target(target).name, thread_count(threads))
     layers = find_layers(module)
     base.check_against(layers)
-    reference = reference_version(model, args, kwargs, imported, Builder(threads, target))
+    reference = reference_version(model, args, kwargs, imported, Driver(threads, target))
     data = _Data.of(module, calibration, validation, reference.outputs, goal)
     del imported, reference
     fingerprint = _fingerprint(module, data, (key_of(base), machine, scheduler is None))

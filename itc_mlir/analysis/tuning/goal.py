@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from itc_mlir.analysis.difference import OutputDifference
+from itc_mlir.analysis.comparing.difference import OutputDifference
 from itc_mlir.dialects.types import Array
 from itc_mlir.errors import InputError
 from itc_mlir.metrics import decibels

@@ -51,7 +51,7 @@ def _object_file(program: Program, prefix: str) -> bytearray:
             f"a C library holds up to {_MOST_WEIGHT_BYTES:,} bytes of weights, not {size:,}"
         )
     start_of = dict(zip(constants, starts, strict=True))
-    marker = hashlib.sha512(program.code).digest()
+    marker = hashlib.sha512(b"".join(program.code)).digest()
     weights = (
         f"@weights = private constant <{{ [{CACHE_LINE} x i8], [{size} x i8] }}> "
         f"<{{ {_bytes_constant(marker)}, [{size} x i8] zeroinitializer }}>, align {CACHE_LINE}"

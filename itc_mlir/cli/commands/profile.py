@@ -7,7 +7,7 @@ from itc_mlir.cli.options import add_compile_arguments, add_model_arguments, sec
 from itc_mlir.errors import InputError
 
 if TYPE_CHECKING:
-    from itc_mlir.analysis.profiles import Profile
+    from itc_mlir.analysis.profiling.profiles import Profile
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +43,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _listing(options: argparse.Namespace) -> str:
-    from itc_mlir.analysis.listing import kernel_listing
+    from itc_mlir.analysis.profiling.listing import kernel_listing
     from itc_mlir.cli.models import load_subject
     from itc_mlir.runtime.threads import thread_count
     from itc_mlir.targets import resolve_target
@@ -53,7 +53,7 @@ def _listing(options: argparse.Namespace) -> str:
 
 
 def _measured(options: argparse.Namespace) -> "Profile":
-    from itc_mlir.analysis.profiling import profile_executable
+    from itc_mlir.analysis.profiling.entry import profile_executable
     from itc_mlir.cli.models import load_subject
 
     subject = load_subject(options)
@@ -62,7 +62,7 @@ def _measured(options: argparse.Namespace) -> "Profile":
 
 
 def _from_qnn(options: argparse.Namespace) -> "Profile":
-    from itc_mlir.analysis.qnn import qnn_profile
+    from itc_mlir.analysis.profiling.qnn import qnn_profile
     from itc_mlir.cli.models import load_subject
 
     module = None if options.model is None else load_subject(options).module()

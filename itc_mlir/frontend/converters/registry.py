@@ -15,7 +15,7 @@ from torch._ops import OpOverload
 from itc_mlir.dialects.types import DType, Shape
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.frontend.tensors import computed_dtype, stored_dtype
-from itc_mlir.frontend.values import Builder, Operand, Value
+from itc_mlir.frontend.values import GraphBuilder, Operand, Value
 
 Converter = TypeVar("Converter", bound=Callable[..., Any])
 
@@ -27,7 +27,7 @@ _SHOWN_BY_THE_RESULT = {"dtype", "layout", "device", "pin_memory", "memory_forma
 
 @dataclass(frozen=True)
 class Call:
-    builder: Builder
+    builder: GraphBuilder
     op: OpOverload
     results: Sequence[Any]
     """The fake tensors that the trace gave."""

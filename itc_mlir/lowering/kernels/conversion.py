@@ -13,15 +13,8 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.loop_stage import record_tiling
 from itc_mlir.dialects.module import is_at_loop_stage, main_function, updated_arguments
 from itc_mlir.errors import UnsupportedError
-from itc_mlir.lowering.kernels import (
-    attention,
-    cache,
-    dynamic_quantize,
-    grouped_linear,
-    rotary,
-    row_norms,
-    token_attention,
-)
+from itc_mlir.lowering.kernels import row_norms
+from itc_mlir.lowering.kernels.attention import blocks, cache, rotary, token
 from itc_mlir.lowering.kernels.builder import View
 from itc_mlir.lowering.kernels.choices import Choices
 from itc_mlir.lowering.kernels.expression import has_elements, members_of
@@ -29,20 +22,21 @@ from itc_mlir.lowering.kernels.general.copies import copy
 from itc_mlir.lowering.kernels.general.linalg_ops import lower_general
 from itc_mlir.lowering.kernels.image.chains import chain_from, lower_chain
 from itc_mlir.lowering.kernels.naming import name_values
-from itc_mlir.lowering.kernels.program import ProgramBuilder
+from itc_mlir.lowering.kernels.planner import KernelPlanner
+from itc_mlir.lowering.kernels.products import dynamic_quantize, grouped
 from itc_mlir.lowering.linalg import lower_op
 from itc_mlir.runtime.threads import thread_count
 from itc_mlir.targets import Target, resolve_target
 
 _GENERATORS: list[
-    tuple[Callable[[Operation], bool], Callable[[ProgramBuilder, Operation], None]]
+    tuple[Callable[[Operation], bool], Callable[[KernelPlanner, Operation], None]]
 ] = [
-    (token_attention.is_token_attention, token_attention.lower_token_attention),
+    (token.is_token_attention, token.lower_token_attention),
     (cache.is_cache_update, cache.lower_cache_update),
     (rotary.is_rotary, rotary.lower_rotary),
-    (attention.is_attention, attention.lower_attention),
+    (blocks.is_attention, blocks.lower_attention),
     (dynamic_quantize.is_dynamic_quantize, dynamic_quantize.lower_dynamic_quantize),
-    (grouped_linear.is_grouped_linear, grouped_linear.lower_grouped_linear),
+    (grouped.is_grouped_linear, grouped.lower_grouped_linear),
     (row_norms.is_row_norm, row_norms.lower_row_norm),
 ]
 """For each generator, a test of an op's producer, and the generator itself."""
@@ -90,7 +84,7 @@ def lower_to_kernels(
     if is_at_loop_stage(module):
         return
     main = main_function(module)
-    program = ProgramBuilder(target, threads, choices or Choices(), main.args)
+    program = KernelPlanner(target, threads, choices or Choices(), main.args)
     updates = updated_arguments(module) if in_place else {}
     state = {
         result: program.own(main.args[argument], program.view(main.args[argument]))
@@ -118,7 +112,7 @@ def lower_to_kernels(
     module.body.block.add_ops([lowered, *program.kernels])
 
 
-def _lower(program: ProgramBuilder, op: Operation) -> Operation | None:
+def _lower(program: KernelPlanner, op: Operation) -> Operation | None:
     """Lower `op`, perhaps with some after it, and give the op to go on from."""
     program.covered = [op]
     if not isinstance(op, itc.ItcOp) or isinstance(op, _WITHOUT_KERNEL):
@@ -132,7 +126,7 @@ def _lower(program: ProgramBuilder, op: Operation) -> Operation | None:
     return program.covered[-1].next_op
 
 
-def _generate(program: ProgramBuilder, op: Operation) -> bool:
+def _generate(program: KernelPlanner, op: Operation) -> bool:
     """Use a tuned generator, if there is one for `op`."""
     if chain := chain_from(program, op):
         program.covered = chain
@@ -145,7 +139,7 @@ def _generate(program: ProgramBuilder, op: Operation) -> bool:
     return False
 
 
-def _returned(program: ProgramBuilder, value: SSAValue) -> SSAValue:
+def _returned(program: KernelPlanner, value: SSAValue) -> SSAValue:
     view = program.view(value)
     while (buffer := program.hand_over(view, value)) is None:
         view = copy(program, view, View.allocate(view.shape, view.dtype))

@@ -9,8 +9,8 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import Shape, dtype_of, shape_of
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View, lanes_of
 from itc_mlir.lowering.kernels.general.copies import reshaped
-from itc_mlir.lowering.kernels.program import ProgramBuilder
-from itc_mlir.lowering.scalar import Value, apply_elementwise
+from itc_mlir.lowering.kernels.planner import KernelPlanner
+from itc_mlir.lowering.scalar import Element, apply_elementwise
 
 
 def members_of(op: Operation) -> list[Operation]:
@@ -33,12 +33,12 @@ class Expression:
     """The value that the kernel computes in registers."""
 
     @staticmethod
-    def epilogue(program: ProgramBuilder, op: Operation) -> "Expression":
+    def epilogue(program: KernelPlanner, op: Operation) -> "Expression":
         producer, *ops = members_of(op)
         return _over(program, ops, (ops or [producer])[-1].results[0], producer.results[0])
 
     @staticmethod
-    def prologue(program: ProgramBuilder, op: Operation) -> "Expression":
+    def prologue(program: KernelPlanner, op: Operation) -> "Expression":
         ops = members_of(op)
         return _over(program, ops, ops[-1].results[0], None)
 
@@ -54,13 +54,13 @@ class Expression:
     def mapped(self, change: Callable[[View], View]) -> "Expression":
         return replace(self, views={value: change(view) for value, view in self.views.items()})
 
-    def arranged(self, program: ProgramBuilder, order: Shape, shape: Shape) -> "Expression":
+    def arranged(self, program: KernelPlanner, order: Shape, shape: Shape) -> "Expression":
         """With its axes permuted and then reshaped."""
         return self.mapped(lambda view: reshaped(program, view.permuted(order), shape))
 
     def evaluate(
-        self, k: KernelBuilder, *index: Position, lanes: int = 0, produced: Value | None = None
-    ) -> Value:
+        self, k: KernelBuilder, *index: Position, lanes: int = 0, produced: Element | None = None
+    ) -> Element:
         """The lanes from `index` on, along the last axis."""
         lanes = lanes if produced is None else lanes_of(produced)
         values = {value: k.load(view, *index, lanes=lanes) for value, view in self.views.items()}
@@ -71,7 +71,7 @@ class Expression:
         return k.broadcast(values[self.result], lanes)
 
     def finish(
-        self, k: KernelBuilder, vectors: Sequence[Value], index: Sequence[Position], row: View
+        self, k: KernelBuilder, vectors: Sequence[Element], index: Sequence[Position], row: View
     ) -> None:
         """Apply the epilogue to neighbouring vectors from `index` on, and store them in `row`."""
         *outer, column = index
@@ -85,7 +85,7 @@ class Expression:
             column += lanes_of(joined)
 
 
-def allocate_output(program: ProgramBuilder, op: Operation, order: Shape, shape: Shape) -> View:
+def allocate_output(program: KernelPlanner, op: Operation, order: Shape, shape: Shape) -> View:
     """Memory for a hot op's result, permuted and reshaped, with its last axis contiguous.
 
     It takes over a side input that nothing reads afterwards, whose lines are in the cache anyway.
@@ -114,7 +114,7 @@ def _arranged(view: View, order: Shape, shape: Shape) -> View | None:
 
 
 def _over(
-    program: ProgramBuilder, ops: Sequence[Operation], result: SSAValue, produced: SSAValue | None
+    program: KernelPlanner, ops: Sequence[Operation], result: SSAValue, produced: SSAValue | None
 ) -> Expression:
     inside = {produced, *(op.results[0] for op in ops)}
     read = [value for op in ops for value in op.operands if value not in inside]

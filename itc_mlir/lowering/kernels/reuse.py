@@ -13,11 +13,11 @@ from xdsl.ir import Operation, SSAValue
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import FLOATS, Shape, dtype_of
 from itc_mlir.lowering.kernels.builder import Buffer, KernelBuilder
-from itc_mlir.lowering.kernels.program import ProgramBuilder
+from itc_mlir.lowering.kernels.planner import KernelPlanner
 
 
 def launch_shared(
-    program: ProgramBuilder,
+    program: KernelPlanner,
     kind: str,
     grid: Shape,
     generate: Callable[..., None],

@@ -12,10 +12,10 @@ from itc_mlir.lowering.kernels.builder.approximations import exp_of_nonpositive
 from itc_mlir.lowering.kernels.expression import Expression, allocate_output, members_of
 from itc_mlir.lowering.kernels.general.copies import reshaped, with_dense_rows
 from itc_mlir.lowering.kernels.general.reduction import Combiner, Elements, reduce_row
-from itc_mlir.lowering.kernels.program import ProgramBuilder
+from itc_mlir.lowering.kernels.planner import KernelPlanner
+from itc_mlir.lowering.kernels.products.tiles import vector_widths
 from itc_mlir.lowering.kernels.reuse import launch_shared
-from itc_mlir.lowering.kernels.tiles import vector_widths
-from itc_mlir.lowering.scalar import Value
+from itc_mlir.lowering.scalar import Element
 
 _SUM, _MAX = Combiner("sum", F32), Combiner("max", F32)
 _CYCLES_PER_VECTOR = 4
@@ -28,7 +28,7 @@ def is_row_norm(producer: Operation) -> bool:
     return isinstance(producer, itc.RowNormOp) or producer.axis.value.data == last_axis
 
 
-def lower_row_norm(program: ProgramBuilder, op: Operation) -> None:
+def lower_row_norm(program: KernelPlanner, op: Operation) -> None:
     norm = members_of(op)[0]
     *outer, width = shape_of(norm.operands[0])
     rows, order, lanes = prod(outer), tuple(range(len(outer) + 1)), program.target.lanes
@@ -60,11 +60,11 @@ def _normalize(
 
 def _standardize(k: KernelBuilder, norm: itc.RowNormOp, row: View) -> Elements:
     (width,) = row.shape
-    mean: Value | int = 0
+    mean: Element | int = 0
     if isinstance(norm, itc.LayerNormOp):
         mean = reduce_row(k, _SUM, width, lambda at, lanes: k.load(row, at, lanes=lanes)) / width
 
-    def centred(at: Position, lanes: int) -> Value:
+    def centred(at: Position, lanes: int) -> Element:
         return k.load(row, at, lanes=lanes) - mean
 
     # A second pass for the variance stays accurate when the mean dwarfs the spread.
@@ -78,7 +78,7 @@ def _softmax(k: KernelBuilder, row: View) -> Elements:
     exponentials = k.scratch([width], F32)
     peak = reduce_row(k, _MAX, width, lambda at, lanes: k.load(row, at, lanes=lanes))
 
-    def exponential(at: Position, lanes: int) -> Value:
+    def exponential(at: Position, lanes: int) -> Element:
         value = exp_of_nonpositive(k.load(row, at, lanes=lanes) - peak)
         k.store(value, exponentials, at)
         return value

@@ -10,11 +10,11 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.ir.affine import AffineDimExpr, AffineExpr
 
 from itc_mlir.dialects.types import I64, DType, Shape, shape_of
-from itc_mlir.lowering.scalar import ScalarBuilder, Value, signless_type
+from itc_mlir.lowering.scalar import Element, ScalarBuilder, signless_type
 from itc_mlir.lowering.scalar.builder import Number
 
 Subscripts = tuple[AffineExpr, ...]
-Position = Value | SSAValue
+Position = Element | SSAValue
 """An integer, or a value that already has type `index`."""
 
 
@@ -39,19 +39,19 @@ class Code(ScalarBuilder):
         self.block.add_op(op)
         return op.results[0]
 
-    def extract(self, source: Tensor, positions: Sequence[Position]) -> Value:
+    def extract(self, source: Tensor, positions: Sequence[Position]) -> Element:
         indices = [self.as_index(position) for position in positions]
         element = self.add(tensor.ExtractOp(source.ssa, indices, signless_type(source.dtype)))
         return self.wrap(element, source.dtype)
 
-    def insert(self, element: Value, target: Tensor, positions: Sequence[Position]) -> Tensor:
+    def insert(self, element: Element, target: Tensor, positions: Sequence[Position]) -> Tensor:
         indices = [self.as_index(position) for position in positions]
         return Tensor(self.add(tensor.InsertOp(element.ssa, target.ssa, indices)), target.dtype)
 
     def as_index(self, position: Position | int) -> SSAValue:
         if isinstance(position, int):
             return self.add(arith.ConstantOp(IntegerAttr(position, IndexType())))
-        if isinstance(position, Value):
+        if isinstance(position, Element):
             return self.add(arith.IndexCastOp(position.ssa, IndexType()))
         return position
 
@@ -98,9 +98,9 @@ class Body(Code):
         """The parallel loops, one for each axis of the result."""
         self.taps: Subscripts = loops[len(shape) :]
         """The reduction loops."""
-        self.inputs: dict[tuple[SSAValue, Subscripts], Value] = {}
+        self.inputs: dict[tuple[SSAValue, Subscripts], Element] = {}
 
-    def read(self, source: Tensor, subscripts: Sequence[AffineExpr] | None = None) -> Value:
+    def read(self, source: Tensor, subscripts: Sequence[AffineExpr] | None = None) -> Element:
         """An element, by default the one at the result's position. It broadcasts as in NumPy."""
         if source.known is not None:
             return self.constant(source.known, source.dtype)
@@ -116,7 +116,7 @@ class Body(Code):
         assert isinstance(loop, AffineDimExpr)
         return self.add(linalg.IndexOp(loop.position))
 
-    def position(self, loop: AffineExpr) -> Value:
+    def position(self, loop: AffineExpr) -> Element:
         """The loop's index as an `i64`, to compute with."""
         return self.wrap(self.add(arith.IndexCastOp(self.index(loop), signless_type(I64))))
 
@@ -130,4 +130,4 @@ class Elements:
     """A tensor that is not in memory yet, so that an epilogue can still join its loop nest."""
 
     shape: Shape
-    at: Callable[[Body], Value]
+    at: Callable[[Body], Element]

@@ -25,7 +25,7 @@ from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import F32, F64, Array, DType, Shape, dtype_of
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.lowering.linalg.bodies import Body, Code, Elements, Tensor
-from itc_mlir.lowering.scalar import Value, combine, identity_of, signless_type
+from itc_mlir.lowering.scalar import Element, combine, identity_of, signless_type
 from itc_mlir.lowering.scalar.builder import Number
 
 # Added one by one, this many f32 terms lose about two of their seven digits.
@@ -75,7 +75,7 @@ class TensorBuilder:
             return elements
         return self.map(elements.shape, elements.at)
 
-    def map(self, shape: Shape, element: Callable[[Body], Value]) -> Tensor:
+    def map(self, shape: Shape, element: Callable[[Body], Element]) -> Tensor:
         """One parallel loop nest."""
         body = Body(shape)
         value = element(body)
@@ -84,7 +84,7 @@ class TensorBuilder:
         return self._generic(body, target, value)
 
     def reduce(
-        self, kind: str, shape: Shape, reduced: Shape, term: Callable[[Body], Value]
+        self, kind: str, shape: Shape, reduced: Shape, term: Callable[[Body], Element]
     ) -> Tensor:
         """For each position in `shape`, combine the terms of the loops with extents `reduced`."""
         body = Body(shape, reduced)
@@ -97,10 +97,10 @@ class TensorBuilder:
         combined = combine(body, kind, body.wrap(total, value.dtype), value)
         return self._generic(body, start, combined)
 
-    def sum(self, shape: Shape, reduced: Shape, term: Callable[[Body], Value]) -> Tensor:
+    def sum(self, shape: Shape, reduced: Shape, term: Callable[[Body], Element]) -> Tensor:
         """A `reduce` that gives `f64` if it has too many terms for `f32`."""
 
-        def widened(body: Body) -> Value:
+        def widened(body: Body) -> Element:
             value, long = term(body), prod(reduced) > _MOST_SINGLE_PRECISION_TERMS
             return value.to(F64) if long and value.dtype == F32 else value
 
@@ -146,7 +146,7 @@ class TensorBuilder:
         )
         return Tensor(self.code.add(inserted), target.dtype)
 
-    def _generic(self, body: Body, target: Tensor, value: Value) -> Tensor:
+    def _generic(self, body: Body, target: Tensor, value: Element) -> Tensor:
         if 0 in body.extents:
             body.block.drop_all_references()
             return target

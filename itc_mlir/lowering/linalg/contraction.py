@@ -10,10 +10,10 @@ from itc_mlir.lowering.linalg.builder import Lowered, TensorBuilder, lowering
 from itc_mlir.lowering.linalg.movement import concatenate
 from itc_mlir.lowering.linalg.normalization import softmax
 from itc_mlir.lowering.linalg.pooling import pad_for_window, window_subscripts
-from itc_mlir.lowering.scalar import Value
+from itc_mlir.lowering.scalar import Element
 
 
-def _product(op: itc.WeightedOp, x: Value, weight: Value) -> Value:
+def _product(op: itc.WeightedOp, x: Element, weight: Element) -> Element:
     if x.dtype in FLOATS:
         return x * weight
     wide = dtype_of(op.result)
@@ -38,7 +38,7 @@ def _conv(
     channels = (groups, filters // groups) if split else (filters,)
     weight = b.reshape(weight, channels + weight.shape[1:])
 
-    def term(body: Body) -> Value:
+    def term(body: Body) -> Element:
         sample, *channel = body.axes[: 1 + len(channels)]
         feature = body.taps[0] if groups == 1 else channel[0] * depth + body.taps[0]
         element = body.read(padded, [sample, feature, *window_subscripts(body, window)])
@@ -52,7 +52,7 @@ def _conv(
 def _linear(
     op: itc.LinearOp, b: TensorBuilder, x: Tensor, weight: Tensor, bias: Tensor | None = None
 ) -> Lowered:
-    def term(body: Body) -> Value:
+    def term(body: Body) -> Element:
         *row, column = body.axes
         element = body.read(x, [*row, *body.taps])
         return _product(op, element, body.read(weight, [column, *body.taps]))
@@ -61,7 +61,7 @@ def _linear(
 
 
 def _multiply(b: TensorBuilder, lhs: Tensor, rhs: Tensor, transpose_rhs: bool = False) -> Tensor:
-    def term(body: Body) -> Value:
+    def term(body: Body) -> Element:
         *batch, row, column, inner = body.axes + body.taps
         right = [column, inner] if transpose_rhs else [inner, column]
         return body.read(lhs, [*batch, row, inner]) * body.read(rhs, [*batch, *right])
@@ -95,7 +95,7 @@ def _attention(
 ) -> Tensor:
     products = multiply_heads(b, query, key, transpose=True)
 
-    def score(body: Body) -> Value:
+    def score(body: Body) -> Element:
         result = body.read(products) * op.scale.value.data
         if mask is not None and mask.dtype == BOOL:
             result = body.select(body.read(mask), result, -math.inf)

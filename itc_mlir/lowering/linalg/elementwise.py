@@ -6,7 +6,7 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import shape_of
 from itc_mlir.lowering.linalg.bodies import Body, Elements, Tensor
 from itc_mlir.lowering.linalg.builder import Lowered, TensorBuilder, lowering
-from itc_mlir.lowering.scalar import Value, apply_elementwise
+from itc_mlir.lowering.scalar import Element, apply_elementwise
 
 
 @lowering.register
@@ -26,9 +26,9 @@ def _fused(op: itc.FusedOp, b: TensorBuilder, *inputs: Tensor) -> Lowered:
     if not epilogue:
         return produced
 
-    def element(body: Body) -> Value:
+    def element(body: Body) -> Element:
         last = produced.at(body) if isinstance(produced, Elements) else body.read(produced)
-        inside: dict[SSAValue, Value] = {producer.results[0]: last}
+        inside: dict[SSAValue, Element] = {producer.results[0]: last}
         for member in epilogue:
             operands = [
                 inside[x] if x in inside else body.read(outside[x]) for x in member.operands

@@ -10,7 +10,7 @@ from itc_mlir.lowering.linalg.bodies import Body, Code, Elements, Tensor
 from itc_mlir.lowering.linalg.builder import Lowered, TensorBuilder, lowering
 from itc_mlir.lowering.linalg.scanning import scan_by_doubling
 from itc_mlir.lowering.linalg.sorting import permuted, sorted_order
-from itc_mlir.lowering.scalar import Value, checked_index, combine
+from itc_mlir.lowering.scalar import Element, checked_index, combine
 
 
 @lowering.register
@@ -18,7 +18,7 @@ def _gather(op: itc.GatherOp, b: TensorBuilder, x: Tensor, indices: Tensor) -> E
     first = op.axis.value.data
     past = first + len(indices.shape)
 
-    def element(body: Body) -> Value:
+    def element(body: Body) -> Element:
         index = checked_index(body, op, body.read(indices, body.axes[first:past]), x.shape[first])
         before, after = map(body.index, body.axes[:first]), map(body.index, body.axes[past:])
         return body.extract(x, [*before, index, *after])
@@ -70,7 +70,7 @@ def _scatter_by_sorting(
         runs = scan_by_doubling(b, kind, runs, 0, segments=rows)
     ends = b.map(x.shape[:1], partial(_last_occurrence, rows))
 
-    def element(body: Body) -> Value:
+    def element(body: Body) -> Element:
         end, present = body.read(ends, body.axes[:1]), body.read(x)
         update = _in_row(body, runs, body.maximum(end, 0))
         updated = update if kind == "replace" else combine(body, kind, present, update)
@@ -79,11 +79,11 @@ def _scatter_by_sorting(
     return Elements(x.shape, element)
 
 
-def _in_row(body: Body, source: Tensor, row: Value) -> Value:
+def _in_row(body: Body, source: Tensor, row: Element) -> Element:
     return body.extract(source, [row, *map(body.index, body.axes[1:])])
 
 
-def _last_occurrence(ascending: Tensor, body: Body) -> Value:
+def _last_occurrence(ascending: Tensor, body: Body) -> Element:
     """Where the loop's own index last stands in `ascending`, or -1, by binary search."""
     (count,), wanted, found = ascending.shape, body.position(body.axes[0]), body.constant(0, I64)
     for level in reversed(range((count - 1).bit_length())):

@@ -14,7 +14,7 @@ from itc_mlir.lowering.linalg.builder import (
     signless_array,
     signless_tensor,
 )
-from itc_mlir.lowering.scalar import Value
+from itc_mlir.lowering.scalar import Element
 from itc_mlir.lowering.scalar.builder import Number
 
 
@@ -31,11 +31,11 @@ def pad(b: TensorBuilder, x: Tensor, shape: Shape, before: Shape, fill: Tensor |
     if shape == x.shape:
         return x
 
-    def background(body: Body) -> Value:
+    def background(body: Body) -> Element:
         return body.read(fill) if isinstance(fill, Tensor) else body.constant(fill, x.dtype)
 
-    def element(body: Body) -> Value:
-        place, inside = list[Position](), list[Value]()
+    def element(body: Body) -> Element:
+        place, inside = list[Position](), list[Element]()
         for loop, start, extent, padded in zip(body.axes, before, x.shape, shape, strict=True):
             if extent == padded:
                 place.append(body.index(loop))

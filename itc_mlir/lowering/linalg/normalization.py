@@ -8,7 +8,7 @@ from itc_mlir.dialects import itc
 from itc_mlir.lowering.linalg.bodies import Body, Elements, Tensor
 from itc_mlir.lowering.linalg.builder import TensorBuilder, lowering
 from itc_mlir.lowering.linalg.reduction import mean, reduce_axes
-from itc_mlir.lowering.scalar import Value
+from itc_mlir.lowering.scalar import Element
 
 
 def softmax(b: TensorBuilder, x: Tensor, axis: int, zero_if_blind: bool = False) -> Elements:
@@ -16,7 +16,7 @@ def softmax(b: TensorBuilder, x: Tensor, axis: int, zero_if_blind: bool = False)
     powers = b.map(x.shape, lambda body: (body.read(x) - body.read(peak)).apply(math.ExpOp))
     total = reduce_axes(b, "sum", powers, [axis])
 
-    def share(body: Body) -> Value:
+    def share(body: Body) -> Element:
         result = body.read(powers) / body.read(total).to(x.dtype)
         if zero_if_blind:
             return body.select(body.compare("eq", body.read(peak), -inf), 0, result)
@@ -35,7 +35,7 @@ def _batch_norm(op: itc.BatchNormOp, b: TensorBuilder, x: Tensor, *vectors: Tens
     centre, variance, scale, bias = vectors
     gain = b.map(scale.shape, lambda body: body.read(scale) / _deviation(op, body.read(variance)))
 
-    def normalized(body: Body) -> Value:
+    def normalized(body: Body) -> Element:
         channel = body.axes[1:2]
         centred = body.read(x) - body.read(centre, channel)
         return centred * body.read(gain, channel) + body.read(bias, channel)
@@ -48,10 +48,10 @@ def _row_norm(op: itc.RowNormOp, b: TensorBuilder, x: Tensor) -> Elements:
     last = [len(x.shape) - 1]
     centre = b.store(mean(b, x, last)) if isinstance(op, itc.LayerNormOp) else None
 
-    def centred(body: Body, element: Value) -> Value:
+    def centred(body: Body, element: Element) -> Element:
         return element if centre is None else element - body.read(centre)
 
-    def square(body: Body, element: Value) -> Value:
+    def square(body: Body, element: Element) -> Element:
         distance = centred(body, element)
         return distance * distance
 
@@ -64,7 +64,7 @@ def _row_norm(op: itc.RowNormOp, b: TensorBuilder, x: Tensor) -> Elements:
 def _l2_norm(op: itc.L2NormOp, b: TensorBuilder, x: Tensor) -> Elements:
     squares = reduce_axes(b, "sum", x, [len(x.shape) - 1], lambda body, element: element * element)
 
-    def length(body: Body) -> Value:
+    def length(body: Body) -> Element:
         root = body.read(squares).apply(math.SqrtOp).to(x.dtype)
         return body.select(body.compare("eq", root, 0), 1, root)
 
@@ -72,5 +72,5 @@ def _l2_norm(op: itc.L2NormOp, b: TensorBuilder, x: Tensor) -> Elements:
     return Elements(x.shape, lambda body: body.read(x) / body.read(lengths))
 
 
-def _deviation(op: itc.BatchNormOp | itc.RowNormOp, variance: Value) -> Value:
+def _deviation(op: itc.BatchNormOp | itc.RowNormOp, variance: Element) -> Element:
     return (variance + op.epsilon.value.data).apply(math.SqrtOp)

@@ -12,7 +12,7 @@ from itc_mlir.dialects.types import shape_of
 from itc_mlir.lowering.linalg.bodies import Body, Elements, Tensor
 from itc_mlir.lowering.linalg.builder import TensorBuilder, lowering
 from itc_mlir.lowering.linalg.movement import pad
-from itc_mlir.lowering.scalar import Value, identity_of
+from itc_mlir.lowering.scalar import Element, identity_of
 from itc_mlir.lowering.scalar.builder import Number
 
 
@@ -35,7 +35,7 @@ def window_subscripts(body: Body, window: itc.Window) -> list[AffineExpr]:
 
 def _window_element(
     b: TensorBuilder, x: Tensor, window: itc.Window, fill: Number
-) -> Callable[[Body], Value]:
+) -> Callable[[Body], Element]:
     padded = pad_for_window(b, x, window, fill)
     return lambda body: body.read(padded, [*body.axes[:2], *window_subscripts(body, window)])
 
@@ -65,16 +65,16 @@ def _adaptive_avg_pool(op: itc.AdaptiveAvgPoolOp, b: TensorBuilder, x: Tensor) -
         element = _window_element(b, x, itc.Window(sizes, sizes, ones, zeros, zeros), 0)
         return _averages(b.sum(shape, sizes, element), x, lambda body: prod(sizes))
 
-    def bounds(body: Body) -> Sequence[tuple[Value, Value]]:
+    def bounds(body: Body) -> Sequence[tuple[Element, Element]]:
         scaled = [(body.position(body.axes[axis]) * x.shape[axis], axis) for axis in space]
         return [
             (start / shape[axis], (start + (x.shape[axis] + shape[axis] - 1)) / shape[axis])
             for start, axis in scaled
         ]
 
-    def term(body: Body) -> Value:
+    def term(body: Body) -> Element:
         """Every window is walked as if it were the largest, and what lies beyond it adds zero."""
-        positions, inside = list[Value](), list[Value]()
+        positions, inside = list[Element](), list[Element]()
         for (start, end), tap in zip(bounds(body), body.taps, strict=True):
             position = start + body.position(tap)
             inside.append(position < end)
@@ -90,5 +90,5 @@ def _adaptive_avg_pool(op: itc.AdaptiveAvgPoolOp, b: TensorBuilder, x: Tensor) -
     )
 
 
-def _averages(sums: Tensor, x: Tensor, count: Callable[[Body], Value | Number]) -> Elements:
+def _averages(sums: Tensor, x: Tensor, count: Callable[[Body], Element | Number]) -> Elements:
     return Elements(sums.shape, lambda body: (body.read(sums) / count(body)).to(x.dtype))

@@ -8,7 +8,7 @@ from itc_mlir.dialects.types import F32, I8, I32, I64, shape_of
 from itc_mlir.lowering.linalg.bodies import Body, Elements, Tensor
 from itc_mlir.lowering.linalg.builder import Lowered, TensorBuilder, lowering
 from itc_mlir.lowering.linalg.elementwise import elementwise
-from itc_mlir.lowering.scalar import Value, apply_elementwise
+from itc_mlir.lowering.scalar import Element, apply_elementwise
 
 _MOST_I32_PRODUCTS = (2**31 - 1) // (255 * 255)
 
@@ -19,15 +19,15 @@ def _scaled(op: itc.ScaledOp, b: TensorBuilder, x: Tensor, *parameters: Tensor) 
         return elementwise(op, b, x, *parameters)
     size, from_end = op.group.value.data, op.axis.value.data - len(x.shape)
 
-    def of_group(body: Body, table: Tensor) -> Value:
-        def position(axis: int) -> Value:
+    def of_group(body: Body, table: Tensor) -> Element:
+        def position(axis: int) -> Element:
             if table.shape[axis] == 1:
                 return body.constant(0, I64)
             return body.position(body.axes[axis]) / (size if axis == from_end else 1)
 
         return body.extract(table, [position(axis) for axis in range(-len(table.shape), 0)])
 
-    def element(body: Body) -> Value:
+    def element(body: Body) -> Element:
         return apply_elementwise(body, op, [body.read(x), *(of_group(body, p) for p in parameters)])
 
     return Elements(x.shape, element)
@@ -40,13 +40,13 @@ def _dynamic_quantize(
     shape, size = shape_of(op.scales), op.group.value.data
     groups, smallest = b.reshape(x, (*shape, size)), float(np.finfo(F32).smallest_normal)
 
-    def magnitude(body: Body) -> Value:
+    def magnitude(body: Body) -> Element:
         return body.read(groups, body.axes + body.taps).apply(math.AbsFOp)
 
     peaks = b.reduce("max", shape, (size,), magnitude)
     scales = b.map(shape, lambda body: body.maximum(body.read(peaks) / 127, smallest))
 
-    def quantized(body: Body) -> Value:
+    def quantized(body: Body) -> Element:
         steps = body.read(groups) / body.read(scales, body.axes[:-1])
         return body.round_to_grid(steps, body.constant(0, I8))
 
@@ -60,7 +60,7 @@ def _grouped_linear(op: itc.GroupedLinearOp, b: TensorBuilder, *operands: Tensor
     groups, wide = x.shape[-1] // size, I32 if size <= _MOST_I32_PRODUCTS else I64
     x, weight = (b.reshape(rows, (*rows.shape[:-1], groups, size)) for rows in (x, weight))
 
-    def product(body: Body) -> Value:
+    def product(body: Body) -> Element:
         *row, column, group, tap = body.axes + body.taps
         centre = body.read(weight_zero_point, [column, group]).to(wide)
         left = body.read(x, [*row, group, tap]).to(wide) - op.zero_point.value.data
@@ -68,7 +68,7 @@ def _grouped_linear(op: itc.GroupedLinearOp, b: TensorBuilder, *operands: Tensor
 
     sums = b.reduce("sum", (*shape, groups), (size,), product)
 
-    def scaled(body: Body) -> Value:
+    def scaled(body: Body) -> Element:
         *row, column, group = body.axes + body.taps
         scale = body.read(input_scale, [*row, group]) * body.read(weight_scale, [column, group])
         return body.read(sums, [*row, column, group]).to(F32) * scale

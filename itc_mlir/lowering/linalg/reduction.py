@@ -7,9 +7,9 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import FLOATS
 from itc_mlir.lowering.linalg.bodies import Body, Elements, Tensor
 from itc_mlir.lowering.linalg.builder import Lowered, TensorBuilder, lowering
-from itc_mlir.lowering.scalar import Value
+from itc_mlir.lowering.scalar import Element
 
-Term = Callable[[Body, Value], Value]
+Term = Callable[[Body, Element], Element]
 
 
 def reduce_axes(
@@ -19,7 +19,7 @@ def reduce_axes(
     shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
     reduced = tuple(x.shape[axis] for axis in axes)
 
-    def read(body: Body) -> Value:
+    def read(body: Body) -> Element:
         taps = dict(zip(axes, body.taps, strict=True))
         subscripts = [taps.get(axis, loop) for axis, loop in enumerate(body.axes)]
         return term(body, body.read(x, subscripts))
@@ -50,7 +50,7 @@ def _arg_reduce(op: itc.ArgReduceOp, b: TensorBuilder, x: Tensor) -> Tensor:
     axis = op.axis.value.data
     extreme = reduce_axes(b, op.kind.data, x, [axis])
 
-    def candidate(body: Body, element: Value) -> Value:
+    def candidate(body: Body, element: Element) -> Element:
         found = body.compare("eq", element, body.read(extreme))
         if x.dtype in FLOATS:
             found |= body.compare("ne", element, element)

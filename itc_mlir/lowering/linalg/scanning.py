@@ -8,7 +8,7 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import F64, FLOATS, DType
 from itc_mlir.lowering.linalg.bodies import Body, Code, Elements, Tensor
 from itc_mlir.lowering.linalg.builder import Lowered, TensorBuilder, lowering
-from itc_mlir.lowering.scalar import Value, combine, identity_of
+from itc_mlir.lowering.scalar import Element, combine, identity_of
 
 
 @lowering.register
@@ -33,7 +33,7 @@ def scan_by_doubling(
     The scan starts afresh wherever the ascending vector `segments` changes.
     """
 
-    def extend(totals: Tensor, distance: int, body: Body) -> Value:
+    def extend(totals: Tensor, distance: int, body: Body) -> Element:
         back = body.position(body.axes[axis]) - distance
         joins, back = back >= 0, body.maximum(back, 0)
         if segments is not None:

@@ -12,7 +12,7 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import F32, FLOATS, I32, I64, integer_range
 from itc_mlir.lowering.linalg.bodies import Body, Tensor
 from itc_mlir.lowering.linalg.builder import TensorBuilder, lowering
-from itc_mlir.lowering.scalar import Value
+from itc_mlir.lowering.scalar import Element
 
 
 def sorted_order(b: TensorBuilder, keys: Tensor) -> Tensor:
@@ -30,7 +30,7 @@ def permuted(b: TensorBuilder, rows: Tensor, columns: Tensor) -> Tensor:
 
 @lowering.register
 def _sort(op: itc.SortOp, b: TensorBuilder, x: Tensor) -> tuple[Tensor, Tensor]:
-    def key(body: Body) -> Value:
+    def key(body: Body) -> Element:
         ascending = _integer_key(body, body.read(x))
         return ascending if op.descending is None else ascending ^ -1
 
@@ -38,7 +38,7 @@ def _sort(op: itc.SortOp, b: TensorBuilder, x: Tensor) -> tuple[Tensor, Tensor]:
     return permuted(b, x, order), order
 
 
-def _integer_key(body: Body, x: Value) -> Value:
+def _integer_key(body: Body, x: Element) -> Element:
     """A signed integer that sorts as `x` must: the two zeros are equal, and NaN is the largest."""
     if x.dtype not in FLOATS:
         return x.to(I64 if x.dtype == I64 else I32)
@@ -48,7 +48,7 @@ def _integer_key(body: Body, x: Value) -> Value:
     return body.select(body.compare("ne", x, x), integer_range(dtype)[1], key)
 
 
-def _merge(keys: Tensor, width: int, body: Body) -> Value:
+def _merge(keys: Tensor, width: int, body: Body) -> Element:
     """Where one element comes from, when neighbouring sorted runs of `width` keys merge."""
     length, place = keys.shape[-1], body.position(body.axes[-1])
     start = place & -2 * width
@@ -56,7 +56,7 @@ def _merge(keys: Tensor, width: int, body: Body) -> Value:
     # When a sequential merge writes `place`, its two cursors add up to this.
     both = middle + place
 
-    def precedes(left: Value, right: Value) -> Value:
+    def precedes(left: Element, right: Element) -> Element:
         safe = body.maximum(left, 0), body.minimum(right, length - 1)
         return _in_row(body, keys, safe[0]) <= _in_row(body, keys, safe[1])
 
@@ -68,5 +68,5 @@ def _merge(keys: Tensor, width: int, body: Body) -> Value:
     return body.select((left < middle) & ((right >= end) | precedes(left, right)), left, right)
 
 
-def _in_row(body: Body, rows: Tensor, column: Value) -> Value:
+def _in_row(body: Body, rows: Tensor, column: Element) -> Element:
     return body.extract(rows, [*map(body.index, body.axes[:-1]), column])

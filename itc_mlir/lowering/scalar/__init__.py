@@ -1,6 +1,6 @@
 """Scalar math as arith and math ops, defined once for linalg bodies and kernel epilogues."""
 
-from itc_mlir.lowering.scalar.builder import ScalarBuilder, Value, signless_type
+from itc_mlir.lowering.scalar.builder import Element, ScalarBuilder, signless_type
 from itc_mlir.lowering.scalar.functions import (
     apply_elementwise,
     checked_index,
@@ -9,8 +9,8 @@ from itc_mlir.lowering.scalar.functions import (
 )
 
 __all__ = [
+    "Element",
     "ScalarBuilder",
-    "Value",
     "apply_elementwise",
     "checked_index",
     "combine",

@@ -48,7 +48,7 @@ _RIGHT_IDENTITY = {"+": 0, "-": 0, "*": 1, "/": 1, "<<": 0, ">>": 0}
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class Element:
     """An SSA value and its dtype, which holds the signedness that arith's types do not."""
 
     builder: "ScalarBuilder"
@@ -57,72 +57,72 @@ class Value:
     known: Number | None = None
     """The value itself, if it is a constant."""
 
-    def __add__(self, other: "Value | Number") -> "Value":
+    def __add__(self, other: "Element | Number") -> "Element":
         return self.builder.binary("+", self, other)
 
-    def __sub__(self, other: "Value | Number") -> "Value":
+    def __sub__(self, other: "Element | Number") -> "Element":
         return self.builder.binary("-", self, other)
 
-    def __rsub__(self, other: Number) -> "Value":
+    def __rsub__(self, other: Number) -> "Element":
         return self.builder.binary("-", other, self)
 
-    def __mul__(self, other: "Value | Number") -> "Value":
+    def __mul__(self, other: "Element | Number") -> "Element":
         return self.builder.binary("*", self, other)
 
-    def __truediv__(self, other: "Value | Number") -> "Value":
+    def __truediv__(self, other: "Element | Number") -> "Element":
         """For integers, the quotient rounded toward zero."""
         return self.builder.binary("/", self, other)
 
-    def __rtruediv__(self, other: Number) -> "Value":
+    def __rtruediv__(self, other: Number) -> "Element":
         return self.builder.binary("/", other, self)
 
-    def __mod__(self, other: "Value | Number") -> "Value":
+    def __mod__(self, other: "Element | Number") -> "Element":
         return self.builder.binary("%", self, other)
 
-    def __and__(self, other: "Value | Number") -> "Value":
+    def __and__(self, other: "Element | Number") -> "Element":
         return self.builder.binary("&", self, other)
 
-    def __or__(self, other: "Value | Number") -> "Value":
+    def __or__(self, other: "Element | Number") -> "Element":
         return self.builder.binary("|", self, other)
 
-    def __xor__(self, other: "Value | Number") -> "Value":
+    def __xor__(self, other: "Element | Number") -> "Element":
         return self.builder.binary("^", self, other)
 
-    def __lshift__(self, other: "Value | int") -> "Value":
+    def __lshift__(self, other: "Element | int") -> "Element":
         return self.builder.binary("<<", self, other)
 
-    def __rshift__(self, other: "Value | int") -> "Value":
+    def __rshift__(self, other: "Element | int") -> "Element":
         return self.builder.binary(">>", self, other)
 
-    def __lt__(self, other: "Value | Number") -> "Value":
+    def __lt__(self, other: "Element | Number") -> "Element":
         return self.builder.compare("lt", self, other)
 
-    def __le__(self, other: "Value | Number") -> "Value":
+    def __le__(self, other: "Element | Number") -> "Element":
         return self.builder.compare("le", self, other)
 
-    def __gt__(self, other: "Value | Number") -> "Value":
+    def __gt__(self, other: "Element | Number") -> "Element":
         return self.builder.compare("gt", self, other)
 
-    def __ge__(self, other: "Value | Number") -> "Value":
+    def __ge__(self, other: "Element | Number") -> "Element":
         return self.builder.compare("ge", self, other)
 
-    def __neg__(self) -> "Value":
+    def __neg__(self) -> "Element":
         return self.apply(arith.NegfOp) if self.dtype in FLOATS else 0 - self
 
     __radd__ = __add__
     __rmul__ = __mul__
 
-    def apply(self, op: OpClass, *others: "Value") -> "Value":
+    def apply(self, op: OpClass, *others: "Element") -> "Element":
         """Call an op whose result has this value's dtype, such as `math.exp`."""
         return self.builder.emit(op, [self, *others], self.dtype)
 
-    def to(self, dtype: DType) -> "Value":
+    def to(self, dtype: DType) -> "Element":
         return self.builder.cast(self, dtype)
 
-    def read_as(self, dtype: DType) -> "Value":
+    def read_as(self, dtype: DType) -> "Element":
         """The same bits as another dtype of the same width."""
         if signless_type(dtype) == signless_type(self.dtype):
-            return Value(self.builder, self.ssa, dtype)
+            return Element(self.builder, self.ssa, dtype)
         return self.builder.emit(arith.BitcastOp, [self], dtype)
 
 
@@ -132,13 +132,13 @@ class ScalarBuilder:
     def __init__(self, block: Block) -> None:
         self.block = block
 
-    def wrap(self, ssa: SSAValue, dtype: DType | None = None) -> Value:
+    def wrap(self, ssa: SSAValue, dtype: DType | None = None) -> Element:
         """Adopt an SSA value. An integer counts as signed unless `dtype` says otherwise."""
-        return Value(self, ssa, dtype_of(ssa) if dtype is None else dtype)
+        return Element(self, ssa, dtype_of(ssa) if dtype is None else dtype)
 
     def emit(
-        self, op: OpClass, operands: Sequence[Value], dtype: DType, **properties: Attribute
-    ) -> Value:
+        self, op: OpClass, operands: Sequence[Element], dtype: DType, **properties: Attribute
+    ) -> Element:
         """Append one op. Every other method goes through this one."""
         created = op.create(
             operands=[operand.ssa for operand in operands],
@@ -146,9 +146,9 @@ class ScalarBuilder:
             properties=properties,
         )
         self.block.add_op(created)
-        return Value(self, created.results[0], dtype)
+        return Element(self, created.results[0], dtype)
 
-    def constant(self, number: Number, dtype: DType) -> Value:
+    def constant(self, number: Number, dtype: DType) -> Element:
         type_ = signless_type(dtype)
         if isinstance(type_, IntegerType):
             attribute = IntegerAttr(number := int(number), type_)
@@ -156,36 +156,36 @@ class ScalarBuilder:
             assert isinstance(type_, AnyFloat)
             with np.errstate(over="ignore"):
                 attribute = FloatAttr(number := float(np.asarray(number).astype(dtype)), type_)
-        return Value(
+        return Element(
             self, self.emit(arith.ConstantOp, [], dtype, value=attribute).ssa, dtype, number
         )
 
-    def binary(self, operator: str, lhs: Value | Number, rhs: Value | Number) -> Value:
-        known = rhs.known if isinstance(rhs, Value) else rhs
+    def binary(self, operator: str, lhs: Element | Number, rhs: Element | Number) -> Element:
+        known = rhs.known if isinstance(rhs, Element) else rhs
         # Adding a float zero is no identity, since it turns -0.0 into 0.0.
         neutral = known is not None and known == _RIGHT_IDENTITY.get(operator)
-        if neutral and isinstance(lhs, Value) and (operator != "+" or lhs.dtype not in FLOATS):
+        if neutral and isinstance(lhs, Element) and (operator != "+" or lhs.dtype not in FLOATS):
             return lhs
         lhs, rhs = self._values(lhs, rhs)
         op = _OPERATORS[operator][0 if lhs.dtype in FLOATS else 1 if lhs.dtype in SIGNED else 2]
         assert op is not None, f"{operator} is not defined for {lhs.dtype}"
         return self.emit(op, [lhs, rhs], lhs.dtype)
 
-    def maximum(self, lhs: Value, rhs: Value | Number) -> Value:
+    def maximum(self, lhs: Element, rhs: Element | Number) -> Element:
         return self.binary("max", lhs, rhs)
 
-    def minimum(self, lhs: Value, rhs: Value | Number) -> Value:
+    def minimum(self, lhs: Element, rhs: Element | Number) -> Element:
         return self.binary("min", lhs, rhs)
 
-    def clamp(self, x: Value, low: Number, high: Number) -> Value:
+    def clamp(self, x: Element, low: Number, high: Number) -> Element:
         return self.minimum(self.maximum(x, low), high)
 
-    def fma(self, a: Value | Number, b: Value | Number, c: Value | Number) -> Value:
+    def fma(self, a: Element | Number, b: Element | Number, c: Element | Number) -> Element:
         """`a * b + c` with one rounding."""
         first, *others = self._values(a, b, c)
         return first.apply(math.FmaOp, *others)
 
-    def compare(self, predicate: str, lhs: Value, rhs: Value | Number) -> Value:
+    def compare(self, predicate: str, lhs: Element, rhs: Element | Number) -> Element:
         """Compare by `eq`, `ne`, `lt`, `le`, `gt` or `ge`. Only `ne` holds for a NaN."""
         if lhs.dtype in FLOATS:
             op, names = arith.CmpfOp, arith.CMPF_COMPARISON_OPERATIONS
@@ -196,15 +196,17 @@ class ScalarBuilder:
         code = IntegerAttr(names.index(prefix + predicate), i64)
         return self.emit(op, self._values(lhs, rhs), BOOL, predicate=code)
 
-    def select(self, condition: Value, if_true: Value | Number, if_false: Value | Number) -> Value:
+    def select(
+        self, condition: Element, if_true: Element | Number, if_false: Element | Number
+    ) -> Element:
         choices = self._values(if_true, if_false)
         return self.emit(arith.SelectOp, [condition, *choices], choices[0].dtype)
 
-    def require(self, condition: Value, message: str) -> None:
+    def require(self, condition: Element, message: str) -> None:
         """Fail the call unless `condition` holds. The ops after it may still run."""
         self.block.add_op(cf.AssertOp(condition.ssa, message))
 
-    def cast(self, x: Value, dtype: DType) -> Value:
+    def cast(self, x: Element, dtype: DType) -> Element:
         """Convert as C does."""
         source = x.dtype
         if source == dtype:
@@ -229,20 +231,20 @@ class ScalarBuilder:
             return self.emit(arith.TruncIOp, [x], dtype)
         return x.read_as(dtype)
 
-    def one_plus_exp(self, x: Value) -> Value:
+    def one_plus_exp(self, x: Element) -> Element:
         return 1 + x.apply(math.ExpOp)
 
-    def round_to_grid(self, x: Value, zero_point: Value) -> Value:
+    def round_to_grid(self, x: Element, zero_point: Element) -> Element:
         """Round half to even, add the zero point, and saturate. NaN gives the lowest value."""
         low, high = (self.constant(end, x.dtype) for end in integer_range(zero_point.dtype))
         shifted = x.apply(math.RoundEvenOp) + zero_point.to(x.dtype)
         saturated = shifted.apply(arith.MaxnumfOp, low).apply(arith.MinnumfOp, high)
         return saturated.to(I32).to(zero_point.dtype)
 
-    def _values(self, *operands: Value | Number) -> list[Value]:
+    def _values(self, *operands: Element | Number) -> list[Element]:
         """Make constants of the numbers, in the dtype of the values beside them."""
-        dtype = next(operand.dtype for operand in operands if isinstance(operand, Value))
-        return [x if isinstance(x, Value) else self.constant(x, dtype) for x in operands]
+        dtype = next(operand.dtype for operand in operands if isinstance(operand, Element))
+        return [x if isinstance(x, Element) else self.constant(x, dtype) for x in operands]
 
 
 @cache

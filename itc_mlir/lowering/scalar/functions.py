@@ -12,7 +12,7 @@ from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import BOOL, F32, FLOATS, I64, SIGNED, DType, dtype_of
 from itc_mlir.dialects.types import integer_range as range_of
 from itc_mlir.errors import UnsupportedError
-from itc_mlir.lowering.scalar.builder import Number, OpClass, ScalarBuilder, Value
+from itc_mlir.lowering.scalar.builder import Element, Number, OpClass, ScalarBuilder
 
 _OPERATORS: dict[OpClass, str] = {
     itc.AddOp: "+",
@@ -41,7 +41,7 @@ _MATH_OPS: dict[OpClass, OpClass] = {
     itc.TanhOp: math.TanhOp,
     itc.ErfOp: math.ErfOp,
 }
-_FORMULAS: dict[OpClass, Callable[..., Value]] = {
+_FORMULAS: dict[OpClass, Callable[..., Element]] = {
     itc.NegOp: lambda x: -x,
     itc.RsqrtOp: lambda x: 1 / x.apply(math.SqrtOp),
     itc.SigmoidOp: lambda x: 1 / x.builder.one_plus_exp(-x),
@@ -54,7 +54,7 @@ _FORMULAS: dict[OpClass, Callable[..., Value]] = {
 _COMBINING_OPERATORS = {"sum": "+", "prod": "*", "max": "max", "min": "min"}
 
 
-def apply_elementwise(b: ScalarBuilder, op: Operation, operands: Sequence[Value]) -> Value:
+def apply_elementwise(b: ScalarBuilder, op: Operation, operands: Sequence[Element]) -> Element:
     """One element of `op`'s result, from the matching element of each operand."""
     kind = type(op)
     if kind in _OPERATORS:
@@ -66,7 +66,7 @@ def apply_elementwise(b: ScalarBuilder, op: Operation, operands: Sequence[Value]
     return _element(op, b, *operands)
 
 
-def combine(b: ScalarBuilder, kind: str, accumulated: Value, x: Value) -> Value:
+def combine(b: ScalarBuilder, kind: str, accumulated: Element, x: Element) -> Element:
     """One step of a `sum`, `prod`, `max` or `min`."""
     return b.binary(_COMBINING_OPERATORS[kind], accumulated, x)
 
@@ -81,8 +81,8 @@ def identity_of(kind: str, dtype: DType) -> Number:
 
 
 def checked_index(
-    b: ScalarBuilder, op: Operation, index: Value, bound: int, wrap: bool = False
-) -> Value:
+    b: ScalarBuilder, op: Operation, index: Element, bound: int, wrap: bool = False
+) -> Element:
     """Fail unless `index` is within `bound`. The `i64` result is safe to use even then."""
     index = index.to(I64)
     if wrap:
@@ -93,17 +93,17 @@ def checked_index(
 
 
 @singledispatch
-def _element(op: Operation, b: ScalarBuilder, *operands: Value) -> Value:
+def _element(op: Operation, b: ScalarBuilder, *operands: Element) -> Element:
     raise UnsupportedError(f"{describe(op)} has no scalar definition")
 
 
 @_element.register
-def _abs(op: itc.AbsOp, b: ScalarBuilder, x: Value) -> Value:
+def _abs(op: itc.AbsOp, b: ScalarBuilder, x: Element) -> Element:
     return x.apply(math.AbsFOp) if x.dtype in FLOATS else b.select(x < 0, -x, x)
 
 
 @_element.register
-def _divide(op: itc.DivOp, b: ScalarBuilder, x: Value, y: Value) -> Value:
+def _divide(op: itc.DivOp, b: ScalarBuilder, x: Element, y: Element) -> Element:
     if x.dtype in FLOATS:
         return x / y
     quotient = x / _safe_divisor(b, op, y)
@@ -111,11 +111,11 @@ def _divide(op: itc.DivOp, b: ScalarBuilder, x: Value, y: Value) -> Value:
 
 
 @_element.register
-def _remainder(op: itc.RemOp, b: ScalarBuilder, x: Value, y: Value) -> Value:
+def _remainder(op: itc.RemOp, b: ScalarBuilder, x: Element, y: Element) -> Element:
     return x % (y if x.dtype in FLOATS else _safe_divisor(b, op, y))
 
 
-def _safe_divisor(b: ScalarBuilder, op: Operation, y: Value) -> Value:
+def _safe_divisor(b: ScalarBuilder, op: Operation, y: Element) -> Element:
     """A divisor that cannot trap, as zero does, and as -1 does under the lowest integer."""
     usable = b.compare("ne", y, 0)
     b.require(usable, f"{describe(op)}: integer division by zero")
@@ -125,7 +125,7 @@ def _safe_divisor(b: ScalarBuilder, op: Operation, y: Value) -> Value:
 
 
 @_element.register
-def _mish(op: itc.MishOp, b: ScalarBuilder, x: Value) -> Value:
+def _mish(op: itc.MishOp, b: ScalarBuilder, x: Element) -> Element:
     # tanh(log(1 + e)) is n / (n + 2) with n = e * (e + 2), and rounds to 1 beyond x = 20.
     e = b.minimum(x, 20).apply(math.ExpOp)
     n = e * (e + 2)
@@ -133,7 +133,7 @@ def _mish(op: itc.MishOp, b: ScalarBuilder, x: Value) -> Value:
 
 
 @_element.register
-def _gelu(op: itc.GeluOp, b: ScalarBuilder, x: Value) -> Value:
+def _gelu(op: itc.GeluOp, b: ScalarBuilder, x: Element) -> Element:
     if op.tanh is None:
         odd_part = (x * constants.sqrt(0.5)).apply(math.ErfOp)
     else:
@@ -143,22 +143,22 @@ def _gelu(op: itc.GeluOp, b: ScalarBuilder, x: Value) -> Value:
 
 
 @_element.register
-def _clamp(op: itc.ClampOp, b: ScalarBuilder, x: Value) -> Value:
+def _clamp(op: itc.ClampOp, b: ScalarBuilder, x: Element) -> Element:
     if op.low is not None:
         x = b.maximum(x, op.low.value.data)
     return x if op.high is None else b.minimum(x, op.high.value.data)
 
 
 @_element.register
-def _compare(op: itc.CompareOp, b: ScalarBuilder, x: Value, y: Value) -> Value:
+def _compare(op: itc.CompareOp, b: ScalarBuilder, x: Element, y: Element) -> Element:
     return b.compare(op.predicate.data, x, y)
 
 
 @_element.register
-def _cast(op: itc.CastOp, b: ScalarBuilder, x: Value) -> Value:
+def _cast(op: itc.CastOp, b: ScalarBuilder, x: Element) -> Element:
     return x.to(dtype_of(op.result))
 
 
 @_element.register
-def _check_index(op: itc.CheckIndexOp, b: ScalarBuilder, index: Value) -> Value:
+def _check_index(op: itc.CheckIndexOp, b: ScalarBuilder, index: Element) -> Element:
     return checked_index(b, op, index, op.bound.value.data, op.wrap is not None).to(index.dtype)

@@ -18,7 +18,7 @@ from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import F64, Array, shape_of
 from itc_mlir.errors import InputError
 from itc_mlir.transforms.driver import function_blocks, replace
-from itc_mlir.transforms.encodings.form import scalar, simplify_unless_quantized
+from itc_mlir.transforms.handover.form import scalar, simplify_unless_quantized
 from itc_mlir.transforms.values import derived, either_order, readers
 
 

@@ -14,7 +14,7 @@ from xdsl.passes import ModulePass
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import dtype_of, shape_of
 from itc_mlir.transforms.driver import apply_rules
-from itc_mlir.transforms.encodings.form import separate_projection
+from itc_mlir.transforms.handover.form import separate_projection
 from itc_mlir.transforms.values import made_by, parameter_name, uniform_value
 
 

@@ -18,6 +18,6 @@ class RemoveQuantization(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         # This is slow to import, and itc-opt imports every pass.
-        from itc_mlir.transforms.encodings.stripping import remove_quantization
+        from itc_mlir.transforms.handover.stripping import remove_quantization
 
         remove_quantization(op)

@@ -7,7 +7,7 @@ a few units in the last place, and gives NaN for NaN.
 from collections.abc import Sequence
 
 from itc_mlir.dialects.types import F32, I32
-from itc_mlir.lowering.scalar import Value
+from itc_mlir.lowering.scalar import Element
 
 _EXP = (1.0, 0.999999707, 0.499991495, 0.166676362, 0.0418979307, 0.00829031483)
 _ERF = (
@@ -25,7 +25,7 @@ _ROUNDER = 1.5 * 2**23
 _EXPONENT_BIAS, _MANTISSA_BITS = 127, 23
 
 
-def exp(x: Value) -> Value:
+def exp(x: Element) -> Element:
     fraction, biased = _split_exp(x.builder.clamp(x, -105.0, 89.0))
     # Two half-size powers reach subnormal results and infinity, which one exponent field cannot.
     total = biased + _EXPONENT_BIAS
@@ -33,27 +33,27 @@ def exp(x: Value) -> Value:
     return fraction * _power_of_two(half) * _power_of_two(total - half)
 
 
-def exp_of_nonpositive(x: Value) -> Value:
+def exp_of_nonpositive(x: Element) -> Element:
     """A shorter `exp` for softmax: zero below about 1e-38."""
     fraction, biased = _split_exp(x.builder.maximum(x, -88.0))
     return fraction * _power_of_two(biased)
 
 
-def one_plus_exp(x: Value) -> Value:
+def one_plus_exp(x: Element) -> Element:
     """Beside 1, subnormal results do not count, so one power of two covers the rest."""
     fraction, biased = _split_exp(x.builder.clamp(x, -87.0, 89.0), lowered=1)
     return x.builder.fma(fraction, _power_of_two(biased), 1.0)
 
 
-def erf(x: Value) -> Value:
+def erf(x: Element) -> Element:
     return _saturating_odd(x, *_ERF, reach=4.2)
 
 
-def tanh(x: Value) -> Value:
+def tanh(x: Element) -> Element:
     return _saturating_odd(x, *_TANH, reach=10.0)
 
 
-def _split_exp(x: Value, lowered: int = 0) -> tuple[Value, Value]:
+def _split_exp(x: Element, lowered: int = 0) -> tuple[Element, Element]:
     """`exp(x)` as a factor near `2**lowered`, and an integer that ends in a biased exponent."""
     b, offset = x.builder, _ROUNDER + _EXPONENT_BIAS - lowered
     rounded = b.fma(x, _LOG2_E, offset)
@@ -62,13 +62,13 @@ def _split_exp(x: Value, lowered: int = 0) -> tuple[Value, Value]:
     return _polynomial(rest, [term * 2**lowered for term in _EXP]), rounded.read_as(I32)
 
 
-def _power_of_two(biased: Value) -> Value:
+def _power_of_two(biased: Element) -> Element:
     return (biased << _MANTISSA_BITS).read_as(F32)
 
 
 def _saturating_odd(
-    x: Value, numerator: Sequence[float], denominator: Sequence[float], reach: float
-) -> Value:
+    x: Element, numerator: Sequence[float], denominator: Sequence[float], reach: float
+) -> Element:
     """A rational fit that has just passed 1 at `reach`, so that it saturates exactly."""
     x = x.builder.clamp(x, -reach, reach)
     square = x * x
@@ -76,7 +76,7 @@ def _saturating_odd(
     return x.builder.clamp(ratio, -1.0, 1.0)
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def _polynomial(x: Element, coefficients: Sequence[float]) -> Element:
     total = x.builder.constant(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         total = x.builder.fma(total, x, coefficient)

@@ -11,7 +11,7 @@ from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
 from itc_mlir.dialects.types import I64
 from itc_mlir.lowering.kernels.builder.index import Index, Position, ceil_div
 from itc_mlir.lowering.kernels.builder.vectors import VectorBuilder
-from itc_mlir.lowering.scalar import Value, signless_type
+from itc_mlir.lowering.scalar import Element, signless_type
 from itc_mlir.targets import Target
 
 _INDEX = IndexType()
@@ -20,12 +20,12 @@ _INDEX = IndexType()
 class Variable:
     """A value that can be assigned inside loops and conditions, which then carry it."""
 
-    def __init__(self, builder: "ControlBuilder", initial: Value) -> None:
+    def __init__(self, builder: "ControlBuilder", initial: Element) -> None:
         self._builder = builder
         builder.scopes[-1].values[self] = initial
 
     @property
-    def value(self) -> Value:
+    def value(self) -> Element:
         scopes = self._builder.scopes
         known = next(d for d in reversed(range(len(scopes))) if self in scopes[d].values)
         value = scopes[known].values[self]
@@ -33,12 +33,15 @@ class Variable:
             scope.entering[self] = value
             if scope.is_loop:
                 argument = scope.block.insert_arg(value.ssa.type, len(scope.block.args))
-                value, scope.arguments[self] = Value(value.builder, argument, value.dtype), argument
+                value, scope.arguments[self] = (
+                    Element(value.builder, argument, value.dtype),
+                    argument,
+                )
             scope.values[self] = value
         return value
 
     @value.setter
-    def value(self, value: Value) -> None:
+    def value(self, value: Element) -> None:
         assert self.value.ssa.type == value.ssa.type, "a variable keeps its type"
         self._builder.scopes[-1].values[self] = value
 
@@ -47,8 +50,8 @@ class Variable:
 class Scope:
     block: Block
     is_loop: bool = False
-    values: dict[Variable, Value] = field(default_factory=dict)
-    entering: dict[Variable, Value] = field(default_factory=dict)
+    values: dict[Variable, Element] = field(default_factory=dict)
+    entering: dict[Variable, Element] = field(default_factory=dict)
     """What each variable from outside held before this scope."""
     arguments: dict[Variable, BlockArgument] = field(default_factory=dict)
 
@@ -69,7 +72,7 @@ class ControlBuilder(VectorBuilder):
         self.scopes = [Scope(block)]
         self._indices: dict[int, SSAValue] = {}
 
-    def variable(self, initial: Value) -> Variable:
+    def variable(self, initial: Element) -> Variable:
         return Variable(self, initial)
 
     def loop(
@@ -123,7 +126,7 @@ class ControlBuilder(VectorBuilder):
         return Span(start, stop if extent % unit == 0 else self.least(stop, extent))
 
     @contextmanager
-    def when(self, condition: Value | bool) -> Iterator[None]:
+    def when(self, condition: Element | bool) -> Iterator[None]:
         if condition is True:
             yield
             return
@@ -148,7 +151,7 @@ class ControlBuilder(VectorBuilder):
         gap = a - b
         return (a if gap < 0 else b) if isinstance(gap, int) else self.index_op(arith.MinSIOp, a, b)
 
-    def within(self, position: Position, extent: int) -> Value:
+    def within(self, position: Position, extent: int) -> Element:
         return (self.number(position) >= 0) & (self.number(position) < extent)
 
     def index_value(self, position: Position) -> SSAValue:
@@ -169,14 +172,14 @@ class ControlBuilder(VectorBuilder):
             total = self.pure(arith.AddiOp, [total, part], _INDEX)
         return total
 
-    def number(self, position: Position) -> Value:
+    def number(self, position: Position) -> Element:
         """A position as an `i64` value."""
         if isinstance(position, int):
             return self.constant(position, I64)
         cast = self.pure(arith.IndexCastOp, [self.index_value(position)], signless_type(I64))
-        return Value(self, cast, I64)
+        return Element(self, cast, I64)
 
-    def position(self, number: Value) -> Position:
+    def position(self, number: Element) -> Position:
         """A scalar integer as a position."""
         if number.known is not None:
             return int(number.known)
@@ -195,7 +198,7 @@ class ControlBuilder(VectorBuilder):
     def _close(self, op: Operation, variables: Sequence[Variable]) -> None:
         self.block.add_op(op)
         for variable, result in zip(variables, op.results, strict=True):
-            variable.value = Value(self, result, variable.value.dtype)
+            variable.value = Element(self, result, variable.value.dtype)
 
 
 def _read_by_others(scope: Scope, variable: Variable) -> bool:

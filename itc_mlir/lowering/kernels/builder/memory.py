@@ -13,7 +13,7 @@ from itc_mlir.lowering.kernels.builder.control import ControlBuilder
 from itc_mlir.lowering.kernels.builder.index import Position, unravel
 from itc_mlir.lowering.kernels.builder.vectors import lanes_of, value_type
 from itc_mlir.lowering.kernels.builder.view import Buffer, View
-from itc_mlir.lowering.scalar import Value
+from itc_mlir.lowering.scalar import Element
 from itc_mlir.targets import CACHE_LINE, Target
 
 
@@ -44,7 +44,7 @@ class KernelBuilder(ControlBuilder):
         self._memrefs[view.buffer] = allocation.memref
         return view
 
-    def load(self, view: View, *index: Position, lanes: int = 0) -> Value:
+    def load(self, view: View, *index: Position, lanes: int = 0) -> Element:
         """Without `lanes`, or where the last axis is a broadcast, the result is a scalar."""
         stride = view.strides[-1] if lanes > 1 else 1
         lanes = lanes if stride else 0
@@ -58,12 +58,12 @@ class KernelBuilder(ControlBuilder):
         operands = [self._memref(view.buffer), self.index_value(offset)]
         return self._read(vector.LoadOp if lanes else memref.LoadOp, operands, view.dtype, lanes)
 
-    def gather(self, view: View, offsets: Value) -> Value:
+    def gather(self, view: View, offsets: Element) -> Element:
         """Load from the view's buffer at a vector of offsets from its start."""
         operands = [self._memref(view.buffer), offsets.ssa]
         return self._read(kernel.GatherOp, operands, view.dtype, lanes_of(offsets))
 
-    def store(self, value: Value, view: View, *index: Position, lanes: int = 0) -> None:
+    def store(self, value: Element, view: View, *index: Position, lanes: int = 0) -> None:
         """`lanes` is needed only where `value` may be a scalar that stands for a vector."""
         lanes = lanes or lanes_of(value)
         stored = self.broadcast(value.to(I8) if value.dtype == BOOL else value, lanes).ssa
@@ -80,10 +80,10 @@ class KernelBuilder(ControlBuilder):
         properties = {"level": IntegerAttr(level, i64)}
         self.block.add_op(kernel.PrefetchOp.create(operands=operands, properties=properties))
 
-    def _read(self, op: type, operands: list[SSAValue], dtype: DType, lanes: int) -> Value:
+    def _read(self, op: type, operands: list[SSAValue], dtype: DType, lanes: int) -> Element:
         load = op.create(operands=operands, result_types=[value_type(_stored(dtype), lanes)])
         self.block.add_op(load)
-        return Value(self, load.results[0], _stored(dtype)).to(dtype)
+        return Element(self, load.results[0], _stored(dtype)).to(dtype)
 
     def _memref(self, buffer: Buffer) -> SSAValue:
         if buffer not in self._memrefs:

@@ -20,7 +20,7 @@ from xdsl.ir import Attribute, Block, SSAValue
 from itc_mlir.dialects import kernel
 from itc_mlir.dialects.types import BF16, F32, I16, I32, I64, U8, U16, U32, DType, integer_range
 from itc_mlir.lowering.kernels.builder import approximations
-from itc_mlir.lowering.scalar import ScalarBuilder, Value, signless_type
+from itc_mlir.lowering.scalar import Element, ScalarBuilder, signless_type
 from itc_mlir.lowering.scalar.builder import Number, OpClass
 from itc_mlir.targets import Target
 
@@ -29,7 +29,7 @@ _SCALAR_ONLY = {
     *(arith.ExtSIOp, arith.ExtUIOp, arith.TruncIOp, arith.ExtFOp, arith.TruncFOp),
     *(arith.SIToFPOp, arith.UIToFPOp, arith.FPToSIOp, arith.FPToUIOp),
 }
-_APPROXIMATIONS: dict[OpClass, Callable[[Value], Value]] = {
+_APPROXIMATIONS: dict[OpClass, Callable[[Element], Element]] = {
     math.ExpOp: approximations.exp,
     math.ErfOp: approximations.erf,
     math.TanhOp: approximations.tanh,
@@ -38,7 +38,7 @@ _CONTRACT = arith.FastMathFlagsAttr([FastMathFlag.ALLOW_CONTRACT])
 _FEW_REGISTERS = 16
 
 
-def lanes_of(value: Value) -> int:
+def lanes_of(value: Element) -> int:
     """The number of lanes, or 0 for a scalar."""
     type_ = value.ssa.type
     return type_.shape.data[0].data if isinstance(type_, VectorType) else 0
@@ -58,7 +58,7 @@ class VectorBuilder(ScalarBuilder):
         self.contract = False
         """Whether a multiply and an add may share one rounding."""
         self._entry = block
-        self._constants: dict[tuple[str, DType], Value] = {}
+        self._constants: dict[tuple[str, DType], Element] = {}
         self._emitted: dict[Hashable, SSAValue] = {}
         self._open = {block}
         """The blocks whose values are in scope."""
@@ -79,8 +79,8 @@ class VectorBuilder(ScalarBuilder):
         return result
 
     def emit(
-        self, op: OpClass, operands: Sequence[Value], dtype: DType, **properties: Attribute
-    ) -> Value:
+        self, op: OpClass, operands: Sequence[Element], dtype: DType, **properties: Attribute
+    ) -> Element:
         if (expanded := self._expand(op, operands, dtype)) is not None:
             return expanded
         lanes = max(map(lanes_of, operands), default=0)
@@ -91,75 +91,75 @@ class VectorBuilder(ScalarBuilder):
             properties.pop("overflowFlags", None)
             op, properties["function"] = kernel.LanewiseOp, StringAttr(op.name)
         widened = [self.broadcast(operand, lanes).ssa for operand in operands]
-        return Value(self, self.pure(op, widened, value_type(dtype, lanes), **properties), dtype)
+        return Element(self, self.pure(op, widened, value_type(dtype, lanes), **properties), dtype)
 
-    def constant(self, number: Number, dtype: DType) -> Value:
+    def constant(self, number: Number, dtype: DType) -> Element:
         # The text tells 0.0 from -0.0, and lets NaN find itself.
         key = (repr(number), dtype)
         if key not in self._constants:
             self._constants[key] = super().constant(number, dtype)
         return self._constants[key]
 
-    def broadcast(self, x: Value, lanes: int) -> Value:
+    def broadcast(self, x: Element, lanes: int) -> Element:
         if lanes_of(x) == lanes:
             return x
         repeated = self.pure(vector.BroadcastOp, [x.ssa], value_type(x.dtype, lanes))
-        return Value(self, repeated, x.dtype, x.known)
+        return Element(self, repeated, x.dtype, x.known)
 
-    def splat(self, number: Number, dtype: DType, lanes: int) -> Value:
+    def splat(self, number: Number, dtype: DType, lanes: int) -> Element:
         return self.broadcast(self.constant(number, dtype), lanes)
 
-    def lane_numbers(self, lanes: int) -> Value:
+    def lane_numbers(self, lanes: int) -> Element:
         type_ = value_type(I64, lanes)
         numbers = BytesAttr(np.arange(lanes, dtype=I64).tobytes())
         value = DenseIntOrFPElementsAttr(type_, numbers)  # pyright: ignore[reportArgumentType]
-        return Value(self, self.pure(arith.ConstantOp, [], type_, value=value), I64)
+        return Element(self, self.pure(arith.ConstantOp, [], type_, value=value), I64)
 
-    def shuffle(self, first: Value, second: Value, picks: Sequence[int]) -> Value:
+    def shuffle(self, first: Element, second: Element, picks: Sequence[int]) -> Element:
         """The lanes that `picks` names, counting through `first` and then `second`."""
         mask, type_ = DenseArrayBase.from_list(i64, picks), value_type(first.dtype, len(picks))
         shuffled = self.pure(vector.ShuffleOp, [first.ssa, second.ssa], type_, mask=mask)
-        return Value(self, shuffled, first.dtype)
+        return Element(self, shuffled, first.dtype)
 
-    def take(self, x: Value, count: int, start: int = 0) -> Value:
+    def take(self, x: Element, count: int, start: int = 0) -> Element:
         return x if count == lanes_of(x) else self.shuffle(x, x, range(start, start + count))
 
-    def padded(self, x: Value, lanes: int) -> Value:
+    def padded(self, x: Element, lanes: int) -> Element:
         """A short vector with zeros after it. A scalar stays one."""
         own = lanes_of(x)
         if own in (0, lanes):
             return x
         return self.shuffle(x, self.splat(0, x.dtype, own), [min(n, own) for n in range(lanes)])
 
-    def concat(self, parts: Sequence[Value]) -> Value:
+    def concat(self, parts: Sequence[Element]) -> Element:
         if len(parts) == 1:
             return parts[0]
         half = (len(parts) + 1) // 2
         first, second = self.concat(parts[:half]), self.concat(parts[half:])
         return self.shuffle(first, second, range(lanes_of(first) + lanes_of(second)))
 
-    def lane(self, x: Value, position: int) -> Value:
+    def lane(self, x: Element, position: int) -> Element:
         place = DenseArrayBase.from_list(i64, [position])
         scalar = self.pure(vector.ExtractOp, [x.ssa], signless_type(x.dtype), static_position=place)
-        return Value(self, scalar, x.dtype)
+        return Element(self, scalar, x.dtype)
 
-    def reinterpret(self, x: Value, dtype: DType) -> Value:
+    def reinterpret(self, x: Element, dtype: DType) -> Element:
         """A vector's bytes as lanes of another width."""
         if x.dtype.itemsize == dtype.itemsize:
             return x.read_as(dtype)
         lanes = lanes_of(x) * x.dtype.itemsize // dtype.itemsize
-        return Value(self, self.pure(vector.BitcastOp, [x.ssa], value_type(dtype, lanes)), dtype)
+        return Element(self, self.pure(vector.BitcastOp, [x.ssa], value_type(dtype, lanes)), dtype)
 
-    def across_lanes(self, x: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    def across_lanes(self, x: Element, combine: Callable[[Element, Element], Element]) -> Element:
         """Reduce a vector to a scalar, by halves."""
-        strays: list[Value] = []
+        strays: list[Element] = []
         while (lanes := lanes_of(x)) > 1:
             if lanes % 2:
                 strays.append(self.lane(x, lanes - 1))
             x = combine(self.take(x, lanes // 2), self.take(x, lanes // 2, lanes // 2))
         return reduce(combine, strays, self.lane(x, 0) if lanes else x)
 
-    def transposed(self, rows: Sequence[Value]) -> list[Value]:
+    def transposed(self, rows: Sequence[Element]) -> list[Element]:
         """Transpose a square of vectors whose number is a power of two."""
         count, half = len(rows), len(rows) // 2
         low = [lane + side for lane in range(half) for side in (0, count)]
@@ -169,11 +169,11 @@ class VectorBuilder(ScalarBuilder):
             rows = [self.shuffle(a, b, picks) for a, b in pairs for picks in (low, high)]
         return list(rows)
 
-    def dot(self, kind: str, total: Value, lhs: Value, rhs: Value) -> Value:
+    def dot(self, kind: str, total: Element, lhs: Element, rhs: Element) -> Element:
         """A `kernel.dot` of `i32` vectors."""
         return self.emit(kernel.DotOp, [total, lhs, rhs], I32, kind=StringAttr(kind))
 
-    def pin(self, x: Value) -> Value:
+    def pin(self, x: Element) -> Element:
         """Keep LLVM from working ahead of `x` until a register tile spills.
 
         It does so where registers are few, or where a dot product takes several instructions.
@@ -182,17 +182,17 @@ class VectorBuilder(ScalarBuilder):
             return x
         return self.emit(kernel.PinOp, [x], x.dtype)
 
-    def larger(self, a: Value, b: Value) -> Value:
+    def larger(self, a: Element, b: Element) -> Element:
         """The maximum in one instruction. If either is NaN it gives `b`."""
         return self.select(a > b, a, b)
 
-    def require(self, condition: Value, message: str) -> None:
-        super().require(self.across_lanes(condition, Value.__and__), message)
+    def require(self, condition: Element, message: str) -> None:
+        super().require(self.across_lanes(condition, Element.__and__), message)
 
-    def one_plus_exp(self, x: Value) -> Value:
+    def one_plus_exp(self, x: Element) -> Element:
         return approximations.one_plus_exp(x) if x.dtype == F32 else super().one_plus_exp(x)
 
-    def round_to_grid(self, x: Value, zero_point: Value) -> Value:
+    def round_to_grid(self, x: Element, zero_point: Element) -> Element:
         if not lanes_of(x) or x.dtype != F32:
             return super().round_to_grid(x, zero_point)
         low, high = integer_range(zero_point.dtype)
@@ -204,7 +204,7 @@ class VectorBuilder(ScalarBuilder):
             return self.emit(kernel.SaturateOp, [rounded], U8)
         return self.clamp(rounded, low, high).to(zero_point.dtype)
 
-    def _expand(self, op: OpClass, operands: Sequence[Value], dtype: DType) -> Value | None:
+    def _expand(self, op: OpClass, operands: Sequence[Element], dtype: DType) -> Element | None:
         """Spell out an op for which LLVM's own code is slow or calls a library."""
         if op in _APPROXIMATIONS and dtype == F32:
             return _APPROXIMATIONS[op](*operands)

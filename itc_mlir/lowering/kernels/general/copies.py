@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from itc_mlir.dialects.types import Shape
 from itc_mlir.lowering.kernels.builder import View
 from itc_mlir.lowering.kernels.general.loop_nest import LoopNest, run_nest
-from itc_mlir.lowering.kernels.program import ProgramBuilder
+from itc_mlir.lowering.kernels.planner import KernelPlanner
 
 
-def copy(program: ProgramBuilder, source: View, destination: View) -> View:
+def copy(program: KernelPlanner, source: View, destination: View) -> View:
     run_nest(program, "copy", LoopNest([source], [destination], lambda k, at, read, _: read))
     return destination
 
 
-def in_layout(program: ProgramBuilder, view: View, layout: Shape | None = None) -> View:
+def in_layout(program: KernelPlanner, view: View, layout: Shape | None = None) -> View:
     """The view's elements, dense in `layout` (row-major by default). Readers share one copy."""
     layout = layout or tuple(range(len(view.shape)))
     if view.permuted(layout).is_dense():
@@ -30,11 +30,11 @@ def in_layout(program: ProgramBuilder, view: View, layout: Shape | None = None) 
     return made[key]
 
 
-def reshaped(program: ProgramBuilder, view: View, shape: Sequence[int]) -> View:
+def reshaped(program: KernelPlanner, view: View, shape: Sequence[int]) -> View:
     return view.reshaped(shape) or in_layout(program, view).in_shape(*shape)
 
 
-def reshaped_in_any_layout(program: ProgramBuilder, view: View, shape: Shape) -> View:
+def reshaped_in_any_layout(program: KernelPlanner, view: View, shape: Shape) -> View:
     """Where it takes a copy, keep the contiguous axis innermost, so that whole vectors move."""
     if (same := view.reshaped(shape)) is not None:
         return same
@@ -49,6 +49,6 @@ def reshaped_in_any_layout(program: ProgramBuilder, view: View, shape: Shape) ->
     return reshaped(program, view, shape)
 
 
-def with_dense_rows(program: ProgramBuilder, view: View) -> View:
+def with_dense_rows(program: KernelPlanner, view: View) -> View:
     """The view, or a copy whose last axis is contiguous."""
     return view if view.is_dense(len(view.shape) - 1) else in_layout(program, view)

@@ -19,8 +19,8 @@ from itc_mlir.lowering.kernels.general.copies import copy, reshaped, reshaped_in
 from itc_mlir.lowering.kernels.general.loop_nest import LoopNest, Point, run_nest
 from itc_mlir.lowering.kernels.general.reduction import Combiner
 from itc_mlir.lowering.kernels.general.scalar_code import ScalarCode
-from itc_mlir.lowering.kernels.program import ProgramBuilder
-from itc_mlir.lowering.scalar import Value
+from itc_mlir.lowering.kernels.planner import KernelPlanner
+from itc_mlir.lowering.scalar import Element
 
 _COMBINER_KINDS: dict[type[Operation], str] = {
     **dict.fromkeys((arith.AddfOp, arith.AddiOp), "sum"),
@@ -31,72 +31,72 @@ _COMBINER_KINDS: dict[type[Operation], str] = {
 
 
 @singledispatch
-def lower_general(op: Operation, program: ProgramBuilder) -> None:
+def lower_general(op: Operation, program: KernelPlanner) -> None:
     raise UnsupportedError(f"{describe(op)} has no native code")
 
 
 @lower_general.register
 def _constant(
-    op: arith.ConstantOp | itc.ConstantOp | itc.ParameterOp, program: ProgramBuilder
+    op: arith.ConstantOp | itc.ConstantOp | itc.ParameterOp, program: KernelPlanner
 ) -> None:
     """Whatever reads a constant looks it up."""
 
 
 @lower_general.register
-def _empty(op: tensor.EmptyOp, program: ProgramBuilder) -> None:
+def _empty(op: tensor.EmptyOp, program: KernelPlanner) -> None:
     program.allocate(op.tensor)
 
 
 @lower_general.register
-def _fill(op: linalg.FillOp, program: ProgramBuilder) -> None:
+def _fill(op: linalg.FillOp, program: KernelPlanner) -> None:
     (result,) = op.results
     program.alias(result, _operand_view(op.inputs[0], program).broadcast_to(shape_of(result)))
 
 
 @lower_general.register
-def _cast(op: UnrealizedConversionCastOp, program: ProgramBuilder) -> None:
+def _cast(op: UnrealizedConversionCastOp, program: KernelPlanner) -> None:
     program.alias(op.results[0], replace(program.view(op.inputs[0]), dtype=dtype_of(op.results[0])))
 
 
 @lower_general.register
 def _reshape(
-    op: itc.ReshapeOp | tensor.CollapseShapeOp | tensor.ExpandShapeOp, program: ProgramBuilder
+    op: itc.ReshapeOp | tensor.CollapseShapeOp | tensor.ExpandShapeOp, program: KernelPlanner
 ) -> None:
     source, result = program.view(op.operands[0]), op.results[0]
     program.alias(result, reshaped_in_any_layout(program, source, shape_of(result)))
 
 
 @lower_general.register
-def _transpose(op: itc.TransposeOp, program: ProgramBuilder) -> None:
+def _transpose(op: itc.TransposeOp, program: KernelPlanner) -> None:
     program.alias(op.result, program.view(op.input).permuted(op.permutation.get_values()))
 
 
 @lower_general.register
-def _broadcast(op: itc.BroadcastOp, program: ProgramBuilder) -> None:
+def _broadcast(op: itc.BroadcastOp, program: KernelPlanner) -> None:
     program.alias(op.result, program.view(op.input).broadcast_to(shape_of(op.result)))
 
 
 @lower_general.register
-def _slice(op: itc.SliceOp, program: ProgramBuilder) -> None:
+def _slice(op: itc.SliceOp, program: KernelPlanner) -> None:
     source = program.view(op.input)
     program.alias(op.result, source.sliced(op.start.get_values(), shape_of(op.result), op.steps))
 
 
 @lower_general.register
-def _extract_slice(op: tensor.ExtractSliceOp, program: ProgramBuilder) -> None:
+def _extract_slice(op: tensor.ExtractSliceOp, program: KernelPlanner) -> None:
     part = _static_slice(op, program.view(op.source))
     program.alias(op.result, reshaped(program, part, shape_of(op.result)))
 
 
 @lower_general.register
-def _insert_slice(op: tensor.InsertSliceOp, program: ProgramBuilder) -> None:
+def _insert_slice(op: tensor.InsertSliceOp, program: KernelPlanner) -> None:
     source = program.view(op.source)
     part = _static_slice(op, _updatable(op.dest, op.result, program))
     copy(program, reshaped(program, source, part.shape), part)
 
 
 @lower_general.register
-def _sequential(op: scf.ForOp, program: ProgramBuilder) -> None:
+def _sequential(op: scf.ForOp, program: KernelPlanner) -> None:
     updated = {
         initial: _updatable(initial, result, program)
         for initial, result in zip(op.iter_args, op.results, strict=True)
@@ -109,7 +109,7 @@ def _sequential(op: scf.ForOp, program: ProgramBuilder) -> None:
 
 
 @lower_general.register
-def _generic(op: linalg.GenericOp, program: ProgramBuilder) -> None:
+def _generic(op: linalg.GenericOp, program: KernelPlanner) -> None:
     maps = [attribute.data for attribute in op.indexing_maps]
     extents, block, count = _loop_extents(op, maps), op.body.block, len(op.inputs)
 
@@ -118,7 +118,9 @@ def _generic(op: linalg.GenericOp, program: ProgramBuilder) -> None:
             _over_loops(op, view, map_, extents) for view, map_ in zip(views, maps, strict=True)
         ]
 
-    def body(k: KernelBuilder, at: Point, read: list[Value], current: list[Value]) -> list[Value]:
+    def body(
+        k: KernelBuilder, at: Point, read: list[Element], current: list[Element]
+    ) -> list[Element]:
         code = ScalarCode(program, k, at)
         return [code.value(item) for item in code.run(block, [*read, *current])]
 
@@ -142,14 +144,14 @@ def _generic(op: linalg.GenericOp, program: ProgramBuilder) -> None:
     run_nest(program, "reduce" if reductions else "map", nest)
 
 
-def _operand_view(value: SSAValue, program: ProgramBuilder) -> View:
+def _operand_view(value: SSAValue, program: KernelPlanner) -> View:
     match value.owner:
         case arith.ConstantOp(value=IntegerAttr() | FloatAttr() as number):
             return View.constant(np.asarray(number.value.data).astype(dtype_of(value)))
     return program.view(value)
 
 
-def _updatable(value: SSAValue, result: SSAValue, program: ProgramBuilder) -> View:
+def _updatable(value: SSAValue, result: SSAValue, program: KernelPlanner) -> View:
     """Memory for `result` that starts as `value`: its own if nothing else reads it, else a copy."""
     view = program.view(value)
     if value.has_one_use() and program.may_overwrite(value):

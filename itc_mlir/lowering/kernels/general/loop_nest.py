@@ -7,8 +7,8 @@ from math import prod
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
 from itc_mlir.lowering.kernels.builder.index import ceil_div, unravel
 from itc_mlir.lowering.kernels.general.reduction import Combiner, reduce_across_lanes
-from itc_mlir.lowering.kernels.program import ProgramBuilder
-from itc_mlir.lowering.scalar import Value
+from itc_mlir.lowering.kernels.planner import KernelPlanner
+from itc_mlir.lowering.scalar import Element
 from itc_mlir.targets import Target
 
 _BLOCK = 1024
@@ -25,7 +25,7 @@ class Point:
     lanes: int
 
 
-Body = Callable[[KernelBuilder, Point, list[Value], list[Value]], list[Value]]
+Body = Callable[[KernelBuilder, Point, list[Element], list[Element]], list[Element]]
 """Gives the outputs' next values from the inputs' elements and the outputs' values so far."""
 
 
@@ -52,7 +52,7 @@ class LoopNest:
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _Schedule:
     """The nest with its loops merged and put in order: parallel, reducing, then the vector loop."""
 
     nest: LoopNest
@@ -65,14 +65,14 @@ class _Plan:
     """Whether the vector loop is a reduction."""
 
     def apply(
-        self, k: KernelBuilder, index: Sequence[Position], lanes: int, current: list[Value]
-    ) -> list[Value]:
+        self, k: KernelBuilder, index: Sequence[Position], lanes: int, current: list[Element]
+    ) -> list[Element]:
         point = Point(dict(zip(self.loops, index, strict=True)), self.loops[-1], lanes)
         elements = [k.load(view, *index, lanes=lanes) for view in self.nest.inputs]
         return [k.broadcast(x, lanes) for x in self.nest.body(k, point, elements, current)]
 
 
-def run_nest(program: ProgramBuilder, kind: str, nest: LoopNest) -> None:
+def run_nest(program: KernelPlanner, kind: str, nest: LoopNest) -> None:
     shape = nest.outputs[0].shape
     if 0 in shape:
         return
@@ -97,11 +97,11 @@ def run_nest(program: ProgramBuilder, kind: str, nest: LoopNest) -> None:
                 _compute_vector(k, plan, outer, start, count)
 
 
-def _block_size(program: ProgramBuilder, plan: _Plan) -> int:
+def _block_size(program: KernelPlanner, plan: _Schedule) -> int:
     return max(_vector_lanes(program.target, plan), _BLOCK // prod(plan.reducing))
 
 
-def _vector_lanes(target: Target, plan: _Plan) -> int:
+def _vector_lanes(target: Target, plan: _Schedule) -> int:
     """Several registers at once hide a reduction's latency, and fill a register with bytes."""
     narrow = plan.nest.outputs[0].dtype.itemsize == 1
     wide = 4 * target.lanes
@@ -109,12 +109,12 @@ def _vector_lanes(target: Target, plan: _Plan) -> int:
 
 
 def _compute_vector(
-    k: KernelBuilder, plan: _Plan, outer: list[Position], start: Position, lanes: int
+    k: KernelBuilder, plan: _Schedule, outer: list[Position], start: Position, lanes: int
 ) -> None:
     place = (*outer, *[0] * len(plan.reducing), start)
     initial = (k.load(view, *place, lanes=lanes) for view in plan.nest.initial)
     totals = [k.variable(k.broadcast(value, lanes)) for value in initial]
-    results: list[Value] = []
+    results: list[Element] = []
     for taps in _nested(k, plan.reducing):
         results = plan.apply(k, (*outer, *taps, start), lanes, [total.value for total in totals])
         for total, result in zip(totals, results, strict=False):
@@ -123,11 +123,11 @@ def _compute_vector(
         k.store(value, view, *place)
 
 
-def _reduce_to_scalar(k: KernelBuilder, plan: _Plan, outer: list[Position]) -> None:
+def _reduce_to_scalar(k: KernelBuilder, plan: _Schedule, outer: list[Position]) -> None:
     (output,), (initial,), combiner = plan.nest.outputs, plan.nest.initial, plan.nest.combiner
     assert combiner is not None
 
-    def step(total: Value, index: Sequence[Position], lanes: int) -> Value:
+    def step(total: Element, index: Sequence[Position], lanes: int) -> Element:
         return plan.apply(k, (*outer, *index), lanes, [total])[0]
 
     place = (*outer, *[0] * (len(plan.reducing) + 1))
@@ -143,7 +143,7 @@ def _nested(k: KernelBuilder, extents: Sequence[int]) -> Iterator[tuple[Position
         yield from ((position, *inner) for inner in _nested(k, extents[1:]))
 
 
-def _plan(nest: LoopNest) -> _Plan:
+def _plan(nest: LoopNest) -> _Schedule:
     output = nest.outputs[0]
     largest = max(nest.inputs, key=lambda view: view.unbroadcast().size, default=output)
     parallel = _merged(nest, [loop for loop in output.layout if loop not in nest.reductions])
@@ -164,7 +164,7 @@ def _plan(nest: LoopNest) -> _Plan:
             for view in views
         ]
 
-    return _Plan(
+    return _Schedule(
         replace(
             nest,
             inputs=regrouped(nest.inputs),

@@ -6,9 +6,9 @@ from functools import reduce
 
 from itc_mlir.dialects.types import DType
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, Variable
-from itc_mlir.lowering.scalar import Value, combine, identity_of
+from itc_mlir.lowering.scalar import Element, combine, identity_of
 
-Elements = Callable[[Position, int], Value]
+Elements = Callable[[Position, int], Element]
 """Gives a number of lanes of a row, from a position on."""
 
 _INDEPENDENT_VECTORS = 4
@@ -22,10 +22,10 @@ class Combiner:
     kind: str
     dtype: DType
 
-    def identity(self, k: KernelBuilder, lanes: int) -> Value:
+    def identity(self, k: KernelBuilder, lanes: int) -> Element:
         return k.splat(identity_of(self.kind, self.dtype), self.dtype, lanes)
 
-    def combine(self, a: Value, b: Value) -> Value:
+    def combine(self, a: Element, b: Element) -> Element:
         return combine(a.builder, self.kind, a.read_as(self.dtype), b.read_as(self.dtype))
 
 
@@ -33,9 +33,9 @@ def reduce_across_lanes(
     k: KernelBuilder,
     combiner: Combiner,
     extent: int,
-    step: Callable[[Value, Sequence[Position], int], Value],
+    step: Callable[[Element, Sequence[Position], int], Element],
     outer_loops: Callable[[], Iterable[tuple[Position, ...]]] = lambda: [()],
-) -> Value:
+) -> Element:
     """Reduce to a scalar. `step(total, index, lanes)` takes in the lanes from `index` on."""
     lanes, start = k.target.lanes, 0
     stretches: list[tuple[int, int, int, Variable]] = []
@@ -52,8 +52,8 @@ def reduce_across_lanes(
     return reduce(combiner.combine, scalars)
 
 
-def reduce_row(k: KernelBuilder, combiner: Combiner, width: int, elements: Elements) -> Value:
-    def step(total: Value, index: Sequence[Position], lanes: int) -> Value:
+def reduce_row(k: KernelBuilder, combiner: Combiner, width: int, elements: Elements) -> Element:
+    def step(total: Element, index: Sequence[Position], lanes: int) -> Element:
         return combiner.combine(total, elements(index[0], lanes))
 
     return reduce_across_lanes(k, combiner, width, step)

@@ -12,8 +12,8 @@ from itc_mlir.dialects.types import I64, dtype_of
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View, lanes_of
 from itc_mlir.lowering.kernels.general.loop_nest import Point
-from itc_mlir.lowering.kernels.program import ProgramBuilder
-from itc_mlir.lowering.scalar import Value
+from itc_mlir.lowering.kernels.planner import KernelPlanner
+from itc_mlir.lowering.scalar import Element
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,12 @@ class Ramp:
     step: int
 
 
-Item = Value | Ramp | View
+Item = Element | Ramp | View
 
 
 class ScalarCode:
     def __init__(
-        self, program: ProgramBuilder, k: KernelBuilder, point: Point | None = None
+        self, program: KernelPlanner, k: KernelBuilder, point: Point | None = None
     ) -> None:
         self.program, self.k = program, k
         self.point = point or Point({}, -1, 0)
@@ -43,11 +43,11 @@ class ScalarCode:
             self.items.update(zip(op.results, self.rebuild(op), strict=True))
         return [self._item(operand) for operand in terminator.operands]
 
-    def value(self, item: Item) -> Value:
+    def value(self, item: Item) -> Element:
         if isinstance(item, Ramp):
             start = self.k.number(item.start)
             return start + self.k.lane_numbers(self.point.lanes) * item.step if item.step else start
-        assert isinstance(item, Value)
+        assert isinstance(item, Element)
         return item
 
     def rebuild(self, op: Operation) -> list[Item]:
@@ -84,19 +84,19 @@ class ScalarCode:
             return self.rebuild(value.owner)[0]
         return self.program.view(value)
 
-    def _lanewise(self, op: Operation, operands: list[Item]) -> Value:
+    def _lanewise(self, op: Operation, operands: list[Item]) -> Element:
         values = [self.value(operand) for operand in operands]
         return self.k.emit(type(op), values, dtype_of(op.results[0]), **op.properties)
 
     def _as_ramp(self, item: Item) -> Ramp | None:
-        if isinstance(item, Value) and item.dtype == I64 and not lanes_of(item):
+        if isinstance(item, Element) and item.dtype == I64 and not lanes_of(item):
             return Ramp(self.k.position(item), 0)
         return item if isinstance(item, Ramp) else None
 
     def _ramp_arithmetic(self, op: Operation, operands: list[Item]) -> Ramp | None:
         """Follow a loop's position through sums with constants and other positions."""
         if not any(isinstance(item, Ramp) for item in operands) or not all(
-            isinstance(item, Ramp) or (isinstance(item, Value) and item.known is not None)
+            isinstance(item, Ramp) or (isinstance(item, Element) and item.known is not None)
             for item in operands
         ):
             return None
@@ -112,8 +112,8 @@ class ScalarCode:
     def _position(self, item: Item) -> Position:
         return item.start if isinstance(item, Ramp) else self.k.position(self.value(item))
 
-    def _extract(self, view: View, index: list[Item]) -> Value:
-        offset, step, scattered = view.offset, 0, list[Value]()
+    def _extract(self, view: View, index: list[Item]) -> Element:
+        offset, step, scattered = view.offset, 0, list[Element]()
         for item, stride in zip(index, view.strides, strict=True):
             if (ramp := self._as_ramp(item)) is None:
                 scattered.append(self.value(item) * stride)

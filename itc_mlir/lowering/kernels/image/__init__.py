@@ -1,1 +1,1 @@
-"""Kernels over channels-last images. A matrix product is a 1x1 convolution."""
+"""Layers that slide a window over channels-last images, alone or in chains."""

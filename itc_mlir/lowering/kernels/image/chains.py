@@ -13,7 +13,6 @@ from itc_mlir.lowering.kernels.expression import (
     has_elements,
     members_of,
 )
-from itc_mlir.lowering.kernels.image.dense import DenseLayer
 from itc_mlir.lowering.kernels.image.describe import (
     channels_last,
     in_two_axes,
@@ -22,14 +21,15 @@ from itc_mlir.lowering.kernels.image.describe import (
     layer_of,
 )
 from itc_mlir.lowering.kernels.image.drivers import run_by_rows, run_dense
-from itc_mlir.lowering.kernels.image.layer import POINTWISE
-from itc_mlir.lowering.kernels.program import ProgramBuilder
+from itc_mlir.lowering.kernels.layer import POINTWISE
+from itc_mlir.lowering.kernels.planner import KernelPlanner
+from itc_mlir.lowering.kernels.products.dense import DenseLayer
 
 _LEAST_ROWS_PER_THREAD = 6
 _LEAST_WIDTH = 10
 
 
-def chain_from(program: ProgramBuilder, op: Operation) -> list[Operation]:
+def chain_from(program: KernelPlanner, op: Operation) -> list[Operation]:
     """The ops from `op` on that make one kernel: perhaps an elementwise op, then layers."""
     chain, producers = [op], [members_of(op)[0]]
     while (reader := _next_layer_reading(chain[-1])) is not None:
@@ -40,7 +40,7 @@ def chain_from(program: ProgramBuilder, op: Operation) -> list[Operation]:
     return chain if is_layer(producers[-1]) else []
 
 
-def lower_chain(program: ProgramBuilder, chain: Sequence[Operation]) -> None:
+def lower_chain(program: KernelPlanner, chain: Sequence[Operation]) -> None:
     ops = [op for op in chain if is_layer(members_of(op)[0])]
     first, last = members_of(ops[0])[0], ops[-1]
     flatten = len(chain) == 1 and _is_matrix_product(program, first)
@@ -75,7 +75,7 @@ def _next_layer_reading(op: Operation) -> Operation | None:
     return following if reads and is_layer(producer) and has_elements(following) else None
 
 
-def _extends(program: ProgramBuilder, chain: Sequence[Operation], after: Operation) -> bool:
+def _extends(program: KernelPlanner, chain: Sequence[Operation], after: Operation) -> bool:
     """Whether the chain should produce its rows as `after` needs them.
 
     A chain has one channelwise layer, whose neighbours are the dense layers that its wide tensor
@@ -93,7 +93,7 @@ def _extends(program: ProgramBuilder, chain: Sequence[Operation], after: Operati
     return is_channelwise(before) and pointwise and _runs_well_by_rows(program, after)
 
 
-def _runs_well_by_rows(program: ProgramBuilder, dense: Operation) -> bool:
+def _runs_well_by_rows(program: KernelPlanner, dense: Operation) -> bool:
     """Every row reads all the weights again, and is tiled by itself."""
     weight, shape = dense.operands[1], shape_of(dense.results[0])
     return (
@@ -104,7 +104,7 @@ def _runs_well_by_rows(program: ProgramBuilder, dense: Operation) -> bool:
     )
 
 
-def _is_matrix_product(program: ProgramBuilder, op: Operation) -> bool:
+def _is_matrix_product(program: KernelPlanner, op: Operation) -> bool:
     """Whether all pixels can be seen as the rows of one matrix, which tiles divide most evenly."""
     if not isinstance(op, itc.ConvOp):
         return not isinstance(op, itc.PoolOp)

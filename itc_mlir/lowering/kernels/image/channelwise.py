@@ -9,8 +9,8 @@ import numpy as np
 from itc_mlir.dialects.types import F32, I32, I64, U8, U16, Array, DType
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
 from itc_mlir.lowering.kernels.builder.index import ceil_div, round_up
-from itc_mlir.lowering.kernels.image.layer import Layer, Rows
-from itc_mlir.lowering.scalar import Value
+from itc_mlir.lowering.kernels.layer import RowLayer, Rows
+from itc_mlir.lowering.scalar import Element
 
 _MOST_UNROLLED_TAPS = 7
 _MOST_UNROLLED_ROWS = 3
@@ -23,15 +23,17 @@ class Reduction(ABC):
         return k.target.lanes
 
     @abstractmethod
-    def start(self, k: KernelBuilder, channel: Position, lanes: int) -> Value: ...
+    def start(self, k: KernelBuilder, channel: Position, lanes: int) -> Element: ...
 
-    def weight(self, k: KernelBuilder, *tap_and_channel: Position, lanes: int) -> Value | None:
+    def weight(self, k: KernelBuilder, *tap_and_channel: Position, lanes: int) -> Element | None:
         return None
 
     @abstractmethod
-    def step(self, k: KernelBuilder, total: Value, x: Value, weight: Value | None) -> Value: ...
+    def step(
+        self, k: KernelBuilder, total: Element, x: Element, weight: Element | None
+    ) -> Element: ...
 
-    def finish(self, k: KernelBuilder, total: Value, y: Position, x: Position) -> Value:
+    def finish(self, k: KernelBuilder, total: Element, y: Position, x: Position) -> Element:
         return total
 
 
@@ -43,10 +45,10 @@ class Maximum(Reduction):
     def lanes(self, k: KernelBuilder) -> int:
         return k.target.vector_bytes // self.dtype.itemsize
 
-    def start(self, k: KernelBuilder, channel: Position, lanes: int) -> Value:
+    def start(self, k: KernelBuilder, channel: Position, lanes: int) -> Element:
         return k.splat(self.lowest, self.dtype, lanes)
 
-    def step(self, k: KernelBuilder, total: Value, x: Value, weight: Value | None) -> Value:
+    def step(self, k: KernelBuilder, total: Element, x: Element, weight: Element | None) -> Element:
         return x if total.known is not None else k.maximum(total, x)
 
 
@@ -54,13 +56,13 @@ class Maximum(Reduction):
 class Average(Reduction):
     divisors: View
 
-    def start(self, k: KernelBuilder, channel: Position, lanes: int) -> Value:
+    def start(self, k: KernelBuilder, channel: Position, lanes: int) -> Element:
         return k.splat(0, F32, lanes)
 
-    def step(self, k: KernelBuilder, total: Value, x: Value, weight: Value | None) -> Value:
+    def step(self, k: KernelBuilder, total: Element, x: Element, weight: Element | None) -> Element:
         return total + x
 
-    def finish(self, k: KernelBuilder, total: Value, y: Position, x: Position) -> Value:
+    def finish(self, k: KernelBuilder, total: Element, y: Position, x: Position) -> Element:
         return total / k.load(self.divisors, y, x)
 
 
@@ -85,14 +87,14 @@ class WeightedSum(Reduction):
             dtype, View.constant(weights, name), View.constant(initial, f"{name}.start")
         )
 
-    def start(self, k: KernelBuilder, channel: Position, lanes: int) -> Value:
+    def start(self, k: KernelBuilder, channel: Position, lanes: int) -> Element:
         return k.broadcast(k.load(self.initial, channel, lanes=lanes), lanes)
 
-    def weight(self, k: KernelBuilder, *tap_and_channel: Position, lanes: int) -> Value:
+    def weight(self, k: KernelBuilder, *tap_and_channel: Position, lanes: int) -> Element:
         weight = k.load(self.weights, *tap_and_channel, lanes=lanes)
         return weight if self.dtype == F32 else weight.to(I32)
 
-    def step(self, k: KernelBuilder, total: Value, x: Value, weight: Value | None) -> Value:
+    def step(self, k: KernelBuilder, total: Element, x: Element, weight: Element | None) -> Element:
         assert weight is not None
         if self.dtype == F32:
             return k.fma(x, weight, total)
@@ -103,12 +105,12 @@ class WeightedSum(Reduction):
             else total + x.to(I32) * weight
         )
 
-    def finish(self, k: KernelBuilder, total: Value, y: Position, x: Position) -> Value:
+    def finish(self, k: KernelBuilder, total: Element, y: Position, x: Position) -> Element:
         return total.to(I64) if self.dtype == U16 else total
 
 
 @dataclass(frozen=True)
-class ChannelwiseLayer(Layer):
+class ChannelwiseLayer(RowLayer):
     reduction: Reduction
 
     @property
@@ -153,7 +155,7 @@ class ChannelwiseLayer(Layer):
         count: int,
         channel: Position,
         lanes: int,
-    ) -> list[Value]:
+    ) -> list[Element]:
         """One vector of channels for neighbouring pixels, which share most of their inputs."""
         geometry, reduction = self.geometry, self.reduction
         height, width = geometry.window.size
@@ -171,7 +173,7 @@ class ChannelwiseLayer(Layer):
                     for pixel in range(count)
                     for tap in range(taps)
                 )
-                loaded: dict[Position, Value] = {}
+                loaded: dict[Position, Element] = {}
                 for offset, pixel, tap in readers:
                     if offset not in loaded:
                         column = geometry.input_column(x, first) + offset

@@ -17,12 +17,12 @@ from itc_mlir.lowering.kernels.image.channelwise import (
     Maximum,
     WeightedSum,
 )
-from itc_mlir.lowering.kernels.image.dense import DenseLayer
-from itc_mlir.lowering.kernels.image.layer import POINTWISE, Geometry, Layer
-from itc_mlir.lowering.kernels.image.packing import pack
-from itc_mlir.lowering.kernels.image.paired_products import paired_product
-from itc_mlir.lowering.kernels.image.products import ByteProduct, FloatProduct
-from itc_mlir.lowering.kernels.program import ProgramBuilder
+from itc_mlir.lowering.kernels.layer import POINTWISE, Geometry, RowLayer
+from itc_mlir.lowering.kernels.planner import KernelPlanner
+from itc_mlir.lowering.kernels.products.arithmetic import ByteProduct, FloatProduct
+from itc_mlir.lowering.kernels.products.dense import DenseLayer
+from itc_mlir.lowering.kernels.products.packing import pack
+from itc_mlir.lowering.kernels.products.paired import paired_product
 from itc_mlir.lowering.scalar import identity_of
 
 _LONGEST_BYTE_SUM = 2**31 // (255 * 128)
@@ -81,7 +81,7 @@ def _geometry(op: Operation, flatten: bool) -> Geometry:
     return Geometry(image(op.operands[0]), image(op.results[0]), window)
 
 
-def layer_of(program: ProgramBuilder, op: Operation, flatten: bool) -> Layer:
+def layer_of(program: KernelPlanner, op: Operation, flatten: bool) -> RowLayer:
     """With `flatten`, the image is one column of all the pixels."""
     producer = members_of(op)[0]
     geometry, dtype = _geometry(producer, flatten), dtype_of(producer.operands[0])
@@ -102,8 +102,8 @@ def layer_of(program: ProgramBuilder, op: Operation, flatten: bool) -> Layer:
 
 
 def _weighted_layer(
-    program: ProgramBuilder, op: itc.WeightedOp, geometry: Geometry, epilogue: Expression
-) -> Layer:
+    program: KernelPlanner, op: itc.WeightedOp, geometry: Geometry, epilogue: Expression
+) -> RowLayer:
     dtype, zero_point, window = dtype_of(op.input), op.zero_point.value.data, geometry.window
     weights, bias = program.view(op.weight), None if op.bias is None else program.view(op.bias)
     filters = weights.in_shape(*weights.shape[:2], *window.size).permuted((0, 2, 3, 1))
@@ -126,7 +126,7 @@ def _weighted_layer(
     return DenseLayer(kind, geometry, dtype, zero_point, epilogue, product, packed)
 
 
-def _matmul_weights(program: ProgramBuilder, op: itc.MatmulOp, geometry: Geometry) -> View:
+def _matmul_weights(program: KernelPlanner, op: itc.MatmulOp, geometry: Geometry) -> View:
     (batch, _, _, depth), columns = geometry.input, geometry.output[3]
     rhs = program.view(op.rhs)
     if batch > 1:

@@ -9,19 +9,19 @@ from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, Span, Vie
 from itc_mlir.lowering.kernels.builder.index import ceil_div
 from itc_mlir.lowering.kernels.expression import Expression
 from itc_mlir.lowering.kernels.general.copies import with_dense_rows
-from itc_mlir.lowering.kernels.image.cost_model import ranked_tilings
-from itc_mlir.lowering.kernels.image.dense import DenseLayer, Tile
-from itc_mlir.lowering.kernels.image.layer import Layer, Rows
 from itc_mlir.lowering.kernels.image.staging import SlidingRows, StagedRows, row_writer
-from itc_mlir.lowering.kernels.image.tiling import Tiling
 from itc_mlir.lowering.kernels.image.winograd import run_winograd, winograd_plans
-from itc_mlir.lowering.kernels.program import ProgramBuilder
+from itc_mlir.lowering.kernels.layer import RowLayer, Rows
+from itc_mlir.lowering.kernels.planner import KernelPlanner
+from itc_mlir.lowering.kernels.products.cost_model import ranked_tilings
+from itc_mlir.lowering.kernels.products.dense import DenseLayer, Tile
+from itc_mlir.lowering.kernels.products.tiling import Tiling
 
 _ROWS_PER_HALO_ROW = 14
 """A strip recomputes the rows that it shares with its neighbours, so it should not be short."""
 
 
-def run_dense(program: ProgramBuilder, layer: DenseLayer, image: Expression, output: View) -> None:
+def run_dense(program: KernelPlanner, layer: DenseLayer, image: Expression, output: View) -> None:
     target, problem, staged = program.target, layer.problem, _readable(layer, image) is None
     vectors = ceil_div(output.shape[3], target.lanes)
     compute = prod(output.shape[:3]) * vectors * problem.steps / target.multiply_adds_per_cycle
@@ -41,7 +41,7 @@ def run_dense(program: ProgramBuilder, layer: DenseLayer, image: Expression, out
 
 
 def _run_in_bands(
-    program: ProgramBuilder, layer: DenseLayer, tiling: Tiling, image: Expression, output: View
+    program: KernelPlanner, layer: DenseLayer, tiling: Tiling, image: Expression, output: View
 ) -> None:
     (batch, height, *_), direct = output.shape, _readable(layer, image)
     grid = (batch, tiling.bands, tiling.parts)
@@ -57,7 +57,7 @@ def _run_in_bands(
 
 
 def run_by_rows(
-    program: ProgramBuilder, layers: Sequence[Layer], image: Expression, output: View
+    program: KernelPlanner, layers: Sequence[RowLayer], image: Expression, output: View
 ) -> None:
     """Each layer pulls the rows that it needs from the one before, so only those few exist."""
     batch, height = output.shape[:2]
@@ -82,18 +82,18 @@ def run_by_rows(
 
 
 def _write_from_image(
-    k: KernelBuilder, layer: Layer, image: View, n: Position, y: Position, row: View
+    k: KernelBuilder, layer: RowLayer, image: View, n: Position, y: Position, row: View
 ) -> None:
     layer.compute_row(k, image[n].__getitem__, row, n, y)
 
 
 def _write_from_ring(
-    k: KernelBuilder, layer: Layer, ring: SlidingRows, n: Position, y: Position, row: View
+    k: KernelBuilder, layer: RowLayer, ring: SlidingRows, n: Position, y: Position, row: View
 ) -> None:
     layer.compute_row(k, ring.advance_to(y), row, n, y)
 
 
-def _readable(layer: Layer, image: Expression) -> View | None:
+def _readable(layer: RowLayer, image: Expression) -> View | None:
     """The input where it lies, unless it must be staged."""
     view = image.plain_view
     as_it_is = not layer.geometry.is_padded and layer.staged_dtype == layer.dtype

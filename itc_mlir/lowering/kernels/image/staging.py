@@ -9,7 +9,7 @@ from collections.abc import Callable
 from itc_mlir.dialects.types import I64
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
 from itc_mlir.lowering.kernels.expression import Expression
-from itc_mlir.lowering.kernels.image.layer import Layer, Rows
+from itc_mlir.lowering.kernels.layer import RowLayer, Rows
 
 WriteRow = Callable[[Position, View], None]
 """Writes row `y` of an unpadded image to a `[width, channels]` view."""
@@ -20,7 +20,7 @@ _MOST_INTERLEAVED_CHANNELS = 4
 class StagedRows:
     """Room for `count` padded rows of a layer's input."""
 
-    def __init__(self, k: KernelBuilder, layer: Layer, count: int, write: WriteRow) -> None:
+    def __init__(self, k: KernelBuilder, layer: RowLayer, count: int, write: WriteRow) -> None:
         self._k, self._layer, self._write = k, layer, write
         geometry = layer.geometry
         shape = (count, geometry.padded_width, layer.pixel_stride(k.target.lanes))
@@ -52,7 +52,7 @@ class StagedRows:
 class SlidingRows:
     """The rows under a layer's window, in a ring. Each is produced when it is first needed."""
 
-    def __init__(self, k: KernelBuilder, layer: Layer, write: WriteRow) -> None:
+    def __init__(self, k: KernelBuilder, layer: RowLayer, write: WriteRow) -> None:
         self._k, self._geometry = k, layer.geometry
         self._count = layer.geometry.input_rows(1)
         self._staged = StagedRows(k, layer, self._count, write)

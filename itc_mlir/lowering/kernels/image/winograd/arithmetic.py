@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from itc_mlir.dialects.types import Array, DType
 from itc_mlir.lowering.kernels.builder import KernelBuilder
-from itc_mlir.lowering.scalar import Value
+from itc_mlir.lowering.scalar import Element
 
 OUTPUTS, POINTS, TAPS = 4, 6, 3
 
@@ -26,35 +26,35 @@ class Arithmetic(ABC):
     paired_points: Array
 
     @abstractmethod
-    def multiply_add(self, x: Value, weight: Value, total: Value) -> Value: ...
+    def multiply_add(self, x: Element, weight: Element, total: Element) -> Element: ...
 
     @abstractmethod
-    def of_inputs(self, d: Sequence[Value]) -> list[Value]: ...
+    def of_inputs(self, d: Sequence[Element]) -> list[Element]: ...
 
     @abstractmethod
-    def of_weights(self, g: Sequence[Value]) -> list[Value]: ...
+    def of_weights(self, g: Sequence[Element]) -> list[Element]: ...
 
     @abstractmethod
-    def weights_at(self, g: Sequence[Value], point: Value) -> Value:
+    def weights_at(self, g: Sequence[Element], point: Element) -> Element:
         """One of the values of `of_weights`, for one of the `paired_points`."""
 
     @abstractmethod
-    def of_products(self, m: Sequence[Value]) -> list[Value]: ...
+    def of_products(self, m: Sequence[Element]) -> list[Element]: ...
 
-    def input(self, x: Value) -> Value:
+    def input(self, x: Element) -> Element:
         return x
 
-    def weight(self, k: KernelBuilder, taps: Value) -> Value:
+    def weight(self, k: KernelBuilder, taps: Element) -> Element:
         """`taps` has the weights of `depth` channels in each lane."""
         return taps
 
-    def output(self, total: Value) -> Value:
+    def output(self, total: Element) -> Element:
         return total
 
 
 def along_both_axes(
-    transform: Callable[[Sequence[Value]], list[Value]], element: Callable[[int, int], Value]
-) -> list[list[Value]]:
+    transform: Callable[[Sequence[Element]], list[Element]], element: Callable[[int, int], Element]
+) -> list[list[Element]]:
     """Transform a square of `element(row, column)`. The result is indexed by column, then row."""
     rows = [transform([element(y, x) for x in range(POINTS)]) for y in range(POINTS)]
     return [transform(column) for column in zip(*rows, strict=True)]

@@ -13,7 +13,7 @@ import numpy as np
 from itc_mlir.dialects.types import I8, I16, I32, U32, Array
 from itc_mlir.lowering.kernels.builder import KernelBuilder
 from itc_mlir.lowering.kernels.image.winograd.arithmetic import Arithmetic
-from itc_mlir.lowering.scalar import Value
+from itc_mlir.lowering.scalar import Element
 
 _SHIFT = 6
 _ONE_NINTH = int(np.array(pow(9, -1, 2**32), U32).view(I32))
@@ -33,24 +33,24 @@ class Integers(Arithmetic):
         largest = np.maximum(positive * up + negative * down, positive * down + negative * up)
         return bool(largest.max() < 2 ** (31 - _SHIFT))
 
-    def multiply_add(self, x: Value, weight: Value, total: Value) -> Value:
+    def multiply_add(self, x: Element, weight: Element, total: Element) -> Element:
         assert isinstance(total.builder, KernelBuilder)
         return total.builder.dot("i16", total, x, weight)
 
-    def of_inputs(self, d: Sequence[Value]) -> list[Value]:
+    def of_inputs(self, d: Sequence[Element]) -> list[Element]:
         even, odd = d[4] - d[2], d[3] - d[1]
         near = d[4] - (d[2] << 2), d[3] - (d[1] << 2)
         first, last = (d[0] - d[2] << 2) + even, (d[5] - d[3]) - (odd << 2)
         return [first, *_sum_and_difference(*near), *_sum_and_difference(even, odd + odd), last]
 
-    def of_weights(self, g: Sequence[Value]) -> list[Value]:
+    def of_weights(self, g: Sequence[Element]) -> list[Element]:
         near, far = (g[0] + g[2], g[1]), (g[0] + (g[2] << 2), g[1] + g[1])
         return [g[0], *_sum_and_difference(*near), *_sum_and_difference(*far), g[2]]
 
-    def weights_at(self, g: Sequence[Value], point: Value) -> Value:
+    def weights_at(self, g: Sequence[Element], point: Element) -> Element:
         return (g[2] * point + g[1]) * point + g[0]
 
-    def of_products(self, m: Sequence[Value]) -> list[Value]:
+    def of_products(self, m: Sequence[Element]) -> list[Element]:
         near_even, near_odd = (x << 2 for x in _sum_and_difference(m[1], m[2]))
         far_even, far_odd = _sum_and_difference(m[3], m[4])
         return [
@@ -60,15 +60,15 @@ class Integers(Arithmetic):
             (far_odd << 3) - near_odd + m[5] * 24,
         ]
 
-    def input(self, x: Value) -> Value:
+    def input(self, x: Element) -> Element:
         return x.to(I16) - self.zero_point
 
-    def weight(self, k: KernelBuilder, taps: Value) -> Value:
+    def weight(self, k: KernelBuilder, taps: Element) -> Element:
         return k.reinterpret(taps, I8).to(I16)
 
-    def output(self, total: Value) -> Value:
+    def output(self, total: Element) -> Element:
         return total * _ONE_NINTH >> _SHIFT
 
 
-def _sum_and_difference(a: Value, b: Value) -> tuple[Value, Value]:
+def _sum_and_difference(a: Element, b: Element) -> tuple[Element, Element]:
     return a + b, a - b

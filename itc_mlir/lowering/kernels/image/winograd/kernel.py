@@ -12,22 +12,22 @@ from itc_mlir.dialects.types import F32, FLOATS, I16, I32
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, Span, View
 from itc_mlir.lowering.kernels.builder.index import ceil_div, unravel
 from itc_mlir.lowering.kernels.expression import Expression
-from itc_mlir.lowering.kernels.image import packing
-from itc_mlir.lowering.kernels.image.dense import DenseLayer
 from itc_mlir.lowering.kernels.image.winograd.arithmetic import (
     OUTPUTS,
     POINTS,
     TAPS,
     along_both_axes,
 )
-from itc_mlir.lowering.kernels.image.winograd.plan import Plan, arithmetic_for, patch_grid
-from itc_mlir.lowering.kernels.program import ProgramBuilder
-from itc_mlir.lowering.kernels.tiles import Accumulators, vector_widths
-from itc_mlir.lowering.scalar import Value
+from itc_mlir.lowering.kernels.image.winograd.plan import WinogradTiling, arithmetic_for, patch_grid
+from itc_mlir.lowering.kernels.planner import KernelPlanner
+from itc_mlir.lowering.kernels.products import packing
+from itc_mlir.lowering.kernels.products.dense import DenseLayer
+from itc_mlir.lowering.kernels.products.tiles import Accumulators, vector_widths
+from itc_mlir.lowering.scalar import Element
 
 
 def run_winograd(
-    program: ProgramBuilder, layer: DenseLayer, plan: Plan, image: Expression, output: View
+    program: KernelPlanner, layer: DenseLayer, plan: WinogradTiling, image: Expression, output: View
 ) -> None:
     grid = (plan.bands, plan.parts)
     with program.kernel("winograd", grid, layer.multiply_adds, layer.dtype not in FLOATS) as k:
@@ -54,7 +54,12 @@ def _filters(layer: DenseLayer, depth: int, lanes: int) -> View:
 
 class _Task:
     def __init__(
-        self, k: KernelBuilder, layer: DenseLayer, plan: Plan, image: Expression, band: Position
+        self,
+        k: KernelBuilder,
+        layer: DenseLayer,
+        plan: WinogradTiling,
+        image: Expression,
+        band: Position,
     ) -> None:
         self.k, self.layer, self.plan, self.image = k, layer, plan, image
         self.arithmetic = arithmetic = arithmetic_for(layer)
@@ -94,7 +99,7 @@ class _Task:
             for within in k.loop(0, self.plan.block, self.lanes):
                 channel = (block * self.plan.block + within) * arithmetic.depth
 
-                def element(y: int, x: int, channel: Position = channel) -> Value:
+                def element(y: int, x: int, channel: Position = channel) -> Element:
                     read = self.image.evaluate(
                         k, n, rows[y][0], columns[x][0], channel, lanes=lanes
                     )
@@ -109,7 +114,7 @@ class _Task:
                         word = k.reinterpret(value, arithmetic.dtype)
                         k.store(word, self.inputs, block, i, j, patch, within)
 
-    def _tap(self, axis: int, corner: Position, offset: int) -> tuple[Position, Value | None]:
+    def _tap(self, axis: int, corner: Position, offset: int) -> tuple[Position, Element | None]:
         """Where to read along an axis, and a mask that is zero if that stands in for padding."""
         k, geometry = self.k, self.layer.geometry
         extent, offset = geometry.input[1 + axis], offset - geometry.window.pad_before[axis]
@@ -143,7 +148,7 @@ class _Task:
         """One row of points. The first and last are a row of taps; the others mix all three."""
         k, arithmetic, number = self.k, self.arithmetic, self.k.number(i)
 
-        def tap(*index: Position) -> Value:
+        def tap(*index: Position) -> Element:
             return arithmetic.weight(k, k.load(filters, *index, 0, lanes=self.lanes))
 
         at_end = k.compare("eq", number, 0) | k.compare("eq", number, POINTS - 1)
@@ -195,7 +200,7 @@ class _Task:
         floats = self.arithmetic.dtype == F32
         for at in k.loop(0, count, lanes):
 
-            def element(i: int, j: int, at: Position = at) -> Value:
+            def element(i: int, j: int, at: Position = at) -> Element:
                 return k.load(self.products, i, j, patch, at, lanes=lanes)
 
             columns = along_both_axes(self.arithmetic.of_products, element)
@@ -205,7 +210,7 @@ class _Task:
             if floats:
                 # The corners depend on every input between them.
                 corners = columns[0][0] + columns[0][-1] + (columns[-1][0] + columns[-1][-1])
-                with k.when(k.across_lanes(k.compare("ne", corners - corners, 0), Value.__or__)):
+                with k.when(k.across_lanes(k.compare("ne", corners - corners, 0), Element.__or__)):
                     self._sum_directly(n, top, left, channel + at, at)
         # For integers it would take the zero point away a second time.
         bias = self.layer.packed.initial if floats else None

@@ -9,13 +9,17 @@ import numpy as np
 
 from itc_mlir.dialects.types import F32, I8, U8, Shape
 from itc_mlir.lowering.kernels.builder.index import ceil_div
-from itc_mlir.lowering.kernels.image.cost_model import compute_cycles, ranked_tilings, share_counts
-from itc_mlir.lowering.kernels.image.dense import DenseLayer
-from itc_mlir.lowering.kernels.image.tiling import Problem
 from itc_mlir.lowering.kernels.image.winograd.arithmetic import OUTPUTS, POINTS, Arithmetic
 from itc_mlir.lowering.kernels.image.winograd.floats import Floats
 from itc_mlir.lowering.kernels.image.winograd.integers import Integers
-from itc_mlir.lowering.kernels.tiles import most_rows, step_cycles, tile_sizes
+from itc_mlir.lowering.kernels.products.cost_model import (
+    compute_cycles,
+    ranked_tilings,
+    share_counts,
+)
+from itc_mlir.lowering.kernels.products.dense import DenseLayer
+from itc_mlir.lowering.kernels.products.tiles import most_rows, step_cycles, tile_sizes
+from itc_mlir.lowering.kernels.products.tiling import Problem
 from itc_mlir.targets import Target
 
 # In vector operations, for one vector of channels.
@@ -27,7 +31,7 @@ _LEAST_GAIN = 1.1
 
 
 @dataclass(frozen=True)
-class Plan:
+class WinogradTiling:
     """A task is one band of patches, each of 4x4 outputs, and one part of the output channels."""
 
     bands: int
@@ -49,7 +53,7 @@ def arithmetic_for(layer: DenseLayer) -> Arithmetic:
     return Floats() if layer.dtype == F32 else Integers(int(layer.fill))
 
 
-def winograd_plans(target: Target, layer: DenseLayer, threads: int) -> list[Plan]:
+def winograd_plans(target: Target, layer: DenseLayer, threads: int) -> list[WinogradTiling]:
     """The most promising plans, if they beat the direct sum."""
     window, weights, arithmetic = layer.geometry.window, layer.packed.plain, arithmetic_for(layer)
     fits = (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
@@ -66,8 +70,8 @@ def winograd_plans(target: Target, layer: DenseLayer, threads: int) -> list[Plan
 @lru_cache(maxsize=256)
 def _ranked_plans(
     target: Target, problem: Problem, arithmetic: Arithmetic, threads: int
-) -> list[Plan]:
-    def cycles(plan: Plan) -> float:
+) -> list[WinogradTiling]:
+    def cycles(plan: WinogradTiling) -> float:
         tasks = ceil_div(plan.bands * plan.parts, threads)
         return tasks * _task_cycles(target, problem, arithmetic, plan)
 
@@ -80,7 +84,7 @@ def _ranked_plans(
 
 def _plans(
     target: Target, problem: Problem, arithmetic: Arithmetic, threads: int
-) -> Iterator[Plan]:
+) -> Iterator[WinogradTiling]:
     total, channels = prod(patch_grid(problem.geometry.output)), problem.geometry.input[3]
     spare = int(arithmetic.cost > 1)
     for vectors in range(1, min(4, problem.vectors(target)) + 1):
@@ -96,10 +100,14 @@ def _plans(
             rows = ceil_div(patches, ceil_div(patches, most_rows(target, vectors, spare)))
             for parts in share_counts(ceil_div(problem.vectors(target), vectors), threads):
                 for block in blocks[-2:]:
-                    yield Plan(ceil_div(total, patches), parts, patches, rows, vectors, block)
+                    yield WinogradTiling(
+                        ceil_div(total, patches), parts, patches, rows, vectors, block
+                    )
 
 
-def _task_cycles(target: Target, problem: Problem, arithmetic: Arithmetic, plan: Plan) -> float:
+def _task_cycles(
+    target: Target, problem: Problem, arithmetic: Arithmetic, plan: WinogradTiling
+) -> float:
     words, rate = problem.geometry.input[3] // arithmetic.depth, target.multiply_adds_per_cycle
     panels = ceil_div(ceil_div(problem.vectors(target), plan.vectors), plan.parts)
     vectors = panels * plan.vectors

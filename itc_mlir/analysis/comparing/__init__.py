@@ -1,0 +1,1 @@
+"""Where two versions of a model differ, and which layer or pass is at fault."""

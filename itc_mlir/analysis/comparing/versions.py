@@ -1,0 +1,147 @@
+"""The ways to run a version of a model and to see its tensors."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, MemRefType, ModuleOp
+from xdsl.ir import SSAValue
+
+from itc_mlir.analysis.comparing.alignment import Values
+from itc_mlir.analysis.comparing.graph import RoundingOp, quantizers_of, unfuse
+from itc_mlir.compiler.driver import Driver, optimize
+from itc_mlir.dialects.module import main_function
+from itc_mlir.dialects.types import Array
+from itc_mlir.interpreter import interpret
+from itc_mlir.runtime import Executable
+from itc_mlir.transforms.quantization.samples import Sample
+
+
+@dataclass(frozen=True)
+class Run:
+    outputs: Sequence[Array]
+    values: Values
+
+
+class Version(ABC):
+    @abstractmethod
+    def outputs(self, sample: Sample) -> Sequence[Array]: ...
+
+
+@dataclass
+class Compiled(Version):
+    """Machine code, of which only the outputs can be seen."""
+
+    executable: Executable
+
+    def outputs(self, sample: Sample) -> Sequence[Array]:
+        return self.executable(*sample)
+
+
+class Interpreted(Version):
+    """Takes over the module."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self.module = module
+        self._prepare()
+
+    def _prepare(self) -> None:
+        unfuse(self.module)
+
+    def outputs(self, sample: Sample) -> Sequence[Array]:
+        return self.run(sample, ()).outputs
+
+    def run(self, sample: Sample, watched: Collection[SSAValue]) -> Run:
+        return self.interpret(sample, watched)
+
+    def forced(self, sample: Sample, given: Values) -> Values:
+        """What it computes for each of the values, when their readers get the `given` arrays."""
+        return self.interpret(sample, given, given).values
+
+    def unrounded(self, sample: Sample) -> Values:
+        """Every value, as close to the float model's as it can be without other weights."""
+        return self.interpret(sample, bypassed=quantizers_of(self.module)).values
+
+    def interpret(
+        self,
+        sample: Sample,
+        watched: Collection[SSAValue] | None = None,
+        given: Values | None = None,
+        bypassed: Sequence[RoundingOp] = (),
+    ) -> Run:
+        """Watches every value by default. A `bypassed` quantizer passes its input on as it is."""
+        seen, unrounded = dict[SSAValue, Array](), dict[SSAValue, Array]()
+        sources = {value: one.op.input for one in bypassed for value in one.restored}
+        kept, wanted = set(sources.values()), None if watched is None else set(watched)
+
+        def observe(value: SSAValue, array: Array) -> Array:
+            array = unrounded[sources[value]] if value in sources else array
+            if wanted is None or value in wanted:
+                seen[value] = array
+            array = given.get(value, array) if given else array
+            if value in kept:
+                unrounded[value] = array
+            return array
+
+        return Run(interpret(self.module, *sample, observe=observe), seen)
+
+
+class Native(Interpreted):
+    """Its outputs come from the real kernels, and its tensors from a copy that returns them."""
+
+    def __init__(self, module: ModuleOp, builder: Driver) -> None:
+        super().__init__(module)
+        self._builder = builder
+        self._tapped = dict[tuple[bool, tuple[SSAValue, ...]], Executable]()
+
+    def _prepare(self) -> None:
+        """Only what fusion leaves is compared, so that the copy has the real kernels' epilogues."""
+        # Integer layers leave next to no float tensors, so a quantized module stays as it is.
+        if not quantizers_of(self.module):
+            optimize(self.module)
+
+    @cached_property
+    def executable(self) -> Executable:
+        return self._builder.build(self.module.clone())
+
+    def run(self, sample: Sample, watched: Collection[SSAValue]) -> Run:
+        return Run(self.executable(*sample), self._tap(sample, tuple(watched), ()))
+
+    def forced(self, sample: Sample, given: Values) -> Values:
+        return self._tap(sample, tuple(given), tuple(given.values()))
+
+    def _tap(self, sample: Sample, values: tuple[SSAValue, ...], given: Sequence[Array]) -> Values:
+        if not values:
+            return {}
+        if (key := (bool(given), values)) not in self._tapped:
+            self._tapped[key] = self._builder.build(_returning(self.module, values, bool(given)))
+        return dict(zip(values, self._tapped[key](*sample, *given), strict=True))
+
+
+def version_of(module: ModuleOp, builder: Driver, native: bool = False) -> Version:
+    """Takes over the module. The interpreter cannot run kernels."""
+    signature = main_function(module).function_type
+    if any(isinstance(type_, MemRefType) for type_ in (*signature.inputs, *signature.outputs)):
+        return Compiled(builder.build(module))
+    return Native(module, builder) if native else Interpreted(module)
+
+
+def _returning(module: ModuleOp, values: Sequence[SSAValue], cut: bool) -> ModuleOp:
+    """A copy that returns `values`. With `cut`, their readers read new inputs in their place."""
+    copies = dict[SSAValue, SSAValue]()
+    copy = module.clone(copies)
+    main, returned = main_function(copy), [copies[value] for value in values]
+    block = main.body.block
+    *_, terminator = block.ops
+    block.erase_op(terminator)
+    if cut:
+        for value in returned:
+            value.replace_all_uses_with(block.insert_arg(value.type, len(block.args)))
+        if main.arg_attrs is not None:
+            main.arg_attrs = ArrayAttr([*main.arg_attrs, *[DictionaryAttr({})] * len(returned)])
+    block.add_op(func.ReturnOp(*returned))
+    main.function_type = FunctionType.from_lists(block.arg_types, [v.type for v in returned])
+    main.res_attrs = None
+    return copy

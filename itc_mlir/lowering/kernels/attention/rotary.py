@@ -1,0 +1,41 @@
+"""Rotary embedding in one pass, with each half of a row read once."""
+
+from xdsl.ir import Operation
+
+from itc_mlir.dialects import itc
+from itc_mlir.dialects.types import F32, dtype_of, shape_of
+from itc_mlir.lowering.kernels.builder import KernelBuilder, View
+from itc_mlir.lowering.kernels.builder.index import unravel
+from itc_mlir.lowering.kernels.expression import Expression, allocate_output, members_of
+from itc_mlir.lowering.kernels.planner import KernelPlanner
+from itc_mlir.lowering.kernels.reuse import launch_shared
+
+_CYCLES_PER_VECTOR = 3
+
+
+def is_rotary(producer: Operation) -> bool:
+    return isinstance(producer, itc.RotaryOp) and dtype_of(producer.input) == F32
+
+
+def lower_rotary(program: KernelPlanner, op: Operation) -> None:
+    shape = shape_of(op.results[0])
+    x, cos, sin = (program.view(value).broadcast_to(shape) for value in members_of(op)[0].operands)
+    epilogue = Expression.epilogue(program, op)
+    output = allocate_output(program, op, tuple(range(len(shape))), shape)
+    tasks = program.threads_for(x.size / program.target.lanes * _CYCLES_PER_VECTOR)
+    launch_shared(program, "rotary", (tasks,), _rotate, tasks, x, cos, sin, epilogue, output)
+
+
+def _rotate(
+    k: KernelBuilder, tasks: int, x: View, cos: View, sin: View, epilogue: Expression, output: View
+) -> None:
+    half = x.shape[-1] // 2
+    share = k.share(k.task[0], tasks, x.size // x.shape[-1])
+    for number in k.loop(share.start, share.stop):
+        row = unravel(number, x.shape[:-1])
+        for at, lanes in k.tiles(half, k.target.lanes):
+            first, second = (k.load(x, *row, start, lanes=lanes) for start in (at, at + half))
+            for start, own, other in ((at, first, -second), (at + half, second, first)):
+                cosine, sine = (k.load(table, *row, start, lanes=lanes) for table in (cos, sin))
+                turned = k.broadcast(own * cosine + other * sine, lanes)
+                epilogue.finish(k, [turned], (*row, start), output[row])

@@ -1,0 +1,170 @@
+"""How a dense kernel multiplies: in floats, or in bytes four at a time.
+
+Weights are packed as 32-bit words, one per output channel and step of the sum, so the kernel has
+the same shape for every type.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import ceil
+
+import numpy as np
+
+from itc_mlir.dialects.types import F32, I32, I64, U8, Array, DType
+from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
+from itc_mlir.lowering.kernels.builder.index import ceil_div, fixed, round_up
+from itc_mlir.lowering.kernels.products.tiles import Accumulators
+from itc_mlir.lowering.scalar import Element
+from itc_mlir.targets import Target
+
+_HIGH_NIBBLES = int(np.uint32(0xF0F0F0F0).view(I32))
+_UNROLLED_MULTIPLY_ADDS = 48
+
+Prefetch = Callable[[Position, int, int], None]
+"""Called with each step, its place in the unrolled loop, and the steps in that loop."""
+
+
+@dataclass(frozen=True)
+class Factors:
+    """What a register tile multiplies along one contiguous stretch of its sums."""
+
+    runs: Sequence[View]
+    """The inputs of each pixel."""
+    columns: Sequence[View]
+    """The words of each vector of output channels."""
+    totals: Accumulators
+
+
+class Product(ABC):
+    depth = 1
+    """The inputs that one step takes in."""
+    steps_per_word = 1
+    planes = 1
+    """The accumulators that each result needs."""
+    spare_registers = 0
+    staged_dtype: DType | None = None
+    """What the inputs must be converted to first, if anything."""
+    cost = 1.0
+    """The time of `multiply_add`, over that of one instruction."""
+
+    @abstractmethod
+    def pack(self, weights: Array) -> Array:
+        """Turn the last axis, a whole number of words long, into words."""
+
+    @abstractmethod
+    def initial(self, weights: Array, bias: Array | None) -> Array | None:
+        """What each plane's sums start from, if not zero. `weights` is `[channels, anything]`."""
+
+    def weight(self, k: KernelBuilder, words: View, step: Position) -> Element:
+        return k.load(words, step, 0, lanes=k.target.lanes)
+
+    @abstractmethod
+    def inputs(self, k: KernelBuilder, run: View, step: Position) -> list[Element]:
+        """One value to broadcast for each plane."""
+
+    @abstractmethod
+    def multiply_add(self, x: Element, weight: Element, total: Element) -> Element: ...
+
+    def add_step(self, k: KernelBuilder, factors: Factors, step: Position) -> None:
+        weights = [self.weight(k, column, step) for column in factors.columns]
+        for pixel, run in enumerate(factors.runs):
+            for plane, x in enumerate(self.inputs(k, run, step)):
+                row = pixel * self.planes + plane
+                factors.totals.multiply_add(row, x, weights, self.multiply_add)
+
+    def add_run(self, k: KernelBuilder, factors: Factors, prefetch: Prefetch) -> None:
+        unroll = self.unrolling(factors)
+        for number, step in enumerate(k.unrolled(factors.runs[0].size // self.depth, unroll)):
+            prefetch(step, number % unroll, unroll)
+            self.add_step(k, factors, step)
+
+    def unrolling(self, factors: Factors) -> int:
+        in_step = len(factors.runs) * len(factors.columns) * self.planes * ceil(self.cost)
+        return round_up(min(ceil_div(_UNROLLED_MULTIPLY_ADDS, in_step), 8), self.steps_per_word)
+
+    def finish(self, planes: Sequence[Element]) -> Element:
+        return planes[0]
+
+
+class FloatProduct(Product):
+    def pack(self, weights: Array) -> Array:
+        return weights
+
+    def initial(self, weights: Array, bias: Array | None) -> Array | None:
+        return None if bias is None else bias[None]
+
+    def inputs(self, k: KernelBuilder, run: View, step: Position) -> list[Element]:
+        return [k.load(run, step)]
+
+    def multiply_add(self, x: Element, weight: Element, total: Element) -> Element:
+        return total.builder.fma(x, weight, total)
+
+
+@dataclass
+class ByteProduct(Product):
+    """A 16-bit input is summed as two planes of bytes, which cannot overflow as one sum would.
+
+    4-bit weights stay packed, and are masked out as the upper half of a byte, 16 times too large.
+    """
+
+    target: Target
+    dtype: DType
+    zero_point: int
+    nibbles: bool
+
+    def __post_init__(self) -> None:
+        self.depth, self.planes = 4, self.dtype.itemsize
+        self.steps_per_word = 2 if self.nibbles else 1
+        self._kind = self.target.byte_dot or "u8"
+        # Without the instruction, both operands are split into halves.
+        self.spare_registers = (self.planes - 1) + self.nibbles + (0 if self.target.byte_dot else 4)
+
+    def pack(self, weights: Array) -> Array:
+        return words_of(weights, self.nibbles)
+
+    def initial(self, weights: Array, bias: Array | None) -> Array | None:
+        zeros = np.array([self.zero_point >> 8 * plane & 255 for plane in range(self.planes)], I32)
+        zeros -= 128 if self._kind == "i8" else 0
+        sums = weights.sum(axis=1, dtype=I32) * (16 if self.nibbles else 1)
+        return -zeros[:, None] * sums if zeros.any() else None
+
+    def weight(self, k: KernelBuilder, words: View, step: Position) -> Element:
+        word = super().weight(k, words, step // self.steps_per_word)
+        if not self.nibbles:
+            return word
+        return (word if fixed(step % 2) else word << 4) & _HIGH_NIBBLES
+
+    def inputs(self, k: KernelBuilder, run: View, step: Position) -> list[Element]:
+        quad = k.load(run, step * 4, lanes=4)
+        if self.planes == 1:
+            words = [k.lane(k.reinterpret(quad, I32), 0)]
+        else:
+            both = k.reinterpret(
+                k.broadcast(k.lane(k.reinterpret(quad, I64), 0), k.target.lanes // 2), U8
+            )
+            size = k.target.vector_bytes
+            picks = [[at // 16 * 16 + at % 4 * 2 + plane for at in range(size)] for plane in (0, 1)]
+            words = [k.reinterpret(k.shuffle(both, both, plane), I32) for plane in picks]
+        flip = int(np.uint32(0x80808080).view(I32))
+        return [word ^ flip for word in words] if self._kind == "i8" else words
+
+    def multiply_add(self, x: Element, weight: Element, total: Element) -> Element:
+        assert isinstance(total.builder, KernelBuilder)
+        return total.builder.dot(self._kind, total, x, weight)
+
+    def finish(self, planes: Sequence[Element]) -> Element:
+        low, *high = (plane >> (4 if self.nibbles else 0) for plane in planes)
+        return low.to(I64) + (high[0].to(I64) << 8) if high else low
+
+
+def words_of(weights: Array, nibbles: bool) -> Array:
+    """The last axis as `i32`. With nibbles, the low ones are one step and the high the next."""
+    if nibbles:
+        pairs = weights.reshape(*weights.shape[:-1], -1, 2, 4)
+        weights = (pairs[..., 0, :] & 15 | pairs[..., 1, :] << 4).reshape(*weights.shape[:-1], -1)
+    return np.ascontiguousarray(weights).view(I32)
+
+
+def accumulator_dtype(product: Product) -> DType:
+    return F32 if isinstance(product, FloatProduct) else I32

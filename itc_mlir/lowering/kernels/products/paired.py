@@ -1,0 +1,134 @@
+"""Exact products of bytes, on targets whose dot products take only pairs.
+
+Their dot of bytes saturates at 16 bits, which other runtimes let happen. Their dot of 16-bit halves
+does not, but takes a third more instructions, and operands that have been widened.
+"""
+
+from dataclasses import dataclass
+from functools import partial, reduce
+
+import numpy as np
+
+from itc_mlir.dialects.types import I16, I32, U8, U16, Array, DType
+from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
+from itc_mlir.lowering.kernels.builder.index import fixed
+from itc_mlir.lowering.kernels.products.arithmetic import ByteProduct, Factors, Prefetch, Product
+from itc_mlir.lowering.scalar import Element
+from itc_mlir.targets import Target
+
+_LARGEST_SAFE_PAIR = 256
+_HIGHEST_PROMISING_ZERO = 64
+"""Inputs gather around their zero point, so above this their pairs are often too large."""
+
+
+def paired_product(target: Target, dtype: DType, zero_point: int, nibbles: bool) -> Product:
+    if dtype != U8:
+        return HalvedProduct(target, dtype, zero_point, nibbles)
+    if zero_point > _HIGHEST_PROMISING_ZERO:
+        return WidenedProduct(zero_point, 4 if nibbles else 8)
+    return CheckedProduct(target, dtype, zero_point, nibbles)
+
+
+@dataclass
+class WidenedProduct(Product):
+    """Inputs are widened as they are staged. Each half of a word has a weight for several steps."""
+
+    zero_point: int
+    bits: int
+
+    def __post_init__(self) -> None:
+        self.depth, self.steps_per_word, self.staged_dtype = 2, 16 // self.bits, I16
+        self.spare_registers, self.cost = 1, 1.5
+
+    def pack(self, weights: Array) -> Array:
+        return words_of_halves(weights, self.bits)
+
+    def initial(self, weights: Array, bias: Array | None) -> Array | None:
+        return -self.zero_point * weights.sum(axis=1, dtype=I32)[None]
+
+    def weight(self, k: KernelBuilder, words: View, step: Position) -> Element:
+        number = fixed(step % self.steps_per_word)
+        return field_of_halves(
+            k, super().weight(k, words, step // self.steps_per_word), number, self.bits
+        )
+
+    def inputs(self, k: KernelBuilder, run: View, step: Position) -> list[Element]:
+        return [k.lane(k.reinterpret(k.load(run, step * 2, lanes=2), I32), 0)]
+
+    def multiply_add(self, x: Element, weight: Element, total: Element) -> Element:
+        return _dot("i16", x, weight, total)
+
+
+class HalvedProduct(ByteProduct):
+    """Both operands are widened in registers: their even bytes, and then their odd ones."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.spare_registers, self.cost = 1 + self.planes + self.nibbles, 3.5
+
+    def add_step(self, k: KernelBuilder, factors: Factors, step: Position) -> None:
+        # Loading twice is cheaper than the registers to hold both halves.
+        for odd in range(2):
+            weights = [field_of_halves(k, self.weight(k, c, step), odd, 8) for c in factors.columns]
+            for pixel, run in enumerate(factors.runs):
+                for plane, x in enumerate(self.inputs(k, run, step)):
+                    half, row = field_of_halves(k, x, odd, 8, U16), pixel * self.planes + plane
+                    factors.totals.multiply_add(row, half, weights, partial(_dot, "i16"))
+
+
+class CheckedProduct(HalvedProduct):
+    """The dot of bytes cannot saturate if its two inputs are small, as after a ReLU most are.
+
+    The kernel looks at each vector of inputs first, and halves only those with a large pair.
+    """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.cost = 2.3
+
+    def multiply_add(self, x: Element, weight: Element, total: Element) -> Element:
+        return _dot("u8-small", x, weight, total)
+
+    def add_run(self, k: KernelBuilder, factors: Factors, prefetch: Prefetch) -> None:
+        for first, count in k.tiles(factors.runs[0].size // self.depth, k.target.lanes):
+            # Spelled as a multiple, so that each step's place in its word is a constant.
+            first = first // self.steps_per_word * self.steps_per_word
+            for step in range(count):
+                prefetch(first + step, step, count)
+            large = self._has_large_pair(k, factors, first, count)
+            with k.when(large ^ 1):
+                for step in k.unrolled(count, 2):
+                    ByteProduct.add_step(self, k, factors, first + step)
+            with k.when(large):
+                for step in k.unrolled(count, self.steps_per_word):
+                    self.add_step(k, factors, first + step)
+
+    def _has_large_pair(
+        self, k: KernelBuilder, factors: Factors, first: Position, steps: int
+    ) -> Element:
+        """It may err towards yes, since it adds each channel's largest input in the tile."""
+        loads = (k.load(run, first * self.depth, lanes=steps * self.depth) for run in factors.runs)
+        pairs = k.reinterpret(reduce(k.maximum, loads), U16)
+        sums = ((pairs & 255) + (pairs >> 8)).read_as(I16)
+        return k.across_lanes(sums > _LARGEST_SAFE_PAIR, Element.__or__)
+
+
+def _dot(kind: str, x: Element, weight: Element, total: Element) -> Element:
+    assert isinstance(total.builder, KernelBuilder)
+    return total.builder.dot(kind, total, x, weight)
+
+
+def words_of_halves(weights: Array, bits: int) -> Array:
+    """The last axis as `i32`, so that `field_of_halves` gives one pair of weights after another."""
+    fields = weights.reshape(*weights.shape[:-1], -1, 16 // bits, 2).astype(I16)
+    shifts = np.arange(0, 16, bits, dtype=I16)[:, None]
+    halves = np.bitwise_or.reduce((fields & (1 << bits) - 1) << shifts, -2)
+    return np.ascontiguousarray(halves).view(I32)[..., 0]
+
+
+def field_of_halves(
+    k: KernelBuilder, word: Element, number: int, bits: int, dtype: DType = I16
+) -> Element:
+    """One field of each half of a word, widened to fill that half."""
+    halves = k.reinterpret(k.broadcast(word, k.target.lanes), dtype)
+    return k.reinterpret(halves << 16 - bits * (number + 1) >> 16 - bits, I32)
