@@ -6,10 +6,11 @@ import tempfile
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from tools.workloads import Workload
+from tools.workloads import Inputs, Workload
 
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "itc" / "benchmark"
 _PACKAGES = ("torch", "transformers", "openvino", "nncf", "onnxruntime")
@@ -30,28 +31,35 @@ def peer_file(peer: str, workload: Workload, precision: str) -> Path:
     return folder / name
 
 
+def openvino_converted(model: torch.nn.Module, example: Inputs) -> Any:
+    import openvino
+
+    shapes = [list(tensor.shape) for tensor in example]
+    return openvino.convert_model(model, example_input=example, input=shapes)
+
+
+def openvino_quantized(model: Any, samples: list[Inputs], is_transformer: bool) -> Any:
+    import nncf
+
+    nncf.set_log_level(logging.ERROR)
+    nncf.disable_logging()
+    data = [tuple(tensor.numpy() for tensor in inputs) for inputs in samples]
+    kind = nncf.ModelType.TRANSFORMER if is_transformer else None
+    return nncf.quantize(model, nncf.Dataset(data), subset_size=len(data), model_type=kind)
+
+
 def _openvino_fp32(workload: Workload, path: Path) -> None:
     import openvino
 
-    example = workload.example()
-    shapes = [list(tensor.shape) for tensor in example]
-    model = openvino.convert_model(workload.model(), example_input=example, input=shapes)
+    model = openvino_converted(workload.model(), workload.example())
     openvino.save_model(model, path, compress_to_fp16=False)
 
 
 def _openvino_int8(workload: Workload, path: Path) -> None:
-    import nncf
     import openvino
 
-    nncf.set_log_level(logging.ERROR)
-    nncf.disable_logging()
-    data = [tuple(tensor.numpy() for tensor in inputs) for inputs in workload.calibration()]
-    model = nncf.quantize(
-        openvino.Core().read_model(peer_file("openvino", workload, "fp32")),
-        nncf.Dataset(data),
-        subset_size=len(data),
-        model_type=nncf.ModelType.TRANSFORMER if workload.transformer else None,
-    )
+    floats = openvino.Core().read_model(peer_file("openvino", workload, "fp32"))
+    model = openvino_quantized(floats, workload.calibration(), workload.transformer)
     openvino.save_model(model, path, compress_to_fp16=False)
 
 

@@ -13,6 +13,7 @@ from rich.table import Table
 
 from itc_mlir.files import replacing
 from tools.benchmark.race import Race, Settings
+from tools.benchmark.startup import Figures
 
 _FORMAT_VERSION = 1
 _PACKAGES = ("itc-mlir", "torch", "openvino", "nncf", "onnxruntime")
@@ -49,7 +50,24 @@ def table(races: Sequence[Race], settings: Settings) -> Table:
     return result
 
 
-def write_json(races: Sequence[Race], settings: Settings, path: Path) -> None:
+def startup_table(rows: dict[str, Figures]) -> Table:
+    title = "Seconds from a PyTorch model to its first result, in a new process"
+    caption = "Each ratio is ITC's time over OpenVINO's."
+    result = Table("", title=title, caption=caption, box=box.HORIZONTALS)
+    for heading in ("OpenVINO", "ITC, empty cache", "ratio", "ITC, warm cache", "ratio"):
+        result.add_column(heading, justify="right")
+    for name, figures in rows.items():
+        peer = figures.get("openvino")
+        cells = [peer]
+        for ours in (figures["empty"], figures["warm"]):
+            cells += [ours, peer and ours / peer]
+        result.add_row(name, *("" if cell is None else f"{cell:.2f}" for cell in cells))
+    return result
+
+
+def write_json(
+    races: Sequence[Race], startup: dict[str, Figures], settings: Settings, path: Path
+) -> None:
     document = {
         "version": _FORMAT_VERSION,
         "cpu": binding.get_host_cpu_name(),
@@ -66,6 +84,7 @@ def write_json(races: Sequence[Race], settings: Settings, path: Path) -> None:
             }
             for race in races
         ],
+        "startup": startup,
     }
     with replacing(path) as temporary:
         temporary.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,8 @@ Runner = Callable[..., np.ndarray]
 """Takes a model's input arrays and gives its output, which the next call may overwrite."""
 
 
-def load_openvino(path: Path, threads: int) -> Runner:
+def load_openvino(model: Any, threads: int) -> Runner:
+    """`model` is a file's path, or a converted model in memory."""
     import openvino
 
     config = {
@@ -20,7 +22,7 @@ def load_openvino(path: Path, threads: int) -> Runner:
         # Without this it silently computes in bfloat16 where the CPU can.
         "INFERENCE_PRECISION_HINT": "f32",
     }
-    request = openvino.Core().compile_model(path, "CPU", config).create_infer_request()
+    request = openvino.Core().compile_model(model, "CPU", config).create_infer_request()
     return lambda *arrays: request.infer(arrays, share_inputs=True, share_outputs=True)[0]
 
 
