@@ -28,15 +28,20 @@ def read_bounded(path: PathLike, most_bytes: int) -> bytes:
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """Give a temporary path to write, which replaces `path` only if the block succeeds."""
+def replacing(path: PathLike, durable: bool = True) -> Iterator[Path]:
+    """Give a temporary path to write, which replaces `path` only if the block succeeds.
+
+    A file that need not outlast a power cut, because damage to it is noticed and costs only time,
+    can do without `durable` and its wait for the disk.
+    """
     final = Path(os.path.realpath(path))
     temporary = final.parent / f".itc-{secrets.token_hex(6)}.tmp"
     try:
         try:
             yield temporary
-            with temporary.open("rb") as written:
-                os.fsync(written.fileno())
+            if durable:
+                with temporary.open("rb") as written:
+                    os.fsync(written.fileno())
             temporary.replace(final)
         finally:
             temporary.unlink(missing_ok=True)

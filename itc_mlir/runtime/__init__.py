@@ -1,4 +1,4 @@
-"""Runs compiled models. It needs NumPy, llvmlite, ml_dtypes and msgspec.
+"""Runs compiled models. It needs NumPy, llvmlite, ml_dtypes, msgspec and xxhash.
 
 It imports neither torch nor xDSL.
 """

@@ -14,7 +14,8 @@ from itc_mlir.files import PathLike
 from itc_mlir.limits import MOST_AXES, MOST_ELEMENTS
 from itc_mlir.runtime.container import Container, open_container, write_container
 from itc_mlir.runtime.executable import Executable
-from itc_mlir.runtime.memory import PackedWeights
+from itc_mlir.runtime.mapping import MappedBlobs
+from itc_mlir.runtime.memory import Bytes, PackedWeights
 from itc_mlir.runtime.program import Program, Step, TensorSpec
 from itc_mlir.runtime.threads import MOST_THREADS, fitting_threads
 from itc_mlir.targets import Target, best_runnable, missing_features
@@ -78,8 +79,12 @@ class Artifact:
     """Whatever msgspec can write as JSON. It is read back as dicts and lists."""
 
 
-def write_artifact(path: PathLike, artifact: Artifact, with_llvm_ir: bool = False) -> None:
+def write_artifact(
+    path: PathLike, artifact: Artifact, with_llvm_ir: bool = False, durable: bool = True
+) -> None:
     """Write each executable, for all the targets that it was compiled for."""
+    for executable in artifact.executables.values():
+        executable.require_intact_weights()
     named = [(name, p) for name, each in artifact.executables.items() for p in each.programs]
     constants = {
         digest: constant.data
@@ -109,7 +114,7 @@ def write_artifact(path: PathLike, artifact: Artifact, with_llvm_ir: bool = Fals
             steps=program.steps,
         )
     header = _Header(artifact.kind, artifact.metadata, tuple(constants), tuple(builds.values()))
-    write_container(path, msgspec.json.encode(header), blobs)
+    write_container(path, msgspec.json.encode(header), blobs, durable)
 
 
 def read_artifact(
@@ -117,17 +122,23 @@ def read_artifact(
     threads: int | None = None,
     target: str | None = None,
     weights: PackedWeights | None = None,
+    *,
+    mapped: bool = False,
 ) -> Artifact:
-    """The programs for `target`, by default the best that this CPU runs. No code runs yet."""
+    """The programs for `target`, by default the best that this CPU runs. No code runs yet.
+
+    The constants are read into `weights`, unless they are `mapped` and the file allows that.
+    """
     with open_container(path) as file:
         try:
             header = msgspec.json.decode(file.header, type=_Header)
         except (ValueError, RecursionError) as error:
             raise file.corrupt(f"its header is malformed: {error}") from error
         build = _chosen(header.builds, target, path)
-        programs = _read_programs(file, build, header.digests, weights or PackedWeights())
+        constants, mapping = _constants(file, build, header.digests, weights, mapped)
+        programs = _read_programs(file, build, header.digests, constants)
     executables = {
-        name: Executable(program, fitting_threads(threads, program.threads))
+        name: Executable(program, fitting_threads(threads, program.threads), mapping=mapping)
         for name, program in programs.items()
     }
     return Artifact(header.kind, executables, header.metadata)
@@ -149,17 +160,28 @@ def _chosen(builds: tuple[_Build, ...], name: str | None, path: PathLike) -> _Bu
     )
 
 
-def _read_programs(
-    file: Container, build: _Build, digests: tuple[str, ...], weights: PackedWeights
-) -> dict[str, Program]:
+def _constants(
+    file: Container,
+    build: _Build,
+    digests: tuple[str, ...],
+    weights: PackedWeights | None,
+    mapped: bool,
+) -> tuple[dict[str, Bytes], MappedBlobs | None]:
+    """The build's constants by their digests, and the mapping that they lie in, if any."""
     used = [number for stored in build.programs.values() for number in stored.constants]
     if not all(0 <= number < len(digests) for number in used):
         raise file.corrupt("a program uses a constant that is not there")
     numbers = {digests[number]: number for number in used}
-    placed = weights.fill(
-        {digest: file.size(number) for digest, number in numbers.items()},
-        lambda digest, destination: file.read_into(numbers[digest], destination),
-    )
+    if mapped and (mapping := MappedBlobs.if_worthwhile(file, list(numbers.values()))):
+        return dict(zip(numbers, mapping.arrays, strict=True)), mapping
+    sizes = {digest: file.blob(number).size for digest, number in numbers.items()}
+    weights = weights or PackedWeights()
+    return weights.fill(sizes, lambda digest, room: file.read_into(numbers[digest], room)), None
+
+
+def _read_programs(
+    file: Container, build: _Build, digests: tuple[str, ...], placed: dict[str, Bytes]
+) -> dict[str, Program]:
     return {
         name: Program(
             code=tuple(map(file.read, stored.objects)),

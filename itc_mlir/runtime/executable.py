@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from itc_mlir.errors import ExecutionError, InputError, UnsupportedError
+from itc_mlir.runtime.mapping import MappedBlobs
 from itc_mlir.runtime.memory import aligned, allocate
 from itc_mlir.runtime.program import Program
 from itc_mlir.runtime.threads import thread_count
@@ -83,13 +84,18 @@ class Executable:
     """A model as machine code. Calls release the GIL, and several may run at once."""
 
     def __init__(
-        self, program: Program, threads: int | None = None, others: Sequence[Program] = ()
+        self,
+        program: Program,
+        threads: int | None = None,
+        others: Sequence[Program] = (),
+        mapping: MappedBlobs | None = None,
     ) -> None:
         self.program = program
         self.programs = (program, *others)
         """The same model for each of its targets. Only the first runs, and all are saved."""
         self.inputs, self.outputs = program.inputs, program.outputs
         self.threads = thread_count(threads)
+        self._mapping = mapping
         self._library: _Library | None = None
         self._idle: list[_Team] = []
         self._count = len(self.inputs) + len(self.outputs)
@@ -123,11 +129,16 @@ class Executable:
             self._library = _Library(self.program)
         return self._library
 
+    def require_intact_weights(self) -> None:
+        if self._mapping:
+            self._mapping.require_unchanged()
+
     def run(self, addresses: Sequence[int], times: int | None = None) -> None:
         """Run on the unchecked addresses of contiguous inputs and outputs.
 
         `times` is the address of a `timespec` for the start of each step, and one for the end.
         """
+        self.require_intact_weights()
         library = self._library or self.link()
         try:
             team = self._idle.pop()

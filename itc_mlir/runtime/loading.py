@@ -17,13 +17,18 @@ It raises KeyError, TypeError or ValueError if the programs or the metadata are 
 """
 
 
-def load(path: PathLike, *, threads: int | None = None, target: str | None = None) -> Any:
+def load(
+    path: PathLike, *, threads: int | None = None, target: str | None = None, mapped: bool = True
+) -> Any:
     """Load what `save` wrote. The file holds machine code, so it is as trusted as a library.
 
     `threads` defaults to the number that it was compiled for, or to this machine's if that is
     lower. `target` defaults to the best of the file's targets that this CPU runs.
+
+    Processes that load one file share its weights, which are `mapped`, so the file may be deleted
+    or renamed over but not written into. With `mapped=False` they are read into private memory.
     """
-    artifact = read_artifact(path, threads, target)
+    artifact = read_artifact(path, threads, target, mapped=mapped)
     loaded = loaded_object(artifact, path)
     for executable in artifact.executables.values():
         executable.link()

@@ -18,6 +18,7 @@ from itc_mlir.runtime.container import open_container, write_container
 from itc_mlir.targets import host_target
 
 VERSION_1 = Path(__file__).parent / "data/version_1.itc"
+VERSION_2 = Path(__file__).parent / "data/version_2.itc"
 Pair = namedtuple("Pair", "low high")
 
 
@@ -27,8 +28,9 @@ def path(tmp_path):
     return tmp_path / "m.itc"
 
 
-def test_version_1_still_loads():
-    np.testing.assert_array_equal(load(VERSION_1)(ROW), scaled())
+@pytest.mark.parametrize("saved", [VERSION_1, VERSION_2])
+def test_each_version_still_loads(saved):
+    np.testing.assert_array_equal(load(saved)(ROW), scaled())
 
 
 @pytest.mark.parametrize("quantize", [None, "w8a8"])
@@ -135,7 +137,7 @@ def test_old_cpu_gets_an_error(tmp_path):
         (lambda data: data[:-1], "is truncated"),
         (lambda data: data + b"\0", "is corrupt: 1 bytes follow"),
         (lambda data: b"PK" + data, "is not an ITC artifact"),
-        (lambda data: data[:8] + struct.pack("<I", 2) + data[12:], "version 2, which is newer"),
+        (lambda data: data[:8] + struct.pack("<I", 3) + data[12:], "version 3, which is newer"),
         (lambda data: data[:12] + b"\xff" * 4 + data[16:], "is corrupt"),
         (lambda data: data[:-9] + b"\xff" * 9, "is corrupt: the checksum"),
     ],
@@ -146,8 +148,9 @@ def test_damage_is_named(path, damage, message):
         load(path)
 
 
-def test_every_byte_is_checked_even_of_other_targets(tmp_path):
-    data, path = VERSION_1.read_bytes(), tmp_path / "m.itc"
+@pytest.mark.parametrize("saved", [VERSION_1, VERSION_2])
+def test_every_byte_is_checked_even_of_other_targets(saved, tmp_path):
+    data, path = saved.read_bytes(), tmp_path / "m.itc"
     for at in [*range(100), *range(100, len(data), 37)]:
         path.write_bytes(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :])
         with pytest.raises(itc.FormatError):
@@ -163,7 +166,7 @@ def test_every_byte_is_checked_even_of_other_targets(tmp_path):
         (b'"float32"', b'"object"'),
         (b'"arena_bytes":', b'"arena_bytes":99999999999999999999'),
         (b'"constants":[0', b'"constants":[77'),
-        (b'"code":', b'"code":77'),
+        (b'"code":[', b'"code":[77'),
         (b'"metadata":', b'"metadata":' + b"[" * 100_000),
         (b'{"kind":"tensor"}', b'{"kind":"list"}'),
     ],
@@ -183,7 +186,7 @@ def test_what_is_no_file_is_refused(name, tmp_path):
         load(tmp_path / name)
 
 
-def test_loaded_model_outlives_its_file(path):
+def test_small_loaded_model_outlives_its_file(path):
     loaded = load(path)
     path.write_bytes(b"")
     np.testing.assert_array_equal(loaded(ROW), scaled())

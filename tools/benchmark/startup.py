@@ -65,6 +65,8 @@ class Startup:
     def _figure(self, *cell: str, **variables: str) -> float:
         command = [sys.executable, "-m", "tools.benchmark.first_result", f"-t{self.threads}", *cell]
         root, environment = Path(__file__).parents[2], os.environ | variables
+        # Without their bytecode, the engines would be parsed again in each process.
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)
         done = subprocess.run(command, cwd=root, env=environment, capture_output=True, text=True)
         if done.returncode:
             raise SystemExit(f"{' '.join(command)} failed:\n{done.stderr}")

@@ -1,0 +1,67 @@
+"""Weights that stay in their file, so that all the processes that load it share one copy.
+
+Mapping has two costs. The pages are huge only if the kernel and the file system allow it. And a
+write into the file reaches the running model, which dies of SIGBUS if the file gets shorter, so
+each call first looks at the file. That cannot catch a write in the middle of a call.
+"""
+
+import mmap
+import os
+import weakref
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from itc_mlir.errors import ExecutionError
+from itc_mlir.runtime.container import Container, checksum_of
+
+_LEAST_BYTES = 1 << 20
+"""Sharing less than this is not worth depending on the file."""
+_MADV_HUGEPAGE, _MADV_COLLAPSE = 14, 25
+
+
+class MappedBlobs:
+    def __init__(self, container: Container, numbers: Sequence[int]) -> None:
+        self._name, self._length = container.name, container.length
+        self._descriptor = os.dup(container.file.fileno())
+        weakref.finalize(self, os.close, self._descriptor).atexit = False
+        self._checked_at = os.fstat(self._descriptor).st_mtime_ns
+        self._blobs = [container.blob(number) for number in numbers]
+        mapping = mmap.mmap(self._descriptor, self._length, access=mmap.ACCESS_READ)
+        self._advise(mapping, _MADV_HUGEPAGE)  # For what has yet to come from the disk.
+        self.arrays = [blob.within(np.frombuffer(mapping, np.uint8)) for blob in self._blobs]
+        for number, array in zip(numbers, self.arrays, strict=True):
+            container.check(number, [array.data])
+        self._advise(mapping, _MADV_COLLAPSE)  # For what the page cache held in small pages.
+
+    @staticmethod
+    def if_worthwhile(container: Container, numbers: Sequence[int]) -> "MappedBlobs | None":
+        """None for an old file, for a few bytes, and on a file system that cannot map."""
+        if container.version > 1 and sum(container.blob(n).size for n in numbers) >= _LEAST_BYTES:
+            with suppress(OSError, ValueError):
+                return MappedBlobs(container, numbers)
+        return None
+
+    def require_unchanged(self) -> None:
+        status = os.fstat(self._descriptor)
+        # `touch` changes the time as well, so the checksums decide.
+        if status.st_size != self._length or (
+            status.st_mtime_ns != self._checked_at and not self._is_intact()
+        ):
+            raise ExecutionError(
+                f"{self._name} was overwritten while this model was using its weights\n"
+                "hint: load it again; replace such a file with mv, or load it with mapped=False"
+            )
+        self._checked_at = status.st_mtime_ns
+
+    def _is_intact(self) -> bool:
+        pairs = zip(self.arrays, self._blobs, strict=True)
+        return all(checksum_of([array.data]) == blob.checksum for array, blob in pairs)
+
+    def _advise(self, mapping: mmap.mmap, advice: int) -> None:
+        """On the span of these blobs alone, since the rest may be for other targets."""
+        start = min(blob.offset for blob in self._blobs) // mmap.PAGESIZE * mmap.PAGESIZE
+        end = max(blob.offset + blob.size for blob in self._blobs)
+        with suppress(OSError):
+            mapping.madvise(advice, start, end - start)
