@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 from rich.console import Console
 
+from itc_mlir.progress import progress, progress_in_pipes
+
 REPOSITORY = "microsoft/resnet-50"
 console = Console(highlight=False, markup=False)
 
@@ -14,7 +16,7 @@ console = Console(highlight=False, markup=False)
 def step(doing: str) -> Iterator[None]:
     console.print(f"{doing}...")
     start = time.perf_counter()
-    with console.status(""):
+    with progress_in_pipes(), progress(doing):
         yield
     console.print(f"  took {time.perf_counter() - start:.1f} s", style="dim")
 
@@ -53,7 +55,8 @@ def load_classifier() -> transformers.ResNetForImageClassification:
 def main() -> None:
     with step(f"Loading {REPOSITORY}"):
         model = load_classifier()
-    pixels = imagenet_pixels(ImageOps.fit(Image.fromarray(skimage.data.chelsea()), (224, 224)))
+        photo = Image.fromarray(skimage.data.chelsea())
+        pixels = imagenet_pixels(ImageOps.fit(photo, (224, 224)))
     with step("Compiling it to native code"):
         fast = itc.compile(model, (pixels,))
     with step("Timing ITC and PyTorch"):

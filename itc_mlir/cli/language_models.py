@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import itc_mlir as itc
 from itc_mlir.errors import FormatError, InputError
+from itc_mlir.progress import progress
 
 if TYPE_CHECKING:
     from itc_mlir.llm.model import TorchLanguageModel
@@ -30,10 +31,11 @@ class Checkpoint:
     def load(name: str) -> "Checkpoint":
         if not name.startswith("hf:"):
             raise InputError(f"a language model is named hf:org/name or hf:FOLDER, not {name!r}")
-        from itc_mlir.frontend.loading import hub_model, hub_tokenizer
+        with progress(f"Loading {name}"):
+            from itc_mlir.frontend.loading import hub_model, hub_tokenizer
 
-        repository = name.removeprefix("hf:")
-        return Checkpoint(hub_model(repository), hub_tokenizer(repository))
+            repository = name.removeprefix("hf:")
+            return Checkpoint(hub_model(repository), hub_tokenizer(repository))
 
     def ids_of(self, text: str) -> list[int]:
         return self.tokenizer(text).input_ids

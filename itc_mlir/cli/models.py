@@ -16,6 +16,7 @@ from itc_mlir.dialects.module import input_names, input_types
 from itc_mlir.dialects.types import FLOATS, Array, dtype_of, shape_of, tensor_type
 from itc_mlir.errors import InputError
 from itc_mlir.interpreter import as_array
+from itc_mlir.progress import progress
 from itc_mlir.runtime import Executable, load
 from itc_mlir.runtime.model import LoadedModel
 
@@ -33,11 +34,13 @@ class Subject:
         return not isinstance(self.model, ModuleOp)
 
     def module(self) -> ModuleOp:
-        module = (
-            itc.import_torch(self.model, self.args, self.kwargs) if self.is_torch else self.model
-        )
+        module = self.model
+        if self.is_torch:
+            with progress("Tracing the model"):
+                module = itc.import_torch(self.model, self.args, self.kwargs)
         if self.quantize is not None:
-            itc.quantize(module, self.quantize, self.calibration)
+            with progress("Quantizing"):
+                itc.quantize(module, self.quantize, self.calibration)
         return module
 
     def compile(self, options: argparse.Namespace) -> "itc.CompiledModel":
@@ -96,7 +99,8 @@ def load_artifact(options: argparse.Namespace) -> tuple[Executable, list[Array]]
 def load_subject(options: argparse.Namespace) -> Subject:
     if options.quantize is None and options.calibration is not None:
         raise InputError("--calibration has no use without a preset: add --quantize w8a8")
-    subject = _float_subject(options)
+    with progress(f"Loading {options.model}"):
+        subject = _float_subject(options)
     return replace(subject, quantize=options.quantize, calibration=options.calibration)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from itc_mlir.cli.options import add_compile_arguments, add_model_arguments, seconds
+from itc_mlir.progress import progress
 from itc_mlir.timing import median_latencies
 
 
@@ -16,7 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    latencies = median_latencies(_calls(options), options.seconds)
+    calls = _calls(options)
+    with progress("Timing"):
+        latencies = median_latencies(calls, options.seconds)
     for engine, latency in latencies.items():
         print(f"{engine:8}{1e3 * latency:10.3f} ms")
     if "eager" in latencies:

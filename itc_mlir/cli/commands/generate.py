@@ -9,6 +9,7 @@ from typing import Any
 
 from itc_mlir.cli.language_models import Checkpoint, add_language_model_arguments
 from itc_mlir.errors import InputError
+from itc_mlir.progress import progress_in_pipes
 
 _SAMPLING = ("temperature", "top_k", "top_p", "seed")
 
@@ -29,12 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     if not all(options.prompt):
         raise InputError("the prompt is empty")
-    checkpoint = Checkpoint.load(options.model)
-    from itc_mlir.llm.model import chooser
-
     sampling = {name: getattr(options, name) for name in _SAMPLING}
-    chooser(**sampling)  # Refuses bad settings before the long compilation.
-    llm, turns = checkpoint.compile(options, options.max_length), list[dict[str, str]]()
+    with progress_in_pipes():
+        checkpoint = Checkpoint.load(options.model)
+        from itc_mlir.llm.model import chooser
+
+        chooser(**sampling)  # Refuses bad settings before the long compilation.
+        llm, turns = checkpoint.compile(options, options.max_length), list[dict[str, str]]()
     for prompt in options.prompt:
         turns.append({"role": "user", "content": prompt})
         ids = _ids_of(checkpoint, turns, options.raw)

@@ -4,6 +4,7 @@ import argparse
 
 from itc_mlir.cli.language_models import Checkpoint, add_language_model_arguments, read_text
 from itc_mlir.errors import InputError
+from itc_mlir.progress import progress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,5 +21,7 @@ def run(options: argparse.Namespace) -> None:
         raise InputError(f"{options.text} is empty")
     checkpoint = Checkpoint.load(options.model)
     ids = checkpoint.ids_of(text)
-    perplexity = checkpoint.compile(options, options.row_length).perplexity(ids, options.row_length)
+    llm = checkpoint.compile(options, options.row_length)
+    with progress("Predicting the text"):
+        perplexity = llm.perplexity(ids, options.row_length)
     print(f"perplexity {perplexity:.4f} on {len(ids)} tokens, in rows of {options.row_length}")

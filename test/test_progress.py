@@ -1,0 +1,74 @@
+import io
+import sys
+import threading
+from contextlib import redirect_stderr
+
+import pytest
+
+from itc_mlir import progress as display
+from itc_mlir.progress import progress, progress_in_pipes, say
+
+
+class Pipe(io.StringIO):
+    def __init__(self):
+        super().__init__()
+        self.changed = threading.Condition()
+
+    def flush(self):
+        with self.changed:
+            self.changed.notify_all()
+
+    def comes_to_show(self, text):
+        with self.changed:
+            return self.changed.wait_for(lambda: text in self.getvalue(), 30)
+
+
+class Terminal(Pipe):
+    def isatty(self):
+        return True
+
+    def screen(self):
+        rows = []
+        for row in self.getvalue().split("\n"):
+            shown = ""
+            for part in row.split("\r"):
+                shown = part + shown[len(part) :]
+            rows.append(shown.rstrip())
+        return rows
+
+
+@pytest.fixture(autouse=True)
+def _impatient(monkeypatch):
+    monkeypatch.setattr(display, "_PATIENCE", 0)
+
+
+def test_a_terminal_shows_the_newest_step_and_keeps_only_what_was_said():
+    with redirect_stderr(Terminal()) as terminal, progress("Compiling"):
+        with redirect_stderr(io.StringIO()), progress("Building kernels", 3) as advance:
+            worker = threading.Thread(target=advance)
+            worker.start()
+            worker.join()
+            assert terminal.comes_to_show("Building kernels 1/3...")
+        say("done")
+    assert terminal.screen() == ["done", ""]
+
+
+def test_a_short_wait_shows_nothing(monkeypatch):
+    monkeypatch.setattr(display, "_PATIENCE", 3600)
+    with redirect_stderr(Terminal()) as terminal, progress("Compiling"):
+        pass
+    assert not terminal.getvalue()
+
+
+@pytest.mark.parametrize("stream", [Pipe(), None])
+def test_nothing_watches_a_pipe(stream, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", stream)
+    before = set(threading.enumerate())
+    with progress("Compiling"):
+        assert set(threading.enumerate()) <= before
+
+
+def test_a_pipe_gets_whole_lines_on_request():
+    with redirect_stderr(Pipe()) as pipe, progress_in_pipes(), progress("Loading"):
+        assert pipe.comes_to_show("Loading...")
+    assert pipe.getvalue().endswith(" s\n") and "\r" not in pipe.getvalue()
