@@ -33,3 +33,8 @@ class MissedTargetError(ItcError):
     def __init__(self, message: str, recipe: Any = None) -> None:
         super().__init__(message)
         self.recipe = recipe
+
+
+def summary(error: BaseException) -> str:
+    """The first line of an exception. PyTorch's run on for pages."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -15,8 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import keystr, tree_flatten_with_path, tree_map_only
 
 from itc_mlir.compiler.calls import Arguments
-from itc_mlir.errors import InputError, MismatchError
-from itc_mlir.frontend.refusals import summary
+from itc_mlir.errors import InputError, MismatchError, summary
 
 _TOLERANCE = 5e-4
 _FLOOR = 1e-6

@@ -8,17 +8,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr
 from typing import Any
 
-import numpy as np
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 from torch.utils import _pytree as pytree
 
-from itc_mlir.errors import InputError, ItcError, UnsupportedError
+from itc_mlir.errors import InputError, ItcError, UnsupportedError, summary
+from itc_mlir.examples import example_inputs
 from itc_mlir.frontend.isolation import isolated
 from itc_mlir.frontend.mutation import copied_from, direct_writers, functionalized
 from itc_mlir.frontend.provenance import users_line
-from itc_mlir.frontend.refusals import summary
 
 Model = torch.nn.Module | ExportedProgram
 Keywords = Mapping[str, Any] | None
@@ -45,26 +44,6 @@ def export(model: Model, args: Any, kwargs: Keywords) -> ExportedProgram:
         functional = functionalized(program)
     _refuse_writes(_writes(functional), direct_writers(program))
     return functional
-
-
-def example_inputs(args: Any, kwargs: Keywords) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    if isinstance(args, torch.Tensor | np.ndarray):
-        args = (args,)
-    if not isinstance(args, tuple | list | None):
-        raise InputError(f"args must be a tuple of example inputs, not {type(args).__name__}")
-    if not isinstance(kwargs, Mapping | None):
-        raise InputError(f"kwargs must be a dict of example inputs, not {type(kwargs).__name__}")
-    return pytree.tree_map(_distinct, (tuple(args or ()), dict(kwargs or {})))
-
-
-def _distinct(leaf: Any) -> Any:
-    """A new object for each tensor: export would trace one that is passed twice as one input."""
-    if isinstance(leaf, np.ndarray):
-        try:
-            return torch.from_numpy(leaf.copy())
-        except TypeError as error:
-            raise InputError(f"an example input has the unsupported dtype {leaf.dtype}") from error
-    return leaf.detach() if isinstance(leaf, torch.Tensor) else leaf
 
 
 def _specialized(program: ExportedProgram, args: Any, kwargs: Keywords) -> ExportedProgram:

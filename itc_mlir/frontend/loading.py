@@ -13,9 +13,8 @@ from typing import Any
 
 import torch
 
-from itc_mlir.errors import FormatError, InputError, ItcError
+from itc_mlir.errors import FormatError, InputError, ItcError, summary
 from itc_mlir.frontend.exporting import Model, example_inputs, reporting_failures
-from itc_mlir.frontend.refusals import summary
 
 _TOKENS = 128
 _PIXELS = 224

@@ -11,12 +11,12 @@ from torch.fx.node import map_arg
 from torch.utils import _pytree as pytree
 
 from itc_mlir.dialects.types import tensor_type
-from itc_mlir.errors import UnsupportedError
+from itc_mlir.errors import UnsupportedError, summary
 from itc_mlir.frontend.converters import CONVERTERS, Call
 from itc_mlir.frontend.decomposition import Decomposer, is_mutating
 from itc_mlir.frontend.mutation import pure_target
 from itc_mlir.frontend.provenance import origin_of
-from itc_mlir.frontend.refusals import Refusal, summary
+from itc_mlir.frontend.refusals import Refusal
 from itc_mlir.frontend.tensors import computed_dtype, copied_array, static_shape
 from itc_mlir.frontend.values import GraphBuilder, Value
 

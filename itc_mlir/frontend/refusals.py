@@ -30,11 +30,6 @@ def unsupported(refusals: Sequence[Refusal]) -> UnsupportedError:
     return UnsupportedError("\n".join([f"{subject} not supported", *lines, _HINT]))
 
 
-def summary(error: BaseException) -> str:
-    """The first line of an exception. PyTorch's run on for pages."""
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)
-
-
 def _row(refusal: Refusal, count: int) -> tuple[str, ...]:
     origin = refusal.origin
     source = f"{Path(origin.file).name}:{origin.line}" if origin.file else ""

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.ir import SSAValue
 
+from itc_mlir.arrays import as_array
 from itc_mlir.dialects.module import input_types, is_at_loop_stage, main_function, output_types
-from itc_mlir.dialects.types import BF16, Array, dtype_of, shape_of
+from itc_mlir.dialects.types import Array, dtype_of, shape_of
 from itc_mlir.errors import InputError
 from itc_mlir.interpreter.execution import Observer, run_block
 
@@ -34,15 +34,6 @@ def interpret(module: ModuleOp, *inputs: Any, observe: Observer | None = None) -
         result.astype(dtype_of(type_), order="C")
         for result, type_ in zip(results, output_types(module), strict=True)
     )
-
-
-def as_array(value: Any) -> Array:
-    """The elements of an array, a scalar or a PyTorch tensor, shared where that is possible."""
-    if not hasattr(value, "detach"):
-        return np.asarray(value)
-    if str(value.dtype) == "torch.bfloat16":
-        return value.float().numpy(force=True).astype(BF16)
-    return value.numpy(force=True)
 
 
 def _checked_inputs(inputs: Sequence[Any], types: Sequence[TensorType]) -> list[Array]:

@@ -12,9 +12,8 @@ from xdsl.dialects.builtin import ModuleOp
 
 from itc_mlir.backends.native import PackedWeights, compile_native
 from itc_mlir.compiler.driver import free_unpacked_weights
-from itc_mlir.errors import InputError, UnsupportedError
+from itc_mlir.errors import InputError, UnsupportedError, summary
 from itc_mlir.frontend.exporting import require_eval_mode
-from itc_mlir.frontend.refusals import summary
 from itc_mlir.llm.architecture import attention_layers
 from itc_mlir.llm.calibration import calibrate_step, calibration_rows, own_rows
 from itc_mlir.llm.model import TorchLanguageModel

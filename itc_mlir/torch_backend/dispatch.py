@@ -19,9 +19,8 @@ from torch.fx.traceback import preserve_node_meta
 from itc_mlir.compiler import compile
 from itc_mlir.compiler.torch_model import COMPILING, MOST_VARIANTS
 from itc_mlir.compiler.weight_watch import WeightWatch, is_watchable
-from itc_mlir.errors import UnsupportedError
+from itc_mlir.errors import UnsupportedError, summary
 from itc_mlir.frontend.exporting import export
-from itc_mlir.frontend.refusals import summary
 from itc_mlir.torch_backend.partition import partition
 
 # Layers of one class share a graph, so one graph can serve many sets of weights.

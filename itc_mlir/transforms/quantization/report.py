@@ -1,7 +1,6 @@
 """How well a model was quantized."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import prod
 
 import numpy as np
@@ -12,22 +11,11 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import main_function
 from itc_mlir.dialects.types import F64, FLOATS, Array, dtype_of, shape_of
 from itc_mlir.metrics import decibels
+from itc_mlir.transforms.quantization.quality import QuantizationReport
 from itc_mlir.transforms.quantization.statistics import is_mask
 from itc_mlir.transforms.values import size_of
 
 _POOR_SQNR = 15.0
-
-
-@dataclass(frozen=True)
-class QuantizationReport:
-    sqnr: float | None
-    """In dB, of the worst float output against the float model. None if it was not measured."""
-    integer_share: float
-    """The share of the multiply-adds that run in integers, from 0 to 1."""
-
-    def __str__(self) -> str:
-        quality = "SQNR not measured" if self.sqnr is None else f"SQNR {self.sqnr:.1f} dB"
-        return f"{quality}, {self.integer_share:.1%} of multiply-adds in integers"
 
 
 def complaint(report: QuantizationReport, example_sqnr: float | None) -> str | None:

@@ -1,0 +1,30 @@
+"""The example call that a PyTorch model is traced on."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+from itc_mlir.errors import InputError
+
+
+def example_inputs(args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if isinstance(args, torch.Tensor | np.ndarray):
+        args = (args,)
+    if not isinstance(args, tuple | list | None):
+        raise InputError(f"args must be a tuple of example inputs, not {type(args).__name__}")
+    if not isinstance(kwargs, Mapping | None):
+        raise InputError(f"kwargs must be a dict of example inputs, not {type(kwargs).__name__}")
+    return pytree.tree_map(_distinct, (tuple(args or ()), dict(kwargs or {})))
+
+
+def _distinct(leaf: Any) -> Any:
+    """A new object for each tensor: export would trace one that is passed twice as one input."""
+    if isinstance(leaf, np.ndarray):
+        try:
+            return torch.from_numpy(leaf.copy())
+        except TypeError as error:
+            raise InputError(f"an example input has the unsupported dtype {leaf.dtype}") from error
+    return leaf.detach() if isinstance(leaf, torch.Tensor) else leaf
