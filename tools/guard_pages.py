@@ -8,14 +8,13 @@ import signal
 from collections.abc import Sequence
 
 import numpy as np
-from xdsl.dialects import memref
 from xdsl.dialects.builtin import ModuleOp
 
-from itc_mlir.backends.native import compile_native
-from itc_mlir.dialects.kernel import byte_size
-from itc_mlir.dialects.module import main_function
+from itc_mlir.backends.native import PackedWeights, build_program
 from itc_mlir.errors import ExecutionError
+from itc_mlir.lowering.kernels import plan_kernels
 from itc_mlir.runtime import Executable
+from itc_mlir.targets import resolve_target
 
 _GUARD = 1 << 20
 """Wide enough that a stride does not step over it."""
@@ -33,10 +32,10 @@ def run_guarded(
 
     Inputs and constants are read-only, and all else starts as NaN.
     """
-    executable = compile_native(module, target=target, threads=threads)
-    *ops, terminator = main_function(module).body.ops
-    allocated = (op.memref for op in ops if isinstance(op, memref.AllocOp))
-    temporaries = [byte_size(buffer) for buffer in allocated if buffer not in terminator.operands]
+    resolved = resolve_target(target)
+    plan = plan_kernels(module, resolved, threads)
+    executable = Executable(build_program(plan, resolved, threads, PackedWeights()), threads)
+    temporaries = [buffer.bytes for buffer in plan.temporaries]
     first, second = (_run(executable, inputs, temporaries, at_end) for at_end in (True, False))
     if [result.tobytes() for result in first] != [result.tobytes() for result in second]:
         raise GuardError("the results depend on where the buffers lie")

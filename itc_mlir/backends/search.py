@@ -6,12 +6,13 @@ A kernel timed alone would find its weights and inputs in the cache, and choose 
 import json
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import llvmlite.binding as llvm
 import numpy as np
-from platformdirs import user_cache_path
 
+from itc_mlir.cache import cache_folder
 from itc_mlir.errors import FormatError
 from itc_mlir.files import replacing
 from itc_mlir.lowering.kernels.choices import Choices
@@ -30,10 +31,7 @@ Timings = dict[str, dict[str, float]]
 
 def search_tilings(build: Callable[[Choices], Executable]) -> Executable:
     """Build with the best tilings. Only those that this CPU's cache lacks are measured."""
-    path = (
-        user_cache_path("itc", ensure_exists=True)
-        / f"tilings-v{_VERSION}-{llvm.get_host_cpu_name()}.json"
-    )
+    path = cache_folder() / f"tilings-v{_VERSION}-{llvm.get_host_cpu_name()}.json"
     settled = _read(path)
     first = Choices(settled)
     executable = build(first)
@@ -42,6 +40,8 @@ def search_tilings(build: Callable[[Choices], Executable]) -> Executable:
     others = [Choices(settled, rank) for rank in range(1, _OPTIONS)]
     timings = measure([(first, executable), *((choices, build(choices)) for choices in others)])
     settled = {question: _best(answers) for question, answers in timings.items()} | settled
+    with suppress(OSError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with replacing(path) as temporary:
         temporary.write_text(json.dumps(settled, indent=1), "utf-8")
     return build(Choices(settled))

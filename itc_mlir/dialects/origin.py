@@ -37,7 +37,7 @@ class Origin:
 
 def origins(*ops: Operation) -> list[Origin]:
     """The distinct origins of `ops` and of the ops inside them, in order."""
-    found = (origin for op in ops for inner in op.walk() for origin in _read(inner.location))
+    found = (origin for op in ops for inner in op.walk() for origin in origins_at(inner.location))
     return list(dict.fromkeys(found))
 
 
@@ -55,7 +55,7 @@ def describe(op: Operation) -> str:
     return f"{op.name} at {place}" if place else op.name
 
 
-def _read(location: Attribute) -> Iterator[Origin]:
+def origins_at(location: Attribute) -> Iterator[Origin]:
     match location:
         case NameLoc(location=FileLineColLoc() as source):
             yield Origin(location.desc.data, source.filename.data, source.line.data)
@@ -65,4 +65,4 @@ def _read(location: Attribute) -> Iterator[Origin]:
             yield Origin("", location.filename.data, location.line.data)
         case FusedLoc(locations=ArrayAttr() as parts):
             for part in parts:
-                yield from _read(part)
+                yield from origins_at(part)

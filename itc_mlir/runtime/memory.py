@@ -4,9 +4,10 @@ import contextlib
 import mmap
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from itc_mlir.errors import ExecutionError
@@ -44,14 +45,23 @@ class PackedWeights:
         self._placed = weakref.WeakValueDictionary[str, Bytes]()
         self._lock = threading.Lock()
 
-    def place(self, arrays: dict[str, NDArray[np.generic]]) -> dict[str, Bytes]:
-        """Give the bytes of each array, keyed by its digest. New ones lie together, in order."""
+    def place(
+        self, arrays: Iterable[NDArray[np.generic]], sizes: Sequence[int]
+    ) -> list[tuple[str, Bytes]]:
+        """The digest and bytes of each flat array. New ones lie together, in order.
 
-        def copy(key: str, destination: Bytes) -> None:
-            array = arrays[key]
-            destination.view(array.dtype).reshape(array.shape)[...] = array
-
-        return self.fill({key: array.nbytes for key, array in arrays.items()}, copy)
+        Arrays are taken one at a time, so they need not all exist at once.
+        """
+        free, placed = allocate(sum(map(aligned, sizes))), list[tuple[str, Bytes]]()
+        for array in arrays:
+            data = array.view(np.uint8)
+            digest = xxhash.xxh3_128_hexdigest(data.data)
+            if (held := self._placed.get(digest)) is None:
+                held, free = free[: len(data)], free[aligned(len(data)) :]
+                held[:] = data
+                self._placed[digest] = held
+            placed.append((digest, held))
+        return placed
 
     def fill(self, sizes: dict[str, int], write: Callable[[str, Bytes], None]) -> dict[str, Bytes]:
         """Like `place`, for constants that `write` puts where they are to stay."""

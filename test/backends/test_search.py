@@ -10,7 +10,7 @@ from itc_mlir.backends import search
 
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("ITC_CACHE_DIR", str(tmp_path))
     return tmp_path
 
 

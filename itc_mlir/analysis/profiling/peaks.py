@@ -4,15 +4,13 @@ from collections.abc import Callable
 from functools import cache, reduce
 
 import numpy as np
-from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Region
 
 from itc_mlir.analysis.profiling.profiles import Peaks
 from itc_mlir.backends.native import PackedWeights, build_program
 from itc_mlir.dialects.types import F32, I32, DType, Shape, tensor_type
 from itc_mlir.lowering.kernels.builder import KernelBuilder, View
 from itc_mlir.lowering.kernels.choices import Choices
+from itc_mlir.lowering.kernels.plan import Plan
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.scalar import Element
 from itc_mlir.runtime import Executable
@@ -51,14 +49,10 @@ def _compiled(
     body: Callable[[KernelBuilder, View], None], target: Target, threads: int, shape: Shape
 ) -> Executable:
     """A program of one kernel, in which each task gets one row of the input."""
-    (argument,) = Block(arg_types=[tensor_type(shape, F32)]).args
-    program = KernelPlanner(target, threads, Choices(), [argument])
-    with program.kernel("probe", (threads,)) as k:
-        body(k, program.view(argument)[k.task[0]])
-    program.main.add_op(func.ReturnOp())
-    main = func.FuncOp("main", (program.main.arg_types, []), Region(program.main))
-    module = ModuleOp([main, *program.kernels])
-    return Executable(build_program(module, target, threads, PackedWeights()), threads)
+    planner, memory = KernelPlanner(target, threads, Choices()), View.allocate(shape, F32)
+    planner.launch("probe", (threads,), body, memory)
+    plan = Plan({memory.buffer: tensor_type(shape, F32)}, {}, planner.launches)
+    return Executable(build_program(plan, target, threads, PackedWeights()), threads)
 
 
 def _multiply_floats(k: KernelBuilder, _: View) -> None:
@@ -90,8 +84,8 @@ def _multiply(
         k.store(total.value, vectors, row, 0)
 
 
-def _read(k: KernelBuilder, streams: View) -> None:
-    lanes = k.target.lanes
+def _read(k: KernelBuilder, memory: View) -> None:
+    lanes, streams = k.target.lanes, memory[k.task[0]]
     totals = [k.variable(k.splat(0, F32, lanes)) for _ in range(_STREAMS)]
     for position in k.loop(streams.shape[1]):
         for stream, total in enumerate(totals):

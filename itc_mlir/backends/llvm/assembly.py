@@ -1,10 +1,13 @@
-"""Joins kernels, the table of steps and the scheduler into one LLVM module, and compiles it."""
+"""The LLVM modules of a program: its kernels, its table of steps and the scheduler."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import zlib
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cache
 from importlib.resources import files
 
 import llvmlite.binding as llvm
+import xxhash
 from xdsl.dialects import func
 
 from itc_mlir.backends.llvm.emitter import emit_kernel
@@ -13,59 +16,103 @@ from itc_mlir.backends.llvm.intrinsics import relax
 from itc_mlir.errors import FormatError
 from itc_mlir.targets import Target, missing_features
 
+_TABLE_DECLARATIONS = """
+@itc_steps = external constant ptr
+@itc_step_count = external constant i64
+@itc_task_count = external constant i64
+"""
+_STEP = "{ ptr, ptr, i64 }"
 
-@dataclass
-class LlvmModule:
-    """Kernels that come out the same, as repeated layers' do, are compiled once."""
 
-    target: Target
-    failures: list[str] = field(default_factory=list)
-    scratch_bytes: int = 0
-    _declarations: set[str] = field(default_factory=set)
-    _symbols: dict[str, str] = field(default_factory=dict)
-    _emitted: dict[func.FuncOp, str] = field(default_factory=dict)
-    _steps: list[tuple[str, Sequence[int], int]] = field(default_factory=list)
+@dataclass(frozen=True)
+class LlvmKernel:
+    symbol: str
+    """A digest of the code, so that kernels that come out the same are linked once."""
+    compressed_body: bytes
+    declarations: tuple[str, ...]
+    scratch_bytes: int
+    failures: tuple[str, ...]
+    """The messages of its run-time checks."""
 
-    def add_kernel(self, source: func.FuncOp) -> str:
-        if source not in self._emitted:
-            function = Function(self.target, self.failures, self._declarations)
-            text = emit_kernel(function, source)
-            self.scratch_bytes = max(self.scratch_bytes, function.scratch_bytes)
-            self._emitted[source] = self._symbols.setdefault(text, f"@kernel{len(self._symbols)}")
-        return self._emitted[source]
+    def definition(self, linkage: str = "") -> str:
+        body = zlib.decompress(self.compressed_body).decode()
+        return f"define {linkage} void {self.symbol}{body}"
 
-    def add_step(self, source: func.FuncOp, slots: Sequence[int], tasks: int) -> None:
-        self._steps.append((self.add_kernel(source), slots, tasks))
+    def module(self, target: Target) -> str:
+        return "\n\n".join([self.definition(), *self.declarations, _attributes(target)])
 
-    def kernels_text(self, linkage: str = "") -> str:
-        kernels = [f"define {linkage} void {name}{text}" for text, name in self._symbols.items()]
-        bits = self.target.vector_bytes * 8
-        # The schedulers for particular cores hoist loads until a full register tile spills.
-        attributes = (
-            'attributes #0 = { nounwind "tune-cpu"="generic" '
-            f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}'
-        )
-        return "\n\n".join([*kernels, "\n".join(sorted(self._declarations)), attributes])
 
-    def text(self) -> str:
-        scheduler = (files("itc_mlir.backends.llvm") / "scheduler.ll").read_text("utf-8")
-        parts = [scheduler, relax(self.target.architecture), self.kernels_text("internal")]
-        return "\n\n".join([*parts, self._step_table()])
+@dataclass(frozen=True)
+class TableRow:
+    kernel: LlvmKernel
+    arguments: Sequence[int]
+    """The slot of each buffer, and then the number of run-time checks before this kernel's."""
+    tasks: int
 
-    def _step_table(self) -> str:
-        lines, entries = list[str](), list[str]()
-        for number, (symbol, slots, tasks) in enumerate(self._steps):
-            listed = ", ".join(f"i32 {slot}" for slot in slots)
-            lines.append(f"@slots{number} = private constant [{len(slots)} x i32] [{listed}]")
-            entries.append(f"%Step {{ ptr {symbol}, ptr @slots{number}, i64 {tasks} }}")
-        return "\n".join(
-            [
-                *lines,
-                f"@itc_steps = private constant [{len(entries)} x %Step] [{', '.join(entries)}]",
-                f"@itc_step_count = private constant i64 {len(entries)}",
-                f"@itc_task_count = private constant i64 {sum(step[2] for step in self._steps)}",
-            ]
-        )
+
+def llvm_kernel(source: func.FuncOp, target: Target) -> LlvmKernel:
+    function = Function(target)
+    body = emit_kernel(function, source).encode()
+    return LlvmKernel(
+        f"@kernel.{xxhash.xxh3_128_hexdigest(body)}",
+        zlib.compress(body, level=1),
+        tuple(sorted(function.declarations)),
+        function.scratch_bytes,
+        tuple(function.failures),
+    )
+
+
+@cache
+def scheduler_object(target: Target) -> bytes:
+    return object_code(_scheduler(target) + _TABLE_DECLARATIONS, target)
+
+
+def table_object(rows: Sequence[TableRow], target: Target) -> bytes:
+    declarations = (f"declare void {kernel.symbol}()" for kernel in _kernels(rows))
+    return object_code("\n".join([*declarations, _table(rows)]), target)
+
+
+def whole_module(rows: Sequence[TableRow], target: Target) -> str:
+    """The same code as one module, from which a library for C is compiled."""
+    kernels = _kernels(rows)
+    declarations = sorted({line for kernel in kernels for line in kernel.declarations})
+    definitions = (kernel.definition("internal") for kernel in kernels)
+    parts = [*definitions, *declarations, _attributes(target), _table(rows, "private")]
+    return "\n\n".join([_scheduler(target), *parts])
+
+
+def _kernels(rows: Sequence[TableRow]) -> Collection[LlvmKernel]:
+    return {row.kernel.symbol: row.kernel for row in rows}.values()
+
+
+def _scheduler(target: Target) -> str:
+    text = (files("itc_mlir.backends.llvm") / "scheduler.ll").read_text("utf-8")
+    return f"{text}\n{relax(target.architecture)}"
+
+
+def _attributes(target: Target) -> str:
+    bits = target.vector_bytes * 8
+    # The schedulers for particular cores hoist loads until a full register tile spills.
+    return (
+        'attributes #0 = { nounwind "tune-cpu"="generic" '
+        f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}'
+    )
+
+
+def _table(rows: Sequence[TableRow], linkage: str = "") -> str:
+    lines, entries = list[str](), list[str]()
+    for number, row in enumerate(rows):
+        name, listed = f"@arguments{number}", ", ".join(f"i32 {n}" for n in row.arguments)
+        lines.append(f"{name} = private constant [{len(row.arguments)} x i32] [{listed}]")
+        entries.append(f"{_STEP} {{ ptr {row.kernel.symbol}, ptr {name}, i64 {row.tasks} }}")
+    return "\n".join(
+        [
+            *lines,
+            f"@itc_steps = {linkage} constant [{len(rows)} x {_STEP}] [{', '.join(entries)}]",
+            f"@itc_step_count = {linkage} constant i64 {len(rows)}",
+            f"@itc_task_count = {linkage} constant i64 {sum(row.tasks for row in rows)}",
+        ]
+    )
 
 
 def object_code(text: str, target: Target) -> bytes:

@@ -51,15 +51,19 @@ _EMITTERS: dict[str, _Emitter] = {}
 def emit_kernel(f: Function, source: func.FuncOp) -> str:
     """The text of a kernel after its name, with the signature that `scheduler.ll` calls."""
     task, *buffers = source.args
+    f.buffer_count = len(buffers)
     f.values[task] = Operand(Type("i64"), "%task")
     for position, buffer in enumerate(buffers):
-        entry = f.assign(_POINTER, f"getelementptr i32, ptr %arguments, i64 {position}")
-        slot = f.assign(_I32, f"load i32, {entry}")
-        address = f.assign(_POINTER, f"getelementptr ptr, ptr %slots, {slot}")
+        address = f.assign(_POINTER, f"getelementptr ptr, ptr %slots, {_argument(f, position)}")
         f.values[buffer] = f.assign(_POINTER, f"load ptr, {address}")
     _emit_block(f, source.body.block)
     signature = "(ptr %slots, ptr %arguments, i64 %task, ptr %scratch, ptr %failure) #0"
     return "\n".join([f"{signature} {{", "entry:", *f.lines, "  ret void", "}"])
+
+
+def _argument(f: Function, position: int) -> Operand:
+    entry = f.assign(_POINTER, f"getelementptr i32, ptr %arguments, i64 {position}")
+    return f.assign(_I32, f"load i32, {entry}")
 
 
 def _emit_block(f: Function, block: Block) -> list[Operand]:
@@ -298,8 +302,9 @@ def _assert(f: Function, op: cf.AssertOp) -> None:
     f.add(f"br {f[op.arg]}, label %{passed}, label %{failed}")
     f.start_block(failed)
     # The first failure is the cause; those after it may only be its effects.
-    number = f.failures.index(op.msg.data) + 1
-    f.assign(_I32, f"cmpxchg ptr %failure, i32 0, i32 {number} monotonic monotonic")
+    own = splat(f.failures.index(op.msg.data) + 1, _I32)
+    number = f.binary("add", _argument(f, f.buffer_count), own)
+    f.assign(_I32, f"cmpxchg ptr %failure, i32 0, {number} monotonic monotonic")
     f.add(f"br label %{passed}")
     f.start_block(passed)
 

@@ -43,9 +43,10 @@ class Operand:
 @dataclass
 class Function:
     target: Target
-    failures: list[str]
-    """The module's run-time checks, which this function adds its own to."""
-    declarations: set[str]
+    failures: list[str] = field(default_factory=list)
+    """The messages of its run-time checks."""
+    declarations: set[str] = field(default_factory=set)
+    buffer_count: int = 0
     lines: list[str] = field(default_factory=list)
     values: dict[SSAValue, Operand] = field(default_factory=dict)
     label: str = "entry"

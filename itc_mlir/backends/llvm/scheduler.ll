@@ -1,4 +1,4 @@
-; Runs a model's steps on a team of threads. It is compiled into every model, which defines
+; Runs a model's steps on a team of threads. It is linked into every model, which defines
 ; @itc_steps, @itc_step_count, @itc_task_count and @itc_relax.
 ;
 ; Every member of the team walks all the steps. Tasks are numbered across steps and runs, and each

@@ -1,8 +1,8 @@
-"""Lowering to the loop stage: kernels of scf, vector and arith, and a `@main` that launches them.
+"""Plan, then emit: a planner gives launches of kernel specs, and a spec generates one function.
 
 Hot ops have tuned generators. Every other op goes through linalg and the general vectorizer.
 """
 
-from itc_mlir.lowering.kernels.conversion import ConvertToKernels, lower_to_kernels
+from itc_mlir.lowering.kernels.conversion import ConvertToKernels, plan_kernels
 
-__all__ = ["ConvertToKernels", "lower_to_kernels"]
+__all__ = ["ConvertToKernels", "plan_kernels"]

@@ -1,54 +1,34 @@
-"""Walks `@main` in order, and gives each op to the generator that serves it."""
+"""A plan written out as a module at the loop stage, for people to read and edit, and read back."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from math import prod
 
 from xdsl.context import Context
-from xdsl.dialects import func
-from xdsl.dialects.builtin import ArrayAttr, ModuleOp
-from xdsl.ir import Operation, Region, SSAValue
+from xdsl.dialects import func, memref
+from xdsl.dialects.builtin import (
+    IntegerAttr,
+    MemRefType,
+    ModuleOp,
+    SymbolRefAttr,
+    UnitAttr,
+    i64,
+)
+from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from itc_mlir.dialects import itc
+from itc_mlir.dialects.kernel import LaunchOp
 from itc_mlir.dialects.loop_stage import record_tiling
-from itc_mlir.dialects.module import is_at_loop_stage, main_function, updated_arguments
-from itc_mlir.errors import UnsupportedError
-from itc_mlir.lowering.kernels import row_norms
-from itc_mlir.lowering.kernels.attention import blocks, cache, rotary, token
-from itc_mlir.lowering.kernels.builder import View
+from itc_mlir.dialects.module import input_types, is_at_loop_stage, main_function, output_types
+from itc_mlir.dialects.types import dtype_of, element_type, shape_of
+from itc_mlir.lowering.kernels.builder import Buffer, View
 from itc_mlir.lowering.kernels.choices import Choices
-from itc_mlir.lowering.kernels.expression import has_elements, members_of
-from itc_mlir.lowering.kernels.general.copies import copy
-from itc_mlir.lowering.kernels.general.linalg_ops import lower_general
-from itc_mlir.lowering.kernels.image.chains import chain_from, lower_chain
+from itc_mlir.lowering.kernels.dispatch import plan_main
 from itc_mlir.lowering.kernels.naming import name_values
-from itc_mlir.lowering.kernels.planner import KernelPlanner
-from itc_mlir.lowering.kernels.products import dynamic_quantize, grouped
-from itc_mlir.lowering.linalg import lower_op
+from itc_mlir.lowering.kernels.plan import Launch, Plan
+from itc_mlir.lowering.kernels.spec import KernelSpec
 from itc_mlir.runtime.threads import thread_count
 from itc_mlir.targets import Target, resolve_target
-
-_GENERATORS: list[
-    tuple[Callable[[Operation], bool], Callable[[KernelPlanner, Operation], None]]
-] = [
-    (token.is_token_attention, token.lower_token_attention),
-    (cache.is_cache_update, cache.lower_cache_update),
-    (rotary.is_rotary, rotary.lower_rotary),
-    (blocks.is_attention, blocks.lower_attention),
-    (dynamic_quantize.is_dynamic_quantize, dynamic_quantize.lower_dynamic_quantize),
-    (grouped.is_grouped_linear, grouped.lower_grouped_linear),
-    (row_norms.is_row_norm, row_norms.lower_row_norm),
-]
-"""For each generator, a test of an op's producer, and the generator itself."""
-
-_WITHOUT_KERNEL = (
-    itc.ParameterOp
-    | itc.ConstantOp
-    | itc.ReshapeOp
-    | itc.TransposeOp
-    | itc.BroadcastOp
-    | itc.SliceOp
-)
 
 
 @dataclass(frozen=True)
@@ -65,82 +45,99 @@ class ConvertToKernels(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if not is_at_loop_stage(op):
             target, threads = resolve_target(self.target), thread_count(self.threads)
-            lower_to_kernels(op, target, threads)
+            _write(plan_kernels(op, target, threads), op)
             record_tiling(op, target.name, threads)
             name_values(op)
 
 
-def lower_to_kernels(
+def plan_kernels(
     module: ModuleOp,
     target: Target,
     threads: int,
     choices: Choices | None = None,
     in_place: bool = False,
-) -> None:
-    """Take a module at any stage to the loop stage.
+) -> Plan:
+    """The plan for a valid module at any stage, whose ops may be lowered on the way.
 
     With `in_place`, a result that updates an argument is written over it, and is not returned.
     """
     if is_at_loop_stage(module):
-        return
+        return _read(module)
+    return plan_main(module, target, threads, choices or Choices(), in_place)
+
+
+def _write(plan: Plan, module: ModuleOp) -> None:
     main = main_function(module)
-    program = KernelPlanner(target, threads, choices or Choices(), main.args)
-    updates = updated_arguments(module) if in_place else {}
-    state = {
-        result: program.own(main.args[argument], program.view(main.args[argument]))
-        for result, argument in updates.items()
-    }
-    op = main.body.block.first_op
-    while op is not None and not isinstance(op, func.ReturnOp):
-        op = _lower(program, op)
-    assert op is not None
-    program.covered = ()
-    for result, view in state.items():
-        if program.view(op.operands[result]) is not view:
-            raise UnsupportedError(f"result {result} cannot be computed in its argument's memory")
-    kept = [number for number in range(len(op.operands)) if number not in state]
-    results = [_returned(program, op.operands[number]) for number in kept]
-    program.main.add_op(func.ReturnOp(*results))
-    lowered = func.FuncOp(
-        "main",
-        ([argument.type for argument in program.main.args], [result.type for result in results]),
-        Region(program.main),
-        arg_attrs=main.arg_attrs,
-        res_attrs=main.res_attrs and ArrayAttr(main.res_attrs.data[number] for number in kept),
+    inputs, outputs = (
+        [MemRefType(element_type(dtype_of(type_)), shape_of(type_)) for type_ in types]
+        for types in (main.function_type.inputs, main.function_type.outputs)
     )
+    block, output_type = Block(arg_types=inputs), dict(zip(plan.outputs, outputs, strict=True))
+    values: dict[Buffer, SSAValue] = dict(zip(plan.inputs, block.args, strict=True))
+
+    def value_of(buffer: Buffer) -> SSAValue:
+        if buffer not in values:
+            if buffer.is_constant:
+                op = itc.ParameterOp(buffer.name, buffer.read())
+            else:
+                flat = MemRefType(element_type(buffer.dtype), [buffer.size])
+                op = memref.AllocOp([], [], output_type.get(buffer, flat))
+            block.add_op(op)
+            values[buffer] = op.results[0]
+        return values[buffer]
+
+    for launch in plan.launches:
+        block.add_op(_launch_op(launch, list(map(value_of, launch.buffers))))
+    block.add_op(func.ReturnOp(*map(value_of, plan.outputs)))
+    lowered = func.FuncOp(
+        "main", (inputs, outputs), Region(block), arg_attrs=main.arg_attrs, res_attrs=main.res_attrs
+    )
+    specs = {
+        each.name: each.kernel for each in plan.launches if isinstance(each.kernel, KernelSpec)
+    }
     module.body.block.erase_op(main)
-    module.body.block.add_ops([lowered, *program.kernels])
+    module.body.block.add_ops([lowered, *(spec.generate(name) for name, spec in specs.items())])
 
 
-def _lower(program: KernelPlanner, op: Operation) -> Operation | None:
-    """Lower `op`, perhaps with some after it, and give the op to go on from."""
-    program.covered = [op]
-    if not isinstance(op, itc.ItcOp) or isinstance(op, _WITHOUT_KERNEL):
-        lower_general(op, program)
-    elif not (has_elements(op) and _generate(program, op)):
-        block, before = op.parent_block(), op.prev_op
-        assert block is not None
-        lower_op(op)
-        return block.first_op if before is None else before.next_op
-    program.lowered.update(program.covered)
-    return program.covered[-1].next_op
+def _launch_op(launch: Launch, buffers: list[SSAValue]) -> LaunchOp:
+    properties: dict[str, Attribute] = {
+        "callee": SymbolRefAttr(launch.name),
+        "tasks": IntegerAttr(launch.tasks, i64),
+    }
+    if launch.multiply_adds:
+        properties["multiply_adds"] = IntegerAttr(launch.multiply_adds, i64)
+    if launch.integer:
+        properties["integer"] = UnitAttr()
+    return LaunchOp.create(operands=buffers, properties=properties, location=launch.location)
 
 
-def _generate(program: KernelPlanner, op: Operation) -> bool:
-    """Use a tuned generator, if there is one for `op`."""
-    if chain := chain_from(program, op):
-        program.covered = chain
-        lower_chain(program, chain)
-        return True
-    for serves, generate in _GENERATORS:
-        if serves(members_of(op)[0]):
-            generate(program, op)
-            return True
-    return False
+def _read(module: ModuleOp) -> Plan:
+    main = main_function(module)
+    kernels = {op.sym_name.data: op for op in module.ops if isinstance(op, func.FuncOp)}
+    *ops, terminator = main.body.ops
+    values: list[SSAValue] = [*main.args, *(result for op in ops for result in op.results)]
+    buffers = {value: _buffer(value) for value in values}
+    launches = [
+        Launch(
+            name=op.callee.string_value(),
+            kernel=kernels[op.callee.string_value()],
+            tasks=op.tasks.value.data,
+            buffers=[buffers[value] for value in op.buffers],
+            multiply_adds=0 if op.multiply_adds is None else op.multiply_adds.value.data,
+            integer=op.integer is not None,
+            location=op.location,
+        )
+        for op in ops
+        if isinstance(op, LaunchOp)
+    ]
+    return Plan(
+        {buffers[x]: type_ for x, type_ in zip(main.args, input_types(module), strict=True)},
+        {buffers[x]: t for x, t in zip(terminator.operands, output_types(module), strict=True)},
+        launches,
+    )
 
 
-def _returned(program: KernelPlanner, value: SSAValue) -> SSAValue:
-    view = program.view(value)
-    while (buffer := program.hand_over(view, value)) is None:
-        view = copy(program, view, View.allocate(view.shape, view.dtype))
-    return buffer
+def _buffer(value: SSAValue) -> Buffer:
+    if isinstance(value.owner, itc.ParameterOp):
+        return View.constant(value.owner.array).buffer
+    return Buffer(prod(shape_of(value)), dtype_of(value))

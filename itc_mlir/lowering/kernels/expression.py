@@ -33,14 +33,14 @@ class Expression:
     """The value that the kernel computes in registers."""
 
     @staticmethod
-    def epilogue(program: KernelPlanner, op: Operation) -> "Expression":
+    def epilogue(planner: KernelPlanner, op: Operation) -> "Expression":
         producer, *ops = members_of(op)
-        return _over(program, ops, (ops or [producer])[-1].results[0], producer.results[0])
+        return _over(planner, ops, (ops or [producer])[-1].results[0], producer.results[0])
 
     @staticmethod
-    def prologue(program: KernelPlanner, op: Operation) -> "Expression":
+    def prologue(planner: KernelPlanner, op: Operation) -> "Expression":
         ops = members_of(op)
-        return _over(program, ops, ops[-1].results[0], None)
+        return _over(planner, ops, ops[-1].results[0], None)
 
     @staticmethod
     def reading(value: SSAValue, view: View) -> "Expression":
@@ -54,9 +54,9 @@ class Expression:
     def mapped(self, change: Callable[[View], View]) -> "Expression":
         return replace(self, views={value: change(view) for value, view in self.views.items()})
 
-    def arranged(self, program: KernelPlanner, order: Shape, shape: Shape) -> "Expression":
+    def arranged(self, planner: KernelPlanner, order: Shape, shape: Shape) -> "Expression":
         """With its axes permuted and then reshaped."""
-        return self.mapped(lambda view: reshaped(program, view.permuted(order), shape))
+        return self.mapped(lambda view: reshaped(planner, view.permuted(order), shape))
 
     def evaluate(
         self, k: KernelBuilder, *index: Position, lanes: int = 0, produced: Element | None = None
@@ -85,22 +85,22 @@ class Expression:
             column += lanes_of(joined)
 
 
-def allocate_output(program: KernelPlanner, op: Operation, order: Shape, shape: Shape) -> View:
+def allocate_output(planner: KernelPlanner, op: Operation, order: Shape, shape: Shape) -> View:
     """Memory for a hot op's result, permuted and reshaped, with its last axis contiguous.
 
     It takes over a side input that nothing reads afterwards, whose lines are in the cache anyway.
     """
     (result,) = op.results
-    producers_read = {x for covered in program.covered for x in _read_around(covered, op)}
+    producers_read = {x for covered in planner.covered for x in _read_around(covered, op)}
     for side in itc.inputs_of(op):
         free = (
-            side.type == result.type and side not in producers_read and program.may_overwrite(side)
+            side.type == result.type and side not in producers_read and planner.may_overwrite(side)
         )
-        if free and (view := _arranged(program.view(side), order, shape)) is not None:
-            program.own(result, program.view(side))
+        if free and (view := _arranged(planner.view(side), order, shape)) is not None:
+            planner.own(result, planner.view(side))
             return view
-    view = _arranged(program.allocate(result), order, shape)
-    return view or program.allocate(result, order).permuted(order).in_shape(*shape)
+    view = _arranged(planner.allocate(result), order, shape)
+    return view or planner.allocate(result, order).permuted(order).in_shape(*shape)
 
 
 def _read_around(covered: Operation, last: Operation) -> Sequence[SSAValue]:
@@ -114,9 +114,9 @@ def _arranged(view: View, order: Shape, shape: Shape) -> View | None:
 
 
 def _over(
-    program: KernelPlanner, ops: Sequence[Operation], result: SSAValue, produced: SSAValue | None
+    planner: KernelPlanner, ops: Sequence[Operation], result: SSAValue, produced: SSAValue | None
 ) -> Expression:
     inside = {produced, *(op.results[0] for op in ops)}
     read = [value for op in ops for value in op.operands if value not in inside]
-    views = {value: program.view(value).broadcast_to(shape_of(result)) for value in read}
+    views = {value: planner.view(value).broadcast_to(shape_of(result)) for value in read}
     return Expression(ops, views, result, produced)

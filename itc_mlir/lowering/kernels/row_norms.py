@@ -14,7 +14,6 @@ from itc_mlir.lowering.kernels.general.copies import reshaped, with_dense_rows
 from itc_mlir.lowering.kernels.general.reduction import Combiner, Elements, reduce_row
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.kernels.products.tiles import vector_widths
-from itc_mlir.lowering.kernels.reuse import launch_shared
 from itc_mlir.lowering.scalar import Element
 
 _SUM, _MAX = Combiner("sum", F32), Combiner("max", F32)
@@ -28,18 +27,18 @@ def is_row_norm(producer: Operation) -> bool:
     return isinstance(producer, itc.RowNormOp) or producer.axis.value.data == last_axis
 
 
-def lower_row_norm(program: KernelPlanner, op: Operation) -> None:
+def lower_row_norm(planner: KernelPlanner, op: Operation) -> None:
     norm = members_of(op)[0]
     *outer, width = shape_of(norm.operands[0])
-    rows, order, lanes = prod(outer), tuple(range(len(outer) + 1)), program.target.lanes
+    rows, order, lanes = prod(outer), tuple(range(len(outer) + 1)), planner.target.lanes
     source = with_dense_rows(
-        program, reshaped(program, program.view(norm.operands[0]), (rows, width))
+        planner, reshaped(planner, planner.view(norm.operands[0]), (rows, width))
     )
-    epilogue = Expression.epilogue(program, op).arranged(program, order, (rows, width))
-    output = allocate_output(program, op, order, (rows, width))
-    tasks = min(rows, program.threads_for(rows * width / lanes * _CYCLES_PER_VECTOR))
+    epilogue = Expression.epilogue(planner, op).arranged(planner, order, (rows, width))
+    output = allocate_output(planner, op, order, (rows, width))
+    tasks = min(rows, planner.threads_for(rows * width / lanes * _CYCLES_PER_VECTOR))
     kind = norm.name.removeprefix("itc.")
-    launch_shared(program, kind, (tasks,), _normalize, tasks, norm, source, epilogue, output)
+    planner.launch(kind, (tasks,), _normalize, tasks, norm, source, epilogue, output)
 
 
 def _normalize(

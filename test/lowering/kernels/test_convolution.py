@@ -7,7 +7,7 @@ from torch import nn
 
 import itc_mlir as itc
 from itc_mlir.backends.native import PackedWeights, build_program
-from itc_mlir.lowering.kernels import lower_to_kernels
+from itc_mlir.lowering.kernels import plan_kernels
 from itc_mlir.lowering.kernels.choices import Choices
 from itc_mlir.runtime import Executable
 from itc_mlir.targets import resolve_target
@@ -24,9 +24,10 @@ def kernels_checked_against_eager(model, x, target, threads=2, rank=0):
     module = itc.import_torch(model.eval(), (x,))
     itc.run_pipeline(module, "default-pipeline")
     resolved = resolve_target(target)
-    lower_to_kernels(module, resolved, threads, Choices(rank=rank))
-    module.verify()
-    program = build_program(module, resolved, threads, PackedWeights())
+    plan = plan_kernels(module, resolved, threads, Choices(rank=rank))
+    for spec in plan.kernels:
+        spec.generate().verify()
+    program = build_program(plan, resolved, threads, PackedWeights())
     (got,) = Executable(program, threads)(x.numpy())
     with torch.no_grad():
         np.testing.assert_allclose(got, model(x).numpy(), rtol=1e-4, atol=1e-4)

@@ -9,9 +9,8 @@ from itc_mlir.backends.native import compile_native
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import F16, F32, I4, I8, U4, U8, U16, integer_range
 from itc_mlir.interpreter import interpret
-from itc_mlir.lowering.kernels import lower_to_kernels
-from itc_mlir.pipeline import run_pipeline
-from itc_mlir.targets import resolve_target
+from itc_mlir.lowering.kernels import ConvertToKernels
+from itc_mlir.pipeline import run_pass, run_pipeline
 
 PAIR_DOT_TARGETS = ["avx2", "avx512"]
 TARGETS = sorted({*RUNNABLE_TARGETS, *PAIR_DOT_TARGETS, "avx512-vnni"})
@@ -31,7 +30,7 @@ def compiled_and_interpreted(build, target, *inputs):
     module = build_module(build, *inputs)
     expected = interpret(module, *inputs)
     run_pipeline(module, "fuse-epilogues")
-    lower_to_kernels(module, resolve_target(target), 2)
+    run_pass(module, ConvertToKernels(target or "host", 2))
     runnable = target if target in RUNNABLE_TARGETS else None
     return compile_native(module, target=runnable, threads=2), expected
 

@@ -20,7 +20,6 @@ from itc_mlir.lowering.kernels.expression import Expression, allocate_output, me
 from itc_mlir.lowering.kernels.general.copies import in_layout, with_dense_rows
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.kernels.products.tiles import Accumulators, best_tile, vector_widths
-from itc_mlir.lowering.kernels.reuse import launch_shared
 from itc_mlir.lowering.scalar import Element
 
 _QUERY_VECTORS = 2
@@ -44,25 +43,25 @@ def is_attention(producer: Operation) -> bool:
     return isinstance(producer, _Attention) and dtype_of(producer.query) == F32
 
 
-def lower_attention(program: KernelPlanner, op: Operation) -> None:
+def lower_attention(planner: KernelPlanner, op: Operation) -> None:
     attention = members_of(op)[0]
     assert isinstance(attention, _Attention)
-    query, key, value = (with_dense_rows(program, program.view(x)) for x in attention.operands[:3])
+    query, key, value = (with_dense_rows(planner, planner.view(x)) for x in attention.operands[:3])
     (batch, heads, queries, depth), (_, _, keys, width) = query.shape, value.shape
     if isinstance(attention, itc.AttentionOp):
-        mask, position = _mask_by_key(program, attention, (batch, heads, queries, keys)), None
+        mask, position = _mask_by_key(planner, attention, (batch, heads, queries, keys)), None
     else:
-        mask, position = None, program.view(attention.position)
+        mask, position = None, planner.view(attention.position)
     operands, epilogue = (
         _Operands(query, key, value, mask, position),
-        Expression.epilogue(program, op),
+        Expression.epilogue(planner, op),
     )
-    output = allocate_output(program, op, (0, 1, 2, 3), (batch, heads, queries, width))
-    size = min(_QUERY_VECTORS * program.target.lanes, round_up(queries, program.target.lanes))
+    output = allocate_output(planner, op, (0, 1, 2, 3), (batch, heads, queries, width))
+    size = min(_QUERY_VECTORS * planner.target.lanes, round_up(queries, planner.target.lanes))
     grid = (batch, heads, ceil_div(queries, size))
     work = batch * heads * queries * keys * (depth + width)
     arguments = attention, operands, size, epilogue, output
-    launch_shared(program, "attention", grid, _attend, *arguments, multiply_adds=work)
+    planner.launch("attention", grid, _attend, *arguments, multiply_adds=work)
 
 
 def capped(op: _Attention, score: Element) -> Element:
@@ -109,15 +108,15 @@ def _attend(
 
 
 def _mask_by_key(
-    program: KernelPlanner, op: itc.AttentionOp, scores: tuple[int, ...]
+    planner: KernelPlanner, op: itc.AttentionOp, scores: tuple[int, ...]
 ) -> View | None:
     """The mask as `[batch, heads, keys, queries]`, with queries contiguous or broadcast."""
     if op.mask is None:
         return None
-    by_key = program.view(op.mask).broadcast_to(scores).permuted((0, 1, 3, 2))
+    by_key = planner.view(op.mask).broadcast_to(scores).permuted((0, 1, 3, 2))
     distinct = by_key.unbroadcast()
     return (
-        by_key if distinct.is_dense(3) else in_layout(program, distinct).broadcast_to(by_key.shape)
+        by_key if distinct.is_dense(3) else in_layout(planner, distinct).broadcast_to(by_key.shape)
     )
 
 

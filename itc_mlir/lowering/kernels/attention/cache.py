@@ -6,7 +6,6 @@ from itc_mlir.dialects import itc
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
 from itc_mlir.lowering.kernels.general.copies import copy
 from itc_mlir.lowering.kernels.planner import KernelPlanner
-from itc_mlir.lowering.kernels.reuse import launch_shared
 from itc_mlir.lowering.scalar import checked_index
 
 
@@ -17,20 +16,20 @@ def is_cache_update(producer: Operation) -> bool:
     )
 
 
-def lower_cache_update(program: KernelPlanner, op: Operation) -> None:
+def lower_cache_update(planner: KernelPlanner, op: Operation) -> None:
     assert isinstance(op, itc.UpdateCacheOp)
-    cache, rows, position = map(program.view, op.operands)
-    if program.may_overwrite(op.cache) and rows.buffer is not cache.buffer:
-        program.own(op.result, cache)
+    cache, rows, position = map(planner.view, op.operands)
+    if planner.may_overwrite(op.cache) and rows.buffer is not cache.buffer:
+        planner.own(op.result, cache)
     else:
-        cache = copy(program, cache, program.allocate(op.result))
-    launch_shared(program, "update_cache", (1,), _write_rows, op, cache, rows, position)
+        cache = copy(planner, cache, planner.allocate(op.result))
+    planner.launch("update_cache", (1,), _write_rows, op, cache, rows, position)
 
 
 def checked_position(
     k: KernelBuilder, op: itc.UpdateCacheOp | itc.CachedAttentionOp, position: View
 ) -> Position:
-    """All layers check the same position, so the first of those that share a kernel is named."""
+    """All layers check the same position, so the message names none of them."""
     return k.position(checked_index(k, op, k.load(position), op.positions))
 
 

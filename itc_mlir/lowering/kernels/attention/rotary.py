@@ -8,7 +8,6 @@ from itc_mlir.lowering.kernels.builder import KernelBuilder, View
 from itc_mlir.lowering.kernels.builder.index import unravel
 from itc_mlir.lowering.kernels.expression import Expression, allocate_output, members_of
 from itc_mlir.lowering.kernels.planner import KernelPlanner
-from itc_mlir.lowering.kernels.reuse import launch_shared
 
 _CYCLES_PER_VECTOR = 3
 
@@ -17,13 +16,13 @@ def is_rotary(producer: Operation) -> bool:
     return isinstance(producer, itc.RotaryOp) and dtype_of(producer.input) == F32
 
 
-def lower_rotary(program: KernelPlanner, op: Operation) -> None:
+def lower_rotary(planner: KernelPlanner, op: Operation) -> None:
     shape = shape_of(op.results[0])
-    x, cos, sin = (program.view(value).broadcast_to(shape) for value in members_of(op)[0].operands)
-    epilogue = Expression.epilogue(program, op)
-    output = allocate_output(program, op, tuple(range(len(shape))), shape)
-    tasks = program.threads_for(x.size / program.target.lanes * _CYCLES_PER_VECTOR)
-    launch_shared(program, "rotary", (tasks,), _rotate, tasks, x, cos, sin, epilogue, output)
+    x, cos, sin = (planner.view(value).broadcast_to(shape) for value in members_of(op)[0].operands)
+    epilogue = Expression.epilogue(planner, op)
+    output = allocate_output(planner, op, tuple(range(len(shape))), shape)
+    tasks = planner.threads_for(x.size / planner.target.lanes * _CYCLES_PER_VECTOR)
+    planner.launch("rotary", (tasks,), _rotate, tasks, x, cos, sin, epilogue, output)
 
 
 def _rotate(

@@ -20,7 +20,6 @@ from itc_mlir.lowering.kernels.expression import Expression, allocate_output, me
 from itc_mlir.lowering.kernels.general.copies import with_dense_rows
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.kernels.products.tiles import Accumulators, best_tile, vector_widths
-from itc_mlir.lowering.kernels.reuse import launch_shared
 from itc_mlir.lowering.scalar import Element
 from itc_mlir.targets import CACHE_LINE
 
@@ -44,22 +43,22 @@ def is_token_attention(producer: Operation) -> bool:
     )
 
 
-def lower_token_attention(program: KernelPlanner, op: Operation) -> None:
+def lower_token_attention(planner: KernelPlanner, op: Operation) -> None:
     attention = members_of(op)[0]
-    views = [with_dense_rows(program, program.view(x)) for x in attention.operands[:3]]
-    position, shape = program.view(attention.operands[3]), shape_of(op.results[0])
+    views = [with_dense_rows(planner, planner.view(x)) for x in attention.operands[:3]]
+    position, shape = planner.view(attention.operands[3]), shape_of(op.results[0])
     (batch, heads, _, width), key_heads = shape, views[1].shape[1]
-    count = program.threads // gcd(program.threads, batch * key_heads)
+    count = planner.threads // gcd(planner.threads, batch * key_heads)
     # A head's peak and sum follow its vectors, so that they cross between cores together.
-    memory = View.allocate((count, batch, heads, round_up(width + 2, program.target.lanes)), F32)
+    memory = View.allocate((count, batch, heads, round_up(width + 2, planner.target.lanes)), F32)
     parts = _Parts(
         *(memory.narrowed(3, *span) for span in ((0, width), (width, 1), (width + 1, 1)))
     )
     grid = (count, batch, key_heads)
-    launch_shared(program, "token_attention", grid, _attend, attention, *views, position, parts)
-    epilogue = Expression.epilogue(program, op)
-    output = allocate_output(program, op, (0, 1, 2, 3), shape)
-    launch_shared(program, "join_attention", (1,), _join, parts, epilogue, output)
+    planner.launch("token_attention", grid, _attend, attention, *views, position, parts)
+    epilogue = Expression.epilogue(planner, op)
+    output = allocate_output(planner, op, (0, 1, 2, 3), shape)
+    planner.launch("join_attention", (1,), _join, parts, epilogue, output)
 
 
 def _attend(

@@ -18,17 +18,17 @@ from itc_mlir.targets import CACHE_LINE, Target
 
 
 class KernelBuilder(ControlBuilder):
-    """Builds one kernel. Each buffer that it touches becomes an argument.
+    """Builds one kernel. Its arguments are the number of the task, and `buffers`.
 
     Loads and stores take a view and a full index. Their lanes run along the view's last axis.
     """
 
-    def __init__(self, target: Target, grid: Shape) -> None:
-        super().__init__(Block(arg_types=[IndexType()]), target)
+    def __init__(self, target: Target, grid: Shape, buffers: Sequence[Buffer]) -> None:
+        types = [_memref_type(buffer.dtype, buffer.size) for buffer in buffers]
+        super().__init__(Block(arg_types=[IndexType(), *types]), target)
         self.task = unravel(self.index(self._entry.args[0]), grid)
         """The coordinates of the running task in the launch's grid."""
-        self.buffers: list[Buffer] = []
-        self._memrefs: dict[Buffer, SSAValue] = {}
+        self._memrefs = dict[Buffer, SSAValue](zip(buffers, self._entry.args[1:], strict=True))
 
     def finish(self, name: str) -> func.FuncOp:
         self._entry.add_op(func.ReturnOp())
@@ -48,26 +48,28 @@ class KernelBuilder(ControlBuilder):
         """Without `lanes`, or where the last axis is a broadcast, the result is a scalar."""
         stride = view.strides[-1] if lanes > 1 else 1
         lanes = lanes if stride else 0
-        if view.buffer.array is not None and view.buffer.size == 1:
+        if view.buffer.is_number:
             return self.constant(
-                view.buffer.array.view(storage_dtype(view.dtype)).item(), view.dtype
+                view.buffer.read().view(storage_dtype(view.dtype)).item(), view.dtype
             )
         offset = view[index].offset
         if lanes and stride != 1:
             return self.gather(view, self.number(offset) + self.lane_numbers(lanes) * stride)
-        operands = [self._memref(view.buffer), self.index_value(offset)]
+        operands = [self._memrefs[view.buffer], self.index_value(offset)]
         return self._read(vector.LoadOp if lanes else memref.LoadOp, operands, view.dtype, lanes)
 
     def gather(self, view: View, offsets: Element) -> Element:
         """Load from the view's buffer at a vector of offsets from its start."""
-        operands = [self._memref(view.buffer), offsets.ssa]
+        if view.buffer.is_number:
+            return self.load(view)
+        operands = [self._memrefs[view.buffer], offsets.ssa]
         return self._read(kernel.GatherOp, operands, view.dtype, lanes_of(offsets))
 
     def store(self, value: Element, view: View, *index: Position, lanes: int = 0) -> None:
         """`lanes` is needed only where `value` may be a scalar that stands for a vector."""
         lanes = lanes or lanes_of(value)
         stored = self.broadcast(value.to(I8) if value.dtype == BOOL else value, lanes).ssa
-        offset, buffer = view[index].offset, self._memref(view.buffer)
+        offset, buffer = view[index].offset, self._memrefs[view.buffer]
         if lanes > 1 and view.strides[-1] != 1:
             offsets = self.number(offset) + self.lane_numbers(lanes) * view.strides[-1]
             self.block.add_op(kernel.ScatterOp.create(operands=[stored, buffer, offsets.ssa]))
@@ -76,7 +78,7 @@ class KernelBuilder(ControlBuilder):
             self.block.add_op(op.create(operands=[stored, buffer, self.index_value(offset)]))
 
     def prefetch(self, view: View, *index: Position, level: int = 1) -> None:
-        operands = [self._memref(view.buffer), self.index_value(view[index].offset)]
+        operands = [self._memrefs[view.buffer], self.index_value(view[index].offset)]
         properties = {"level": IntegerAttr(level, i64)}
         self.block.add_op(kernel.PrefetchOp.create(operands=operands, properties=properties))
 
@@ -84,13 +86,6 @@ class KernelBuilder(ControlBuilder):
         load = op.create(operands=operands, result_types=[value_type(_stored(dtype), lanes)])
         self.block.add_op(load)
         return Element(self, load.results[0], _stored(dtype)).to(dtype)
-
-    def _memref(self, buffer: Buffer) -> SSAValue:
-        if buffer not in self._memrefs:
-            self.buffers.append(buffer)
-            type_ = _memref_type(buffer.dtype, buffer.size)
-            self._memrefs[buffer] = self._entry.insert_arg(type_, len(self._entry.args))
-        return self._memrefs[buffer]
 
 
 def _stored(dtype: DType) -> DType:

@@ -1,14 +1,13 @@
 """Buffers, and strided views of them. Reshaping, transposing and slicing move no data."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
-from xdsl.ir import SSAValue
 
 from itc_mlir.dialects.types import Array, DType, Shape, storage_dtype
-from itc_mlir.lowering.kernels.builder.index import Position
+from itc_mlir.lowering.kernels.builder.index import Position, fixed
 
 
 @dataclass(eq=False)
@@ -17,11 +16,27 @@ class Buffer:
 
     size: int
     dtype: DType
-    array: Array | None = None
-    """The flat contents, if they are constant."""
+    contents: Callable[[], Array] | None = None
+    """Gives a constant's elements. Packing waits for this call, so few copies exist at once."""
     name: str = "constant"
-    ssa: SSAValue | None = None
-    """Its value in `@main`, once a launch has needed it."""
+
+    @property
+    def bytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def is_constant(self) -> bool:
+        return self.contents is not None
+
+    @property
+    def is_number(self) -> bool:
+        """Whether it is a constant of one element, which kernels hold in their code."""
+        return self.is_constant and self.size == 1
+
+    def read(self) -> Array:
+        """A constant's elements as they lie in memory."""
+        assert self.contents is not None
+        return np.ascontiguousarray(self.contents(), storage_dtype(self.dtype)).reshape(self.size)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,23 +59,24 @@ class View:
 
     @staticmethod
     def constant(array: Array, name: str = "constant") -> "View":
-        view = View.allocate(array.shape, array.dtype)
-        flat = np.ascontiguousarray(array, storage_dtype(array.dtype)).reshape(-1)
-        view.buffer.array, view.buffer.name = flat, name
+        return View.deferred(array.shape, array.dtype, name, lambda: array)
+
+    @staticmethod
+    def deferred(shape: Shape, dtype: DType, name: str, contents: Callable[[], Array]) -> "View":
+        """A constant that is computed when it is read."""
+        view = View.allocate(shape, dtype)
+        view.buffer.contents, view.buffer.name = contents, name
         return view
 
     @property
     def size(self) -> int:
         return prod(self.shape)
 
-    @property
-    def array(self) -> Array | None:
-        """The contents, if they are constant."""
-        flat = self.buffer.array
-        if flat is None or not isinstance(self.offset, int):
-            return None
+    def read(self) -> Array:
+        """The elements of a view of a constant."""
+        flat = self.buffer.read()
         strides = [stride * flat.itemsize for stride in self.strides]
-        dtype, start = storage_dtype(self.dtype), self.offset * flat.itemsize
+        dtype, start = storage_dtype(self.dtype), fixed(self.offset) * flat.itemsize
         return np.ndarray(self.shape, dtype, flat.view(np.uint8), start, strides)
 
     @property
@@ -80,8 +96,8 @@ class View:
         offset = self.offset
         for position, stride in zip(index, self.strides, strict=False):
             offset += position * stride
-        fixed = len(index)
-        return View(self.buffer, self.dtype, self.shape[fixed:], self.strides[fixed:], offset)
+        count = len(index)
+        return View(self.buffer, self.dtype, self.shape[count:], self.strides[count:], offset)
 
     def sliced(
         self, start: Sequence[Position], shape: Sequence[int], step: Sequence[int] | None = None

@@ -14,13 +14,12 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import SIGNED, Shape, dtype_of, shape_of
 from itc_mlir.errors import FormatError, UnsupportedError
-from itc_mlir.lowering.kernels.builder import KernelBuilder, View
+from itc_mlir.lowering.kernels.builder import View
 from itc_mlir.lowering.kernels.general.copies import copy, reshaped, reshaped_in_any_layout
-from itc_mlir.lowering.kernels.general.loop_nest import LoopNest, Point, run_nest
+from itc_mlir.lowering.kernels.general.loop_nest import LoopNest, run_nest
 from itc_mlir.lowering.kernels.general.reduction import Combiner
-from itc_mlir.lowering.kernels.general.scalar_code import ScalarCode
+from itc_mlir.lowering.kernels.general.scalar_code import LinalgBody, run_sequentially
 from itc_mlir.lowering.kernels.planner import KernelPlanner
-from itc_mlir.lowering.scalar import Element
 
 _COMBINER_KINDS: dict[type[Operation], str] = {
     **dict.fromkeys((arith.AddfOp, arith.AddiOp), "sum"),
@@ -31,85 +30,83 @@ _COMBINER_KINDS: dict[type[Operation], str] = {
 
 
 @singledispatch
-def lower_general(op: Operation, program: KernelPlanner) -> None:
+def lower_general(op: Operation, planner: KernelPlanner) -> None:
     raise UnsupportedError(f"{describe(op)} has no native code")
 
 
 @lower_general.register
 def _constant(
-    op: arith.ConstantOp | itc.ConstantOp | itc.ParameterOp, program: KernelPlanner
+    op: arith.ConstantOp | itc.ConstantOp | itc.ParameterOp, planner: KernelPlanner
 ) -> None:
     """Whatever reads a constant looks it up."""
 
 
 @lower_general.register
-def _empty(op: tensor.EmptyOp, program: KernelPlanner) -> None:
-    program.allocate(op.tensor)
+def _empty(op: tensor.EmptyOp, planner: KernelPlanner) -> None:
+    planner.allocate(op.tensor)
 
 
 @lower_general.register
-def _fill(op: linalg.FillOp, program: KernelPlanner) -> None:
+def _fill(op: linalg.FillOp, planner: KernelPlanner) -> None:
     (result,) = op.results
-    program.alias(result, _operand_view(op.inputs[0], program).broadcast_to(shape_of(result)))
+    planner.alias(result, _operand_view(op.inputs[0], planner).broadcast_to(shape_of(result)))
 
 
 @lower_general.register
-def _cast(op: UnrealizedConversionCastOp, program: KernelPlanner) -> None:
-    program.alias(op.results[0], replace(program.view(op.inputs[0]), dtype=dtype_of(op.results[0])))
+def _cast(op: UnrealizedConversionCastOp, planner: KernelPlanner) -> None:
+    planner.alias(op.results[0], replace(planner.view(op.inputs[0]), dtype=dtype_of(op.results[0])))
 
 
 @lower_general.register
 def _reshape(
-    op: itc.ReshapeOp | tensor.CollapseShapeOp | tensor.ExpandShapeOp, program: KernelPlanner
+    op: itc.ReshapeOp | tensor.CollapseShapeOp | tensor.ExpandShapeOp, planner: KernelPlanner
 ) -> None:
-    source, result = program.view(op.operands[0]), op.results[0]
-    program.alias(result, reshaped_in_any_layout(program, source, shape_of(result)))
+    source, result = planner.view(op.operands[0]), op.results[0]
+    planner.alias(result, reshaped_in_any_layout(planner, source, shape_of(result)))
 
 
 @lower_general.register
-def _transpose(op: itc.TransposeOp, program: KernelPlanner) -> None:
-    program.alias(op.result, program.view(op.input).permuted(op.permutation.get_values()))
+def _transpose(op: itc.TransposeOp, planner: KernelPlanner) -> None:
+    planner.alias(op.result, planner.view(op.input).permuted(op.permutation.get_values()))
 
 
 @lower_general.register
-def _broadcast(op: itc.BroadcastOp, program: KernelPlanner) -> None:
-    program.alias(op.result, program.view(op.input).broadcast_to(shape_of(op.result)))
+def _broadcast(op: itc.BroadcastOp, planner: KernelPlanner) -> None:
+    planner.alias(op.result, planner.view(op.input).broadcast_to(shape_of(op.result)))
 
 
 @lower_general.register
-def _slice(op: itc.SliceOp, program: KernelPlanner) -> None:
-    source = program.view(op.input)
-    program.alias(op.result, source.sliced(op.start.get_values(), shape_of(op.result), op.steps))
+def _slice(op: itc.SliceOp, planner: KernelPlanner) -> None:
+    source = planner.view(op.input)
+    planner.alias(op.result, source.sliced(op.start.get_values(), shape_of(op.result), op.steps))
 
 
 @lower_general.register
-def _extract_slice(op: tensor.ExtractSliceOp, program: KernelPlanner) -> None:
-    part = _static_slice(op, program.view(op.source))
-    program.alias(op.result, reshaped(program, part, shape_of(op.result)))
+def _extract_slice(op: tensor.ExtractSliceOp, planner: KernelPlanner) -> None:
+    part = _static_slice(op, planner.view(op.source))
+    planner.alias(op.result, reshaped(planner, part, shape_of(op.result)))
 
 
 @lower_general.register
-def _insert_slice(op: tensor.InsertSliceOp, program: KernelPlanner) -> None:
-    source = program.view(op.source)
-    part = _static_slice(op, _updatable(op.dest, op.result, program))
-    copy(program, reshaped(program, source, part.shape), part)
+def _insert_slice(op: tensor.InsertSliceOp, planner: KernelPlanner) -> None:
+    source = planner.view(op.source)
+    part = _static_slice(op, _updatable(op.dest, op.result, planner))
+    copy(planner, reshaped(planner, source, part.shape), part)
 
 
 @lower_general.register
-def _sequential(op: scf.ForOp, program: KernelPlanner) -> None:
+def _sequential(op: scf.ForOp, planner: KernelPlanner) -> None:
     updated = {
-        initial: _updatable(initial, result, program)
+        initial: _updatable(initial, result, planner)
         for initial, result in zip(op.iter_args, op.results, strict=True)
         if isinstance(initial.type, TensorType)
     }
-    with program.kernel("sequential", (1,)) as k:
-        code = ScalarCode(program, k)
-        code.items.update(updated)
-        code.rebuild(op)
+    outside = {x: updated.get(x) or _operand_view(x, planner) for x in itc.inputs_of(op)}
+    planner.launch("sequential", (1,), run_sequentially, outside, op)
 
 
 @lower_general.register
-def _generic(op: linalg.GenericOp, program: KernelPlanner) -> None:
+def _generic(op: linalg.GenericOp, planner: KernelPlanner) -> None:
     maps = [attribute.data for attribute in op.indexing_maps]
     extents, block, count = _loop_extents(op, maps), op.body.block, len(op.inputs)
 
@@ -118,45 +115,41 @@ def _generic(op: linalg.GenericOp, program: KernelPlanner) -> None:
             _over_loops(op, view, map_, extents) for view, map_ in zip(views, maps, strict=True)
         ]
 
-    def body(
-        k: KernelBuilder, at: Point, read: list[Element], current: list[Element]
-    ) -> list[Element]:
-        code = ScalarCode(program, k, at)
-        return [code.value(item) for item in code.run(block, [*read, *current])]
-
+    read = (value for inner in block.ops for value in itc.inputs_of(inner))
+    outside = {x: _operand_view(x, planner) for x in read if not op.is_ancestor(x.owner)}
     reductions = {n for n, kind in enumerate(op.iterator_types) if kind.data.value != "parallel"}
     reads_outputs = reductions or any(argument.first_use for argument in block.args[count:])
-    initial = [program.view(output) for output in op.outputs]
-    outputs = [program.allocate(result) for result in op.results]
+    initial = [planner.view(output) for output in op.outputs]
+    outputs = [planner.allocate(result) for result in op.results]
     if 0 in extents:
         for result, view in zip(op.results, initial, strict=True):
-            program.alias(result, view)
+            planner.alias(result, view)
     nest = LoopNest(
-        inputs=over_loops([_operand_view(value, program) for value in op.inputs], maps[:count]),
+        inputs=over_loops([_operand_view(value, planner) for value in op.inputs], maps[:count]),
         outputs=over_loops(outputs, maps[count:]),
-        body=body,
+        body=LinalgBody(outside, block),
         initial=over_loops(initial, maps[count:]) if reads_outputs else (),
         reductions=frozenset(reductions),
         observed=frozenset(x.dim.value.data for x in op.walk() if isinstance(x, linalg.IndexOp)),
         combiner=_combiner(op),
         cost=len(block.ops),
     )
-    run_nest(program, "reduce" if reductions else "map", nest)
+    run_nest(planner, "reduce" if reductions else "map", nest)
 
 
-def _operand_view(value: SSAValue, program: KernelPlanner) -> View:
+def _operand_view(value: SSAValue, planner: KernelPlanner) -> View:
     match value.owner:
         case arith.ConstantOp(value=IntegerAttr() | FloatAttr() as number):
             return View.constant(np.asarray(number.value.data).astype(dtype_of(value)))
-    return program.view(value)
+    return planner.view(value)
 
 
-def _updatable(value: SSAValue, result: SSAValue, program: KernelPlanner) -> View:
+def _updatable(value: SSAValue, result: SSAValue, planner: KernelPlanner) -> View:
     """Memory for `result` that starts as `value`: its own if nothing else reads it, else a copy."""
-    view = program.view(value)
-    if value.has_one_use() and program.may_overwrite(value):
-        return program.own(result, view)
-    return copy(program, view, program.allocate(result, itc.layout_of(value)))
+    view = planner.view(value)
+    if value.has_one_use() and planner.may_overwrite(value):
+        return planner.own(result, view)
+    return copy(planner, view, planner.allocate(result, itc.layout_of(value)))
 
 
 def _static_slice(op: tensor.ExtractSliceOp | tensor.InsertSliceOp, whole: View) -> View:

@@ -72,66 +72,81 @@ class _Schedule:
         return [k.broadcast(x, lanes) for x in self.nest.body(k, point, elements, current)]
 
 
-def run_nest(program: KernelPlanner, kind: str, nest: LoopNest) -> None:
+def run_nest(planner: KernelPlanner, kind: str, nest: LoopNest) -> None:
     shape = nest.outputs[0].shape
     if 0 in shape:
         return
-    plan = _plan(nest)
-    blocks = 1 if plan.across_lanes else ceil_div(plan.width, _block_size(program, plan))
-    units = prod(plan.parallel) * blocks
-    threads = program.threads_for(
-        prod(shape) * (nest.cost + len(nest.views)) / program.target.lanes
+    schedule = _schedule(nest)
+    blocks = (
+        1 if schedule.across_lanes else ceil_div(schedule.width, _block_size(planner, schedule))
+    )
+    units = prod(schedule.parallel) * blocks
+    threads = planner.threads_for(
+        prod(shape) * (nest.cost + len(nest.views)) / planner.target.lanes
     )
     tasks = min(units, threads * _TASKS_PER_THREAD) if threads > 1 else 1
-    with program.kernel(kind, (tasks,)) as k:
-        share = k.share(k.task[0], tasks, units)
-        for unit in k.loop(share.start, share.stop):
-            *outer, block = unravel(unit, (*plan.parallel, blocks))
-            if plan.across_lanes:
-                _reduce_to_scalar(k, plan, outer)
-                continue
-            lanes = _vector_lanes(k.target, plan)
-            for start, count in k.tiles(
-                plan.width, lanes, k.share(block, blocks, plan.width, lanes)
-            ):
-                _compute_vector(k, plan, outer, start, count)
+    planner.launch(kind, (tasks,), _run, schedule, tasks, blocks)
 
 
-def _block_size(program: KernelPlanner, plan: _Schedule) -> int:
-    return max(_vector_lanes(program.target, plan), _BLOCK // prod(plan.reducing))
+def _run(k: KernelBuilder, schedule: _Schedule, tasks: int, blocks: int) -> None:
+    share = k.share(k.task[0], tasks, prod(schedule.parallel) * blocks)
+    for unit in k.loop(share.start, share.stop):
+        *outer, block = unravel(unit, (*schedule.parallel, blocks))
+        if schedule.across_lanes:
+            _reduce_to_scalar(k, schedule, outer)
+            continue
+        lanes = _vector_lanes(k.target, schedule)
+        for start, count in k.tiles(
+            schedule.width, lanes, k.share(block, blocks, schedule.width, lanes)
+        ):
+            _compute_vector(k, schedule, outer, start, count)
 
 
-def _vector_lanes(target: Target, plan: _Schedule) -> int:
+def _block_size(planner: KernelPlanner, schedule: _Schedule) -> int:
+    return max(_vector_lanes(planner.target, schedule), _BLOCK // prod(schedule.reducing))
+
+
+def _vector_lanes(target: Target, schedule: _Schedule) -> int:
     """Several registers at once hide a reduction's latency, and fill a register with bytes."""
-    narrow = plan.nest.outputs[0].dtype.itemsize == 1
+    narrow = schedule.nest.outputs[0].dtype.itemsize == 1
     wide = 4 * target.lanes
-    return wide if (plan.reducing or narrow) and plan.width % wide == 0 else target.lanes
+    return wide if (schedule.reducing or narrow) and schedule.width % wide == 0 else target.lanes
 
 
 def _compute_vector(
-    k: KernelBuilder, plan: _Schedule, outer: list[Position], start: Position, lanes: int
+    k: KernelBuilder, schedule: _Schedule, outer: list[Position], start: Position, lanes: int
 ) -> None:
-    place = (*outer, *[0] * len(plan.reducing), start)
-    initial = (k.load(view, *place, lanes=lanes) for view in plan.nest.initial)
+    place = (*outer, *[0] * len(schedule.reducing), start)
+    initial = (k.load(view, *place, lanes=lanes) for view in schedule.nest.initial)
     totals = [k.variable(k.broadcast(value, lanes)) for value in initial]
     results: list[Element] = []
-    for taps in _nested(k, plan.reducing):
-        results = plan.apply(k, (*outer, *taps, start), lanes, [total.value for total in totals])
+    for taps in _nested(k, schedule.reducing):
+        results = schedule.apply(
+            k, (*outer, *taps, start), lanes, [total.value for total in totals]
+        )
         for total, result in zip(totals, results, strict=False):
             total.value = result
-    for view, value in zip(plan.nest.outputs, [t.value for t in totals] or results, strict=True):
+    for view, value in zip(
+        schedule.nest.outputs, [t.value for t in totals] or results, strict=True
+    ):
         k.store(value, view, *place)
 
 
-def _reduce_to_scalar(k: KernelBuilder, plan: _Schedule, outer: list[Position]) -> None:
-    (output,), (initial,), combiner = plan.nest.outputs, plan.nest.initial, plan.nest.combiner
+def _reduce_to_scalar(k: KernelBuilder, schedule: _Schedule, outer: list[Position]) -> None:
+    (output,), (initial,), combiner = (
+        schedule.nest.outputs,
+        schedule.nest.initial,
+        schedule.nest.combiner,
+    )
     assert combiner is not None
 
     def step(total: Element, index: Sequence[Position], lanes: int) -> Element:
-        return plan.apply(k, (*outer, *index), lanes, [total])[0]
+        return schedule.apply(k, (*outer, *index), lanes, [total])[0]
 
-    place = (*outer, *[0] * (len(plan.reducing) + 1))
-    total = reduce_across_lanes(k, combiner, plan.width, step, lambda: _nested(k, plan.reducing))
+    place = (*outer, *[0] * (len(schedule.reducing) + 1))
+    total = reduce_across_lanes(
+        k, combiner, schedule.width, step, lambda: _nested(k, schedule.reducing)
+    )
     k.store(combiner.combine(k.load(initial, *place), total), output, *place)
 
 
@@ -143,7 +158,7 @@ def _nested(k: KernelBuilder, extents: Sequence[int]) -> Iterator[tuple[Position
         yield from ((position, *inner) for inner in _nested(k, extents[1:]))
 
 
-def _plan(nest: LoopNest) -> _Schedule:
+def _schedule(nest: LoopNest) -> _Schedule:
     output = nest.outputs[0]
     largest = max(nest.inputs, key=lambda view: view.unbroadcast().size, default=output)
     parallel = _merged(nest, [loop for loop in output.layout if loop not in nest.reductions])

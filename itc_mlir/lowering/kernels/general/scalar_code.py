@@ -1,9 +1,10 @@
 """Rebuilds the scalar code of a linalg body or an `scf.for` inside a kernel, on vectors."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from xdsl.dialects import arith, cf, scf, tensor
-from xdsl.dialects.builtin import FloatAttr, IntegerAttr
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, TensorType
 from xdsl.dialects.linalg import ops as linalg
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -12,7 +13,6 @@ from itc_mlir.dialects.types import I64, dtype_of
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View, lanes_of
 from itc_mlir.lowering.kernels.general.loop_nest import Point
-from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.scalar import Element
 
 
@@ -29,11 +29,14 @@ Item = Element | Ramp | View
 
 class ScalarCode:
     def __init__(
-        self, program: KernelPlanner, k: KernelBuilder, point: Point | None = None
+        self, k: KernelBuilder, outside: Mapping[SSAValue, View], point: Point | None = None
     ) -> None:
-        self.program, self.k = program, k
-        self.point = point or Point({}, -1, 0)
-        self.items: dict[SSAValue, Item] = {}
+        """`outside` has the tensors and the scalar constants that the code reads from around it."""
+        self.k, self.point = k, point or Point({}, -1, 0)
+        self.items: dict[SSAValue, Item] = {
+            value: view if isinstance(value.type, TensorType) else k.load(view)
+            for value, view in outside.items()
+        }
 
     def run(self, block: Block, arguments: list[Item]) -> list[Item]:
         """Rebuild a block, and give what it yields."""
@@ -41,7 +44,7 @@ class ScalarCode:
         *ops, terminator = block.ops
         for op in ops:
             self.items.update(zip(op.results, self.rebuild(op), strict=True))
-        return [self._item(operand) for operand in terminator.operands]
+        return [self.items[operand] for operand in terminator.operands]
 
     def value(self, item: Item) -> Element:
         if isinstance(item, Ramp):
@@ -51,7 +54,7 @@ class ScalarCode:
         return item
 
     def rebuild(self, op: Operation) -> list[Item]:
-        operands = [self._item(operand) for operand in op.operands]
+        operands = [self.items[operand] for operand in op.operands]
         match op, operands:
             case arith.ConstantOp(value=IntegerAttr() | FloatAttr() as number), _:
                 return [self.k.constant(number.value.data, dtype_of(op.result))]
@@ -76,13 +79,6 @@ class ScalarCode:
         if op.dialect_name() not in ("arith", "math") or len(op.results) != 1 or not operands:
             raise UnsupportedError(f"{describe(op)} has no native code in this place")
         return [self._ramp_arithmetic(op, operands) or self._lanewise(op, operands)]
-
-    def _item(self, value: SSAValue) -> Item:
-        if value in self.items:
-            return self.items[value]
-        if isinstance(value.owner, arith.ConstantOp) and not hasattr(value.type, "shape"):
-            return self.rebuild(value.owner)[0]
-        return self.program.view(value)
 
     def _lanewise(self, op: Operation, operands: list[Item]) -> Element:
         values = [self.value(operand) for operand in operands]
@@ -144,3 +140,21 @@ class ScalarCode:
                 elif slot is not item:
                     raise UnsupportedError(f"{describe(op)} must yield the tensors that it carries")
         return current()
+
+
+@dataclass(frozen=True)
+class LinalgBody:
+    """The body of a `linalg.generic`, as that of a loop nest."""
+
+    outside: Mapping[SSAValue, View]
+    block: Block
+
+    def __call__(
+        self, k: KernelBuilder, at: Point, read: list[Element], current: list[Element]
+    ) -> list[Element]:
+        code = ScalarCode(k, self.outside, at)
+        return [code.value(item) for item in code.run(self.block, [*read, *current])]
+
+
+def run_sequentially(k: KernelBuilder, outside: Mapping[SSAValue, View], loop: scf.ForOp) -> None:
+    ScalarCode(k, outside).rebuild(loop)

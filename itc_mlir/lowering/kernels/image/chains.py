@@ -29,38 +29,38 @@ _LEAST_ROWS_PER_THREAD = 6
 _LEAST_WIDTH = 10
 
 
-def chain_from(program: KernelPlanner, op: Operation) -> list[Operation]:
+def chain_from(planner: KernelPlanner, op: Operation) -> list[Operation]:
     """The ops from `op` on that make one kernel: perhaps an elementwise op, then layers."""
     chain, producers = [op], [members_of(op)[0]]
     while (reader := _next_layer_reading(chain[-1])) is not None:
-        if not _extends(program, producers, members_of(reader)[0]):
+        if not _extends(planner, producers, members_of(reader)[0]):
             break
         chain.append(reader)
         producers.append(members_of(reader)[0])
     return chain if is_layer(producers[-1]) else []
 
 
-def lower_chain(program: KernelPlanner, chain: Sequence[Operation]) -> None:
+def lower_chain(planner: KernelPlanner, chain: Sequence[Operation]) -> None:
     ops = [op for op in chain if is_layer(members_of(op)[0])]
     first, last = members_of(ops[0])[0], ops[-1]
-    flatten = len(chain) == 1 and _is_matrix_product(program, first)
-    layers = [layer_of(program, op, flatten) for op in ops]
+    flatten = len(chain) == 1 and _is_matrix_product(planner, first)
+    layers = [layer_of(planner, op, flatten) for op in ops]
     source = first.operands[0]
     if ops[0] is not chain[0]:
-        image = Expression.prologue(program, chain[0])
+        image = Expression.prologue(planner, chain[0])
     elif isinstance(first, itc.MatmulOp):
         every_batch = (*shape_of(first.result)[:-1], shape_of(source)[-1])
-        image = Expression.reading(source, program.view(source).broadcast_to(every_batch))
+        image = Expression.reading(source, planner.view(source).broadcast_to(every_batch))
     else:
-        image = Expression.reading(source, program.view(source))
+        image = Expression.reading(source, planner.view(source))
     order = channels_last(first, len(shape_of(last.results[0])))
-    image = image.arranged(program, order, layers[0].geometry.input)
-    output = allocate_output(program, last, order, layers[-1].geometry.output)
+    image = image.arranged(planner, order, layers[0].geometry.input)
+    output = allocate_output(planner, last, order, layers[-1].geometry.output)
     match layers:
         case [DenseLayer() as layer]:
-            run_dense(program, layer, image, output)
+            run_dense(planner, layer, image, output)
         case _:
-            run_by_rows(program, layers, image, output)
+            run_by_rows(planner, layers, image, output)
 
 
 def _next_layer_reading(op: Operation) -> Operation | None:
@@ -75,7 +75,7 @@ def _next_layer_reading(op: Operation) -> Operation | None:
     return following if reads and is_layer(producer) and has_elements(following) else None
 
 
-def _extends(program: KernelPlanner, chain: Sequence[Operation], after: Operation) -> bool:
+def _extends(planner: KernelPlanner, chain: Sequence[Operation], after: Operation) -> bool:
     """Whether the chain should produce its rows as `after` needs them.
 
     A chain has one channelwise layer, whose neighbours are the dense layers that its wide tensor
@@ -88,26 +88,26 @@ def _extends(program: KernelPlanner, chain: Sequence[Operation], after: Operatio
     if not isinstance(before, itc.ConvOp | itc.PoolOp) or not is_layer(before):
         return False
     if is_channelwise(after):
-        return not any(map(is_channelwise, chain)) and _runs_well_by_rows(program, before)
+        return not any(map(is_channelwise, chain)) and _runs_well_by_rows(planner, before)
     pointwise = prod(after.window.size) == 1
-    return is_channelwise(before) and pointwise and _runs_well_by_rows(program, after)
+    return is_channelwise(before) and pointwise and _runs_well_by_rows(planner, after)
 
 
-def _runs_well_by_rows(program: KernelPlanner, dense: Operation) -> bool:
+def _runs_well_by_rows(planner: KernelPlanner, dense: Operation) -> bool:
     """Every row reads all the weights again, and is tiled by itself."""
     weight, shape = dense.operands[1], shape_of(dense.results[0])
     return (
         len(shape) == 4
-        and prod(shape_of(weight)) * dtype_of(weight).itemsize <= program.target.l2_bytes // 4
+        and prod(shape_of(weight)) * dtype_of(weight).itemsize <= planner.target.l2_bytes // 4
         and shape[3] >= _LEAST_WIDTH
-        and shape[0] * shape[2] >= _LEAST_ROWS_PER_THREAD * program.threads
+        and shape[0] * shape[2] >= _LEAST_ROWS_PER_THREAD * planner.threads
     )
 
 
-def _is_matrix_product(program: KernelPlanner, op: Operation) -> bool:
+def _is_matrix_product(planner: KernelPlanner, op: Operation) -> bool:
     """Whether all pixels can be seen as the rows of one matrix, which tiles divide most evenly."""
     if not isinstance(op, itc.ConvOp):
         return not isinstance(op, itc.PoolOp)
-    image = program.view(op.input).permuted(channels_last(op, len(shape_of(op.input))))
+    image = planner.view(op.input).permuted(channels_last(op, len(shape_of(op.input))))
     flat = image.reshaped((prod(image.shape[:-1]), image.shape[-1]))
     return in_two_axes(op.window) == POINTWISE and flat is not None and not is_channelwise(op)

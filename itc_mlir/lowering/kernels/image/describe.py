@@ -3,7 +3,6 @@
 from dataclasses import replace
 from math import prod
 
-import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from itc_mlir.dialects import itc
@@ -81,12 +80,12 @@ def _geometry(op: Operation, flatten: bool) -> Geometry:
     return Geometry(image(op.operands[0]), image(op.results[0]), window)
 
 
-def layer_of(program: KernelPlanner, op: Operation, flatten: bool) -> RowLayer:
+def layer_of(planner: KernelPlanner, op: Operation, flatten: bool) -> RowLayer:
     """With `flatten`, the image is one column of all the pixels."""
     producer = members_of(op)[0]
     geometry, dtype = _geometry(producer, flatten), dtype_of(producer.operands[0])
     order = channels_last(producer, len(shape_of(op.results[0])))
-    epilogue = Expression.epilogue(program, op).arranged(program, order, geometry.output)
+    epilogue = Expression.epilogue(planner, op).arranged(planner, order, geometry.output)
     kind = producer.name.removeprefix("itc.")
     if isinstance(producer, itc.MaxPoolOp):
         lowest = identity_of("max", dtype)
@@ -95,40 +94,40 @@ def layer_of(program: KernelPlanner, op: Operation, flatten: bool) -> RowLayer:
         divisors = View.constant(producer.divisors().reshape(geometry.output[1:3]))
         return ChannelwiseLayer(kind, geometry, dtype, 0, epilogue, Average(divisors))
     if isinstance(producer, itc.MatmulOp):
-        packed = pack(program, FloatProduct(), _matmul_weights(program, producer, geometry), None)
+        packed = pack(planner, FloatProduct(), _matmul_weights(planner, producer, geometry), None)
         return DenseLayer(kind, geometry, dtype, 0, epilogue, FloatProduct(), packed)
     assert isinstance(producer, itc.WeightedOp)
-    return _weighted_layer(program, producer, geometry, epilogue)
+    return _weighted_layer(planner, producer, geometry, epilogue)
 
 
 def _weighted_layer(
-    program: KernelPlanner, op: itc.WeightedOp, geometry: Geometry, epilogue: Expression
+    planner: KernelPlanner, op: itc.WeightedOp, geometry: Geometry, epilogue: Expression
 ) -> RowLayer:
     dtype, zero_point, window = dtype_of(op.input), op.zero_point.value.data, geometry.window
-    weights, bias = program.view(op.weight), None if op.bias is None else program.view(op.bias)
+    weights, bias = planner.view(op.weight), None if op.bias is None else planner.view(op.bias)
     filters = weights.in_shape(*weights.shape[:2], *window.size).permuted((0, 2, 3, 1))
     if is_channelwise(op):
-        taps = np.asarray(filters.array)[..., 0].transpose(1, 2, 0)
-        sum_ = WeightedSum.of(dtype, taps, bias and bias.array, zero_point, weights.buffer.name)
+        taps = filters.read()[..., 0].transpose(1, 2, 0)
+        sum_ = WeightedSum.of(dtype, taps, bias and bias.read(), zero_point, weights.buffer.name)
         return ChannelwiseLayer("depthwise", geometry, dtype, zero_point, epilogue, sum_)
     groups = op.groups.value.data if isinstance(op, itc.ConvOp) else 1
     contiguous = groups == 1 and window.dilation[1] == 1
     runs, channels = window.size[0] if contiguous else prod(window.size), filters.shape[0] // groups
     shape = (1, groups, channels, runs, prod(filters.shape[1:]) // runs)
-    bytewise = paired_product if program.target.pair_dot else ByteProduct
+    bytewise = paired_product if planner.target.pair_dot else ByteProduct
     product = (
         FloatProduct()
         if dtype == F32
-        else bytewise(program.target, dtype, zero_point, weights.dtype == I4)
+        else bytewise(planner.target, dtype, zero_point, weights.dtype == I4)
     )
-    packed = pack(program, product, reshaped(program, filters, shape), bias)
+    packed = pack(planner, product, reshaped(planner, filters, shape), bias)
     kind = op.name.removeprefix("itc.")
     return DenseLayer(kind, geometry, dtype, zero_point, epilogue, product, packed)
 
 
-def _matmul_weights(program: KernelPlanner, op: itc.MatmulOp, geometry: Geometry) -> View:
+def _matmul_weights(planner: KernelPlanner, op: itc.MatmulOp, geometry: Geometry) -> View:
     (batch, _, _, depth), columns = geometry.input, geometry.output[3]
-    rhs = program.view(op.rhs)
+    rhs = planner.view(op.rhs)
     if batch > 1:
         rhs = rhs.broadcast_to((*shape_of(op.result)[:-2], depth, columns))
-    return reshaped(program, rhs, (batch, 1, 1, depth, columns)).permuted((0, 1, 4, 2, 3))
+    return reshaped(planner, rhs, (batch, 1, 1, depth, columns)).permuted((0, 1, 4, 2, 3))

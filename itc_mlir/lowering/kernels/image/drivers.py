@@ -21,64 +21,83 @@ _ROWS_PER_HALO_ROW = 14
 """A strip recomputes the rows that it shares with its neighbours, so it should not be short."""
 
 
-def run_dense(program: KernelPlanner, layer: DenseLayer, image: Expression, output: View) -> None:
-    target, problem, staged = program.target, layer.problem, _readable(layer, image) is None
+def run_dense(planner: KernelPlanner, layer: DenseLayer, image: Expression, output: View) -> None:
+    target, problem, staged = planner.target, layer.problem, _readable(layer, image) is None
     vectors = ceil_div(output.shape[3], target.lanes)
     compute = prod(output.shape[:3]) * vectors * problem.steps / target.multiply_adds_per_cycle
-    threads = program.threads_for(
+    threads = planner.threads_for(
         compute + problem.weight_bytes(target) / target.shared_bytes_per_cycle
     )
     options = [
         *winograd_plans(target, layer, threads),
         *ranked_tilings(target, problem, threads, staged),
     ]
-    match program.choose((problem, staged), options):
+    match planner.choose((problem, staged), options):
         case Tiling() as tiling:
-            _run_in_bands(program, layer, tiling, image, output)
+            grid = (output.shape[0], tiling.bands, tiling.parts)
+            planner.launch(
+                layer.kind,
+                (grid[2], *grid[:2]) if tiling.parts_outermost else grid,
+                _multiply_band,
+                *(image, layer, tiling, output),
+                multiply_adds=layer.multiply_adds,
+                integer=layer.dtype not in FLOATS,
+            )
         case plan:
-            rows = image.mapped(lambda v: with_dense_rows(program, v) if v.strides[3] else v)
-            run_winograd(program, layer, plan, rows, output)
+            rows = image.mapped(lambda v: with_dense_rows(planner, v) if v.strides[3] else v)
+            run_winograd(planner, layer, plan, rows, output)
 
 
-def _run_in_bands(
-    program: KernelPlanner, layer: DenseLayer, tiling: Tiling, image: Expression, output: View
+def _multiply_band(
+    k: KernelBuilder, image: Expression, layer: DenseLayer, tiling: Tiling, output: View
 ) -> None:
-    (batch, height, *_), direct = output.shape, _readable(layer, image)
-    grid = (batch, tiling.bands, tiling.parts)
-    grid = (grid[2], *grid[:2]) if tiling.parts_outermost else grid
-    with program.kernel(layer.kind, grid, layer.multiply_adds, layer.dtype not in FLOATS) as k:
-        k.contract = True
-        n, band, part = (*k.task[1:], k.task[0]) if tiling.parts_outermost else k.task
-        rows = k.share(band, tiling.bands, height, tiling.height)
-        source = direct[n].__getitem__ if direct else _stage_band(k, layer, tiling, image, n, rows)
-        for tile in layer.tiles(k, tiling, n, rows, part):
-            ahead = _next_weights(k, layer, tiling, tile, rows)
-            layer.compute_tile(k, tile, source, output[n].__getitem__, ahead)
+    k.contract = True
+    n, band, part = (*k.task[1:], k.task[0]) if tiling.parts_outermost else k.task
+    rows, direct = (
+        k.share(band, tiling.bands, output.shape[1], tiling.height),
+        _readable(layer, image),
+    )
+    source = direct[n].__getitem__ if direct else _stage_band(k, layer, tiling, image, n, rows)
+    for tile in layer.tiles(k, tiling, n, rows, part):
+        ahead = _next_weights(k, layer, tiling, tile, rows)
+        layer.compute_tile(k, tile, source, output[n].__getitem__, ahead)
 
 
 def run_by_rows(
-    program: KernelPlanner, layers: Sequence[RowLayer], image: Expression, output: View
+    planner: KernelPlanner, layers: Sequence[RowLayer], image: Expression, output: View
 ) -> None:
     """Each layer pulls the rows that it needs from the one before, so only those few exist."""
     batch, height = output.shape[:2]
     work = sum(layer.multiply_adds for layer in layers)
     reads = sum(prod(layer.geometry.output) * prod(layer.geometry.window.size) for layer in layers)
-    per_image = ceil_div(program.threads_for(max(work, reads) / program.target.lanes / 2), batch)
+    per_image = ceil_div(planner.threads_for(max(work, reads) / planner.target.lanes / 2), batch)
     if per_image > 1:
         per_image *= max(1, min(4, height // (per_image * _ROWS_PER_HALO_ROW)))
     strips, kind = min(height, per_image), "_".join(layer.kind for layer in layers)
-    with program.kernel(kind, (batch, strips), work, layers[0].dtype not in FLOATS) as k:
-        k.contract = True
-        n, strip = k.task
-        direct, write = _readable(layers[0], image), row_writer(k, image, n)
-        for layer in layers:
-            if layer is layers[0] and direct:
-                write = partial(_write_from_image, k, layer, direct, n)
-            else:
-                write = partial(_write_from_ring, k, layer, SlidingRows(k, layer, write), n)
-        rows = k.share(strip, strips, height)
-        for y in k.loop(rows.start, rows.stop):
-            write(y, output[n, y])
+    planner.launch(
+        kind,
+        (batch, strips),
+        _compute_strip,
+        *(image, layers, strips, output),
+        multiply_adds=work,
+        integer=layers[0].dtype not in FLOATS,
+    )
+
+
+def _compute_strip(
+    k: KernelBuilder, image: Expression, layers: Sequence[RowLayer], strips: int, output: View
+) -> None:
+    k.contract = True
+    n, strip = k.task
+    direct, write = _readable(layers[0], image), row_writer(k, image, n)
+    for layer in layers:
+        if layer is layers[0] and direct:
+            write = partial(_write_from_image, k, layer, direct, n)
+        else:
+            write = partial(_write_from_ring, k, layer, SlidingRows(k, layer, write), n)
+    rows = k.share(strip, strips, output.shape[1])
+    for y in k.loop(rows.start, rows.stop):
+        write(y, output[n, y])
 
 
 def _write_from_image(

@@ -53,8 +53,8 @@ class Product(ABC):
         """Turn the last axis, a whole number of words long, into words."""
 
     @abstractmethod
-    def initial(self, weights: Array, bias: Array | None) -> Array | None:
-        """What each plane's sums start from, if not zero. `weights` is `[channels, anything]`."""
+    def initial(self, weights: View, bias: Array | None) -> Array | None:
+        """What each plane's sums start from, if not zero, for weights as `Packed.plain`."""
 
     def weight(self, k: KernelBuilder, words: View, step: Position) -> Element:
         return k.load(words, step, 0, lanes=k.target.lanes)
@@ -87,11 +87,12 @@ class Product(ABC):
         return planes[0]
 
 
+@dataclass
 class FloatProduct(Product):
     def pack(self, weights: Array) -> Array:
         return weights
 
-    def initial(self, weights: Array, bias: Array | None) -> Array | None:
+    def initial(self, weights: View, bias: Array | None) -> Array | None:
         return None if bias is None else bias[None]
 
     def inputs(self, k: KernelBuilder, run: View, step: Position) -> list[Element]:
@@ -123,10 +124,10 @@ class ByteProduct(Product):
     def pack(self, weights: Array) -> Array:
         return words_of(weights, self.nibbles)
 
-    def initial(self, weights: Array, bias: Array | None) -> Array | None:
+    def initial(self, weights: View, bias: Array | None) -> Array | None:
         zeros = np.array([self.zero_point >> 8 * plane & 255 for plane in range(self.planes)], I32)
         zeros -= 128 if self._kind == "i8" else 0
-        sums = weights.sum(axis=1, dtype=I32) * (16 if self.nibbles else 1)
+        sums = channel_sums(weights) * (16 if self.nibbles else 1)
         return -zeros[:, None] * sums if zeros.any() else None
 
     def weight(self, k: KernelBuilder, words: View, step: Position) -> Element:
@@ -156,6 +157,10 @@ class ByteProduct(Product):
     def finish(self, planes: Sequence[Element]) -> Element:
         low, *high = (plane >> (4 if self.nibbles else 0) for plane in planes)
         return low.to(I64) + (high[0].to(I64) << 8) if high else low
+
+
+def channel_sums(weights: View) -> Array:
+    return weights.read().sum((2, 3), I32).reshape(-1)
 
 
 def words_of(weights: Array, nibbles: bool) -> Array:

@@ -10,7 +10,6 @@ from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
 from itc_mlir.lowering.kernels.general.copies import reshaped, with_dense_rows
 from itc_mlir.lowering.kernels.general.reduction import Combiner, reduce_row
 from itc_mlir.lowering.kernels.planner import KernelPlanner
-from itc_mlir.lowering.kernels.reuse import launch_shared
 from itc_mlir.lowering.scalar import Element
 
 _CYCLES_PER_GROUP = 20
@@ -20,15 +19,15 @@ def is_dynamic_quantize(producer: Operation) -> bool:
     return isinstance(producer, itc.DynamicQuantizeOp)
 
 
-def lower_dynamic_quantize(program: KernelPlanner, op: Operation) -> None:
+def lower_dynamic_quantize(planner: KernelPlanner, op: Operation) -> None:
     assert isinstance(op, itc.DynamicQuantizeOp)
-    size, view = op.group.value.data, program.view(op.input)
+    size, view = op.group.value.data, planner.view(op.input)
     groups, row_major = view.size // size, tuple(range(len(view.shape)))
-    source = with_dense_rows(program, reshaped(program, view, (groups, size)))
-    values = program.allocate(op.values, row_major).in_shape(groups, size)
-    scales = program.allocate(op.scales, row_major).in_shape(groups)
-    tasks = min(groups, program.threads_for(groups * _CYCLES_PER_GROUP))
-    launch_shared(program, "dynamic_quantize", (tasks,), _quantize, tasks, source, values, scales)
+    source = with_dense_rows(planner, reshaped(planner, view, (groups, size)))
+    values = planner.allocate(op.values, row_major).in_shape(groups, size)
+    scales = planner.allocate(op.scales, row_major).in_shape(groups)
+    tasks = min(groups, planner.threads_for(groups * _CYCLES_PER_GROUP))
+    planner.launch("dynamic_quantize", (tasks,), _quantize, tasks, source, values, scales)
 
 
 def _quantize(k: KernelBuilder, tasks: int, source: View, values: View, scales: View) -> None:

@@ -30,7 +30,6 @@ from itc_mlir.lowering.kernels.products.grouped_weights import (
     pack,
 )
 from itc_mlir.lowering.kernels.products.tiles import Accumulators, best_tile, vector_widths
-from itc_mlir.lowering.kernels.reuse import launch_shared
 from itc_mlir.lowering.scalar import Element
 from itc_mlir.targets import CACHE_LINE
 
@@ -58,23 +57,22 @@ class _Division:
     """The shares of the output channels, and of the rows."""
 
 
-def lower_grouped_linear(program: KernelPlanner, op: Operation) -> None:
+def lower_grouped_linear(planner: KernelPlanner, op: Operation) -> None:
     linear = members_of(op)[0]
     assert isinstance(linear, itc.GroupedLinearOp)
-    view, weight = program.view(linear.input), program.view(linear.weight)
+    view, weight = planner.view(linear.input), planner.view(linear.weight)
     (*outer, depth), channels, order = view.shape, weight.shape[0], tuple(range(len(view.shape)))
     rows, groups = prod(outer), depth // linear.group.value.data
-    inputs = with_dense_rows(program, reshaped(program, view, (rows, depth)))
-    scales = program.view(linear.input_scale).broadcast_to((*outer, groups))
-    scales = reshaped(program, scales, (rows, groups))
-    epilogue = Expression.epilogue(program, op).arranged(program, order, (rows, channels))
-    output = allocate_output(program, op, order, (rows, channels))
-    tiling = _choose_tiling(program, rows, depth, ceil_div(channels, program.target.lanes))
-    weights = pack(program.target, linear, weight.buffer.name)
+    inputs = with_dense_rows(planner, reshaped(planner, view, (rows, depth)))
+    scales = planner.view(linear.input_scale).broadcast_to((*outer, groups))
+    scales = reshaped(planner, scales, (rows, groups))
+    epilogue = Expression.epilogue(planner, op).arranged(planner, order, (rows, channels))
+    output = allocate_output(planner, op, order, (rows, channels))
+    tiling = _choose_tiling(planner, rows, depth, ceil_div(channels, planner.target.lanes))
+    weights = pack(planner.target, linear, weight.buffer.name)
     arguments = linear, tiling, inputs, scales, weights, epilogue, output
     work = rows * depth * channels
-    launch_shared(
-        program,
+    planner.launch(
         "grouped_linear",
         tiling.grid,
         _multiply,
@@ -84,8 +82,8 @@ def lower_grouped_linear(program: KernelPlanner, op: Operation) -> None:
     )
 
 
-def _choose_tiling(program: KernelPlanner, rows: int, depth: int, vectors: int) -> _Division:
-    target, threads = program.target, program.threads_for(vectors * depth * max(1, rows / 8))
+def _choose_tiling(planner: KernelPlanner, rows: int, depth: int, vectors: int) -> _Division:
+    target, threads = planner.target, planner.threads_for(vectors * depth * max(1, rows / 8))
     if rows == 1:
         # Memory sets the pace, so each thread reads one stream, a column after the other.
         return _Division(1, 1, 1, (min(vectors, threads), 1))

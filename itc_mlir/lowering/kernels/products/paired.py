@@ -12,7 +12,13 @@ import numpy as np
 from itc_mlir.dialects.types import I16, I32, U8, U16, Array, DType
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
 from itc_mlir.lowering.kernels.builder.index import fixed
-from itc_mlir.lowering.kernels.products.arithmetic import ByteProduct, Factors, Prefetch, Product
+from itc_mlir.lowering.kernels.products.arithmetic import (
+    ByteProduct,
+    Factors,
+    Prefetch,
+    Product,
+    channel_sums,
+)
 from itc_mlir.lowering.scalar import Element
 from itc_mlir.targets import Target
 
@@ -43,8 +49,8 @@ class WidenedProduct(Product):
     def pack(self, weights: Array) -> Array:
         return words_of_halves(weights, self.bits)
 
-    def initial(self, weights: Array, bias: Array | None) -> Array | None:
-        return -self.zero_point * weights.sum(axis=1, dtype=I32)[None]
+    def initial(self, weights: View, bias: Array | None) -> Array | None:
+        return -self.zero_point * channel_sums(weights)[None]
 
     def weight(self, k: KernelBuilder, words: View, step: Position) -> Element:
         number = fixed(step % self.steps_per_word)

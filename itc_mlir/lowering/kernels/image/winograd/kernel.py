@@ -4,11 +4,12 @@ Weights are transformed as they are needed, a block at a time in the L1 cache. S
 take four times the memory, and reading that is no faster than computing it.
 """
 
+from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 
-from itc_mlir.dialects.types import F32, FLOATS, I16, I32
+from itc_mlir.dialects.types import F32, FLOATS, I16, I32, Array
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, Span, View
 from itc_mlir.lowering.kernels.builder.index import ceil_div, unravel
 from itc_mlir.lowering.kernels.expression import Expression
@@ -16,9 +17,11 @@ from itc_mlir.lowering.kernels.image.winograd.arithmetic import (
     OUTPUTS,
     POINTS,
     TAPS,
+    Arithmetic,
     along_both_axes,
 )
 from itc_mlir.lowering.kernels.image.winograd.plan import WinogradTiling, arithmetic_for, patch_grid
+from itc_mlir.lowering.kernels.layer import Geometry
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.kernels.products import packing
 from itc_mlir.lowering.kernels.products.dense import DenseLayer
@@ -26,43 +29,82 @@ from itc_mlir.lowering.kernels.products.tiles import Accumulators, vector_widths
 from itc_mlir.lowering.scalar import Element
 
 
+@dataclass(frozen=True)
+class _Layer:
+    geometry: Geometry
+    arithmetic: Arithmetic
+    filters: View
+    """`[vector, word, row, column, lane]`. Far apart, the taps would share cache sets."""
+    points: View
+    bias: View | None
+    epilogue: Expression
+
+
 def run_winograd(
-    program: KernelPlanner, layer: DenseLayer, plan: WinogradTiling, image: Expression, output: View
+    planner: KernelPlanner, dense: DenseLayer, plan: WinogradTiling, image: Expression, output: View
 ) -> None:
-    grid = (plan.bands, plan.parts)
-    with program.kernel("winograd", grid, layer.multiply_adds, layer.dtype not in FLOATS) as k:
-        k.contract = True
-        band, part = k.task
-        task = _Task(k, layer, plan, image, band)
-        for patch in k.loop(plan.patches):
-            task.transform_inputs(patch)
-        channels, panel = output.shape[3], plan.vectors * k.target.lanes
-        for channel, count in k.tiles(channels, panel, k.share(part, plan.parts, channels, panel)):
-            task.multiply(channel, count)
-            for patch in k.loop(k.least(plan.patches, task.total - task.first)):
-                task.write_outputs(patch, channel, count, output)
+    arithmetic, integer = arithmetic_for(dense), dense.dtype not in FLOATS
+    layer = _Layer(
+        dense.geometry,
+        arithmetic,
+        _filters(dense, arithmetic.depth, planner.target.lanes),
+        View.constant(arithmetic.paired_points, "winograd.points"),
+        # For integers it would take the zero point away a second time.
+        None if integer else dense.packed.initial,
+        dense.epilogue,
+    )
+    planner.launch(
+        "winograd",
+        (plan.bands, plan.parts),
+        _convolve,
+        *(image, layer, plan, output),
+        multiply_adds=dense.multiply_adds,
+        integer=integer,
+    )
 
 
 def _filters(layer: DenseLayer, depth: int, lanes: int) -> View:
-    """`[vector, word, row, column, lane]`. Far apart, the taps would share cache sets."""
-    assert layer.packed.plain is not None
-    plain = np.ascontiguousarray(layer.packed.plain[0].array)
-    taps = (plain if depth == 1 else plain.view(I16)).reshape(len(plain), TAPS, TAPS, -1)
-    by_word = packing.columns(taps.transpose(0, 3, 1, 2), 0, lanes)
-    return View.constant(by_word, layer.packed.words.buffer.name)
+    plain, (inputs, outputs) = (
+        layer.packed.plain,
+        (layer.geometry.input[3], layer.geometry.output[3]),
+    )
+    assert plain is not None
+    word = F32 if depth == 1 else I16
+
+    def by_word() -> Array:
+        taps = np.ascontiguousarray(plain.read()).view(word).reshape(outputs, TAPS, TAPS, -1)
+        return packing.columns(taps.transpose(0, 3, 1, 2), 0, lanes)
+
+    shape = (ceil_div(outputs, lanes), inputs // depth, TAPS, TAPS, lanes)
+    return View.deferred(shape, word, plain.buffer.name, by_word)
+
+
+def _convolve(
+    k: KernelBuilder, image: Expression, layer: _Layer, plan: WinogradTiling, output: View
+) -> None:
+    k.contract = True
+    band, part = k.task
+    task = _Task(k, layer, plan, image, band)
+    for patch in k.loop(plan.patches):
+        task.transform_inputs(patch)
+    channels, panel = output.shape[3], plan.vectors * k.target.lanes
+    for channel, count in k.tiles(channels, panel, k.share(part, plan.parts, channels, panel)):
+        task.multiply(channel, count)
+        for patch in k.loop(k.least(plan.patches, task.total - task.first)):
+            task.write_outputs(patch, channel, count, output)
 
 
 class _Task:
     def __init__(
         self,
         k: KernelBuilder,
-        layer: DenseLayer,
+        layer: _Layer,
         plan: WinogradTiling,
         image: Expression,
         band: Position,
     ) -> None:
         self.k, self.layer, self.plan, self.image = k, layer, plan, image
-        self.arithmetic = arithmetic = arithmetic_for(layer)
+        self.arithmetic = arithmetic = layer.arithmetic
         self.lanes, self.channels = k.target.lanes, layer.geometry.input[3]
         self.blocks = self.channels // arithmetic.depth // plan.block
         self.grid = patch_grid(layer.geometry.output)
@@ -71,8 +113,6 @@ class _Task:
         self.inputs = self._planes(self.blocks, plan.block)
         self.products = self._planes(1, panel)[0]
         self.weights = k.scratch([POINTS, plan.block + 1, panel], arithmetic.dtype)
-        self.filters = _filters(layer, arithmetic.depth, self.lanes)
-        self.points = View.constant(arithmetic.paired_points, "winograd.points")
         self.outputs = k.scratch([OUTPUTS, OUTPUTS, panel], arithmetic.dtype)
 
     def _planes(self, count: int, width: int) -> View:
@@ -126,7 +166,7 @@ class _Task:
 
     def multiply(self, channel: Position, count: int) -> None:
         k, plan, vectors = self.k, self.plan, ceil_div(count, self.lanes)
-        filters = self.filters.narrowed(0, channel // self.lanes, vectors)
+        filters = self.layer.filters.narrowed(0, channel // self.lanes, vectors)
         blocks = self.blocks
         for block in k.loop(blocks):
             following = filters.narrowed(0, (block + 1) // blocks * plan.vectors, vectors)
@@ -154,7 +194,7 @@ class _Task:
         at_end = k.compare("eq", number, 0) | k.compare("eq", number, POINTS - 1)
         for is_end in (True, False):
             with k.when(at_end if is_end else at_end ^ 1):
-                point = None if is_end else k.load(self.points, i - 1)
+                point = None if is_end else k.load(self.layer.points, i - 1)
                 rows = [i // (POINTS - 1) * (TAPS - 1)] if is_end else range(TAPS)
                 for word in k.loop(self.plan.block):
                     for v in range(filters.shape[0]):
@@ -212,8 +252,7 @@ class _Task:
                 corners = columns[0][0] + columns[0][-1] + (columns[-1][0] + columns[-1][-1])
                 with k.when(k.across_lanes(k.compare("ne", corners - corners, 0), Element.__or__)):
                     self._sum_directly(n, top, left, channel + at, at)
-        # For integers it would take the zero point away a second time.
-        bias = self.layer.packed.initial if floats else None
+        bias = self.layer.bias
         for y in k.loop(top, k.least(top + OUTPUTS, output.shape[1])):
             for x in k.loop(left, k.least(left + OUTPUTS, output.shape[2])):
                 vectors = []
@@ -228,7 +267,11 @@ class _Task:
         self, n: Position, top: Position, left: Position, channel: Position, at: Position
     ) -> None:
         """The transforms spread a NaN or infinity over the whole patch; the plain sum does not."""
-        k, geometry, filters = self.k, self.layer.geometry, self.filters[channel // self.lanes]
+        k, geometry, filters = (
+            self.k,
+            self.layer.geometry,
+            self.layer.filters[channel // self.lanes],
+        )
         for pixel in k.loop(OUTPUTS**2):
             dy, dx = unravel(pixel, (OUTPUTS, OUTPUTS))
             total = k.variable(k.splat(0, F32, self.lanes))

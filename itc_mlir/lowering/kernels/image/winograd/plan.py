@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
 
-import numpy as np
-
 from itc_mlir.dialects.types import F32, I8, U8, Shape
 from itc_mlir.lowering.kernels.builder.index import ceil_div
 from itc_mlir.lowering.kernels.image.winograd.arithmetic import OUTPUTS, POINTS, Arithmetic
@@ -62,7 +60,7 @@ def winograd_plans(target: Target, layer: DenseLayer, threads: int) -> list[Wino
     if isinstance(arithmetic, Integers):
         # A four-way dot does twice the work of the 16-bit one, which leaves little to gain.
         bytewise = target.pair_dot and (layer.dtype, weights.dtype) == (U8, I8)
-        if not (bytewise and arithmetic.is_exact_for(np.asarray(weights[0].array))):
+        if not (bytewise and arithmetic.is_exact_for(weights[0].read())):
             return []
     return _ranked_plans(target, layer.problem, arithmetic, threads)
 

@@ -1,0 +1,111 @@
+"""Walks `@main` in order, and has the kernels for each op planned by the module that serves it."""
+
+from collections.abc import Callable, Set
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp, TensorType
+from xdsl.ir import Operation
+
+from itc_mlir.dialects import itc
+from itc_mlir.dialects.module import (
+    input_types,
+    main_function,
+    output_types,
+    updated_arguments,
+)
+from itc_mlir.errors import UnsupportedError
+from itc_mlir.lowering.kernels import row_norms
+from itc_mlir.lowering.kernels.attention import blocks, cache, rotary, token
+from itc_mlir.lowering.kernels.builder import Buffer, View
+from itc_mlir.lowering.kernels.choices import Choices
+from itc_mlir.lowering.kernels.expression import has_elements, members_of
+from itc_mlir.lowering.kernels.general.copies import copy
+from itc_mlir.lowering.kernels.general.linalg_ops import lower_general
+from itc_mlir.lowering.kernels.image.chains import chain_from, lower_chain
+from itc_mlir.lowering.kernels.plan import Plan
+from itc_mlir.lowering.kernels.planner import KernelPlanner
+from itc_mlir.lowering.kernels.products import dynamic_quantize, grouped
+from itc_mlir.lowering.linalg import lower_op
+from itc_mlir.targets import Target
+
+_TUNED: list[tuple[Callable[[Operation], bool], Callable[[KernelPlanner, Operation], None]]] = [
+    (token.is_token_attention, token.lower_token_attention),
+    (cache.is_cache_update, cache.lower_cache_update),
+    (rotary.is_rotary, rotary.lower_rotary),
+    (blocks.is_attention, blocks.lower_attention),
+    (dynamic_quantize.is_dynamic_quantize, dynamic_quantize.lower_dynamic_quantize),
+    (grouped.is_grouped_linear, grouped.lower_grouped_linear),
+    (row_norms.is_row_norm, row_norms.lower_row_norm),
+]
+"""For each tuned kernel, a test of an op's producer, and the function that plans it."""
+
+_WITHOUT_KERNEL = (
+    itc.ParameterOp
+    | itc.ConstantOp
+    | itc.ReshapeOp
+    | itc.TransposeOp
+    | itc.BroadcastOp
+    | itc.SliceOp
+)
+
+
+def plan_main(
+    module: ModuleOp, target: Target, threads: int, choices: Choices, in_place: bool
+) -> Plan:
+    main = main_function(module)
+    planner = KernelPlanner(target, threads, choices)
+    arguments = [planner.argument(value) for value in main.args]
+    updates = updated_arguments(module) if in_place else {}
+    state = {
+        result: planner.own(main.args[argument], arguments[argument])
+        for result, argument in updates.items()
+    }
+    op = main.body.block.first_op
+    while op is not None and not isinstance(op, func.ReturnOp):
+        op = _lower(planner, op)
+    assert op is not None
+    planner.covered = ()
+    inputs = dict(zip((view.buffer for view in arguments), input_types(module), strict=True))
+    outputs: dict[Buffer, TensorType] = {}
+    for number, (result, type_) in enumerate(zip(op.operands, output_types(module), strict=True)):
+        view = planner.view(result)
+        if number not in state:
+            outputs[_own_buffer(planner, view, inputs.keys() | outputs.keys())] = type_
+        elif view is not state[number]:
+            raise UnsupportedError(f"result {number} cannot be computed in its argument's memory")
+    return Plan(inputs, outputs, planner.launches)
+
+
+def _lower(planner: KernelPlanner, op: Operation) -> Operation | None:
+    """Lower `op`, perhaps with some after it, and give the op to go on from."""
+    planner.covered = [op]
+    if not isinstance(op, itc.ItcOp) or isinstance(op, _WITHOUT_KERNEL):
+        lower_general(op, planner)
+    elif not (has_elements(op) and _plan_tuned(planner, op)):
+        block, before = op.parent_block(), op.prev_op
+        assert block is not None
+        lower_op(op)
+        return block.first_op if before is None else before.next_op
+    planner.lowered.update(planner.covered)
+    return planner.covered[-1].next_op
+
+
+def _plan_tuned(planner: KernelPlanner, op: Operation) -> bool:
+    """Use a tuned kernel, if there is one for `op`."""
+    if chain := chain_from(planner, op):
+        planner.covered = chain
+        lower_chain(planner, chain)
+        return True
+    for serves, plan in _TUNED:
+        if serves(members_of(op)[0]):
+            plan(planner, op)
+            return True
+    return False
+
+
+def _own_buffer(planner: KernelPlanner, view: View, taken: Set[Buffer]) -> Buffer:
+    """A buffer that holds just the view, and is no constant, input or other output."""
+    buffer = view.buffer
+    if buffer.is_constant or buffer in taken or view.size != buffer.size or not view.is_dense():
+        return copy(planner, view, View.allocate(view.shape, view.dtype)).buffer
+    return buffer

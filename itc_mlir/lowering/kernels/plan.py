@@ -1,0 +1,50 @@
+"""What the planner gives: buffers, and the kernels to launch on them in order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import LocationAttr, TensorType
+
+from itc_mlir.lowering.kernels.builder import Buffer
+from itc_mlir.lowering.kernels.spec import KernelSpec
+
+Kernel = KernelSpec | func.FuncOp
+"""A kernel that is yet to be generated, or one that a module at the loop stage spells out."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    name: str
+    """The kernel's. Launches of one kernel share it."""
+    kernel: Kernel
+    tasks: int
+    buffers: Sequence[Buffer]
+    multiply_adds: int
+    integer: bool
+    location: LocationAttr
+
+
+@dataclass(frozen=True)
+class Plan:
+    inputs: dict[Buffer, TensorType]
+    outputs: dict[Buffer, TensorType]
+    launches: Sequence[Launch]
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        """The distinct ones."""
+        return list(dict.fromkeys(launch.kernel for launch in self.launches))
+
+    @property
+    def constants(self) -> list[Buffer]:
+        """In the order in which they are first read, as are the temporaries."""
+        return [buffer for buffer in self._inner_buffers() if buffer.is_constant]
+
+    @property
+    def temporaries(self) -> list[Buffer]:
+        return [buffer for buffer in self._inner_buffers() if not buffer.is_constant]
+
+    def _inner_buffers(self) -> list[Buffer]:
+        used = dict.fromkeys(buffer for launch in self.launches for buffer in launch.buffers)
+        return [b for b in used if b not in self.inputs and b not in self.outputs]
