@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from itc_mlir.analysis.profiling.entry import profile
     from itc_mlir.analysis.report import save_report
     from itc_mlir.analysis.tuning.entry import tune
+    from itc_mlir.calibration.entry import calibrate, quantize
     from itc_mlir.compiler import CompiledModel, compile, export
     from itc_mlir.formats.encodings.applying import apply_encodings
     from itc_mlir.formats.encodings.overriding import override_ranges
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
     from itc_mlir.pipeline import run_pipeline
     from itc_mlir.storage import load, save
     from itc_mlir.transforms.quantization.calibration import Calibration
-    from itc_mlir.transforms.quantization.entry import calibrate, quantize
     from itc_mlir.transforms.quantization.recipe import Recipe
 
 __all__ = [
@@ -68,7 +68,7 @@ _HOME_OF = {
     "CompiledModel": "compiler",
     "Recipe": "transforms.quantization.recipe",
     "apply_encodings": "formats.encodings.applying",
-    "calibrate": "transforms.quantization.entry",
+    "calibrate": "calibration.entry",
     "compare": "analysis.comparing.entry",
     "compile": "compiler",
     "compile_llm": "llm",
@@ -78,7 +78,7 @@ _HOME_OF = {
     "load": "storage",
     "override_ranges": "formats.encodings.overriding",
     "profile": "analysis.profiling.entry",
-    "quantize": "transforms.quantization.entry",
+    "quantize": "calibration.entry",
     "run_pipeline": "pipeline",
     "save": "storage",
     "save_report": "analysis.report",

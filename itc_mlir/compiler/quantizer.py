@@ -8,13 +8,15 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
+from itc_mlir.calibration.entry import as_calibration, simplified
+from itc_mlir.calibration.float_program import FloatProgram
 from itc_mlir.dialects.types import Array
 from itc_mlir.interpreter import interpret
 from itc_mlir.pipeline import run_pipeline
+from itc_mlir.progress import progress
 from itc_mlir.runtime import Executable
 from itc_mlir.transforms.quantization.annotation import annotate
 from itc_mlir.transforms.quantization.calibration import kept_samples
-from itc_mlir.transforms.quantization.entry import as_calibration, simplified
 from itc_mlir.transforms.quantization.planning import Plan, Planner
 from itc_mlir.transforms.quantization.recipe import RecipeLike, as_recipe
 from itc_mlir.transforms.quantization.report import (
@@ -25,6 +27,9 @@ from itc_mlir.transforms.quantization.report import (
 )
 from itc_mlir.transforms.quantization.samples import Sample
 
+_Trial = tuple[Sample, tuple[Array, ...]]
+"""Inputs, and the float model's results."""
+
 
 class Quantizer:
     """Calibrates on the first variant. Later ones get the same integers, so they share weights."""
@@ -34,6 +39,8 @@ class Quantizer:
         self._plan: Plan | None = None
         self.report: QuantizationReport | None = None
         """The first variant's."""
+        self.float_results: tuple[Array, ...] | None = None
+        """What the float model gave for the latest example, for the caller to verify."""
 
     def build(
         self,
@@ -43,11 +50,10 @@ class Quantizer:
         runs_here: bool = True,
     ) -> Executable:
         """Quantize a copy of the module, generate its code and measure that."""
-        module, samples = simplified(module), list[Sample]()
-        if self._plan is None:
-            self._plan, samples = self._first_plan(module)
-        examples = [] if example is None else [tuple(example)]
-        trials = [[(x, interpret(module, *x)) for x in inputs] for inputs in (samples, examples)]
+        module = simplified(module)
+        trials = self._plan_and_try(module, [] if example is None else [tuple(example)])
+        self.float_results = next((results for _, results in trials[1]), None)
+        assert self._plan is not None
         annotate(module, self._plan)
         run_pipeline(module, "lower-quantization")
         # The interpreter stands in for code that this CPU cannot run.
@@ -57,15 +63,29 @@ class Quantizer:
         on_samples, on_example = (
             worst_sqnr([(expected, run(*x)) for x, expected in trial]) for trial in trials
         )
-        self._announce(QuantizationReport(on_samples if samples else on_example, share), on_example)
+        self._announce(
+            QuantizationReport(on_samples if trials[0] else on_example, share), on_example
+        )
         return executable
 
-    def _first_plan(self, module: ModuleOp) -> tuple[Plan, list[Sample]]:
-        """Lets go of the data and its statistics, which are larger than the plan."""
-        calibration = as_calibration(module, self._recipe, self._calibration)
-        self._calibration = None
-        samples = kept_samples(calibration, module) if calibration else []
-        return Planner(calibration).plan(module, self._recipe), samples
+    def _plan_and_try(self, module: ModuleOp, examples: list[Sample]) -> list[list[_Trial]]:
+        """The float model's results on a few calibration samples, and on the examples.
+
+        It lets go of the data and its statistics, which are larger than the plan.
+        """
+        program, samples, planner = FloatProgram(module), list[Sample](), None
+        if self._plan is None:
+            calibration = as_calibration(module, self._recipe, self._calibration, program)
+            samples = kept_samples(calibration, module) if calibration else []
+            self._calibration, planner = None, Planner(calibration)
+        # Generating code for so few runs would take longer than interpreting them.
+        run = program if program.has_run else partial(interpret, module)
+        with progress("Running the float model"):
+            trials = [[(x, run(*x)) for x in inputs] for inputs in (samples, examples)]
+        del program, run
+        if planner:
+            self._plan = planner.plan(module, self._recipe)
+        return trials
 
     def _announce(self, report: QuantizationReport, example_sqnr: float | None) -> None:
         if self.report is None:

@@ -11,6 +11,7 @@ from itc_mlir.dialects.module import input_types, is_at_loop_stage, main_functio
 from itc_mlir.dialects.types import Array, dtype_of, shape_of
 from itc_mlir.errors import InputError
 from itc_mlir.interpreter.execution import Observer, run_block
+from itc_mlir.interpreter.threads import one_blas_thread
 
 
 def interpret(module: ModuleOp, *inputs: Any, observe: Observer | None = None) -> tuple[Array, ...]:
@@ -29,7 +30,8 @@ def interpret(module: ModuleOp, *inputs: Any, observe: Observer | None = None) -
         argument: array.astype(dtype_of(argument), copy=False)
         for argument, array in zip(block.args, arrays, strict=True)
     }
-    results = run_block(block, arguments, observe)
+    with one_blas_thread():
+        results = run_block(block, arguments, observe)
     return tuple(
         result.astype(dtype_of(type_), order="C")
         for result, type_ in zip(results, output_types(module), strict=True)

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from itc_mlir.calibration.collecting import collect
 from itc_mlir.errors import InputError
 from itc_mlir.llm.step import Decoder, import_step
 from itc_mlir.runtime.generation import Ids, token_ids
-from itc_mlir.transforms.quantization.calibration import Calibration, collect
+from itc_mlir.transforms.quantization.calibration import Calibration
 from itc_mlir.transforms.quantization.samples import is_array_file, items_of
 
 _LONGEST_ROW = 512

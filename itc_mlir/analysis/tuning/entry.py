@@ -24,6 +24,8 @@ from itc_mlir.analysis.tuning.outcome import TunedRecipe, Tuning, fastest
 from itc_mlir.analysis.tuning.search import Search, Standard, is_confirmed
 from itc_mlir.analysis.tuning.trials import LimitReached, Limits, Trials
 from itc_mlir.analysis.tuning.workers import DaskWorkers, LocalWorker, Workers, dask_client
+from itc_mlir.calibration.collecting import collect
+from itc_mlir.calibration.entry import simplified
 from itc_mlir.compiler.driver import Driver
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import Array
@@ -31,8 +33,6 @@ from itc_mlir.errors import FormatError, InputError, MissedTargetError
 from itc_mlir.files import PathLike
 from itc_mlir.runtime.threads import thread_count
 from itc_mlir.targets import resolve_target
-from itc_mlir.transforms.quantization.calibration import collect
-from itc_mlir.transforms.quantization.entry import simplified
 from itc_mlir.transforms.quantization.layers import find_layers
 from itc_mlir.transforms.quantization.recipe import RecipeLike, as_recipe
 from itc_mlir.transforms.quantization.samples import Sample

@@ -11,7 +11,7 @@ from itc_mlir.interpreter.itc.normalization import softmax
 from itc_mlir.interpreter.itc.pooling import windows
 from itc_mlir.interpreter.numerics import exact_product_dtype, multiply_matrices
 
-_MOST_PATCH_ELEMENTS = 1 << 22
+_MOST_PATCH_ELEMENTS = _MOST_SCORES = 1 << 22
 
 
 def _factors(op: itc.WeightedOp, x: Array, weight: Array) -> tuple[Array, Array]:
@@ -70,16 +70,25 @@ def by_query_head(shared: Array, query: Array) -> Array:
 def _attention(
     op: itc.AttentionOp, query: Array, key: Array, value: Array, mask: Array | None = None
 ) -> Array:
+    """A band of queries at a time, so that memory does not grow with the square of the length."""
     key, value = by_query_head(key, query), by_query_head(value, query)
-    scores = query @ key.swapaxes(-1, -2) * op.scale.value.data
-    if mask is not None:
-        scores = np.where(mask, scores, -np.inf) if mask.dtype == BOOL else scores + mask
-    if op.causal is not None:
-        scores = np.where(np.tri(*scores.shape[-2:], dtype=BOOL), scores, -np.inf)
-    weights = softmax(scores, -1)
-    if op.nan_if_blind is None:
-        weights = np.where(np.isneginf(scores).all(axis=-1, keepdims=True), 0, weights)
-    return weights @ value
+    queries, keys = query.shape[2], key.shape[2]
+    mask = None if mask is None else np.broadcast_to(mask, (*query.shape[:3], keys))
+    band = max(1, _MOST_SCORES // max(1, prod(key.shape[:3])))
+    result = np.empty(shape_of(op.result), query.dtype)
+    for first in range(0, queries, band):
+        rows = np.s_[:, :, first : first + band]
+        scores = query[rows] @ key.swapaxes(-1, -2) * op.scale.value.data
+        if mask is not None:
+            part = mask[rows]
+            scores = np.where(part, scores, -np.inf) if mask.dtype == BOOL else scores + part
+        if op.causal is not None:
+            scores = np.where(np.tri(scores.shape[2], keys, first, BOOL), scores, -np.inf)
+        weights = softmax(scores, -1)
+        if op.nan_if_blind is None:
+            weights = np.where(np.isneginf(scores).all(axis=-1, keepdims=True), 0, weights)
+        result[rows] = weights @ value
+    return result
 
 
 @semantics.register

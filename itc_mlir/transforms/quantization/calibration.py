@@ -1,31 +1,23 @@
-"""Runs a float module on data, and keeps statistics of every layer's input."""
+"""The statistics of every layer's input, and the file that holds them."""
 
 import json
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-from rich.console import Console
-from rich.progress import track
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
 
-from itc_mlir.dialects import itc
-from itc_mlir.dialects.module import input_types, main_function
+from itc_mlir.dialects.module import input_types
 from itc_mlir.dialects.types import Array, shape_of
-from itc_mlir.errors import ExecutionError, FormatError, InputError
+from itc_mlir.errors import FormatError, InputError
 from itc_mlir.files import PathLike, replacing
-from itc_mlir.interpreter import interpret
-from itc_mlir.transforms.quantization.layers import Layer, find_layers
-from itc_mlir.transforms.quantization.samples import Sample, items_of, samples_for
+from itc_mlir.transforms.quantization.layers import Layer
+from itc_mlir.transforms.quantization.samples import Sample
 from itc_mlir.transforms.quantization.statistics import Histogram, Moments, Statistics
 
 _FORMAT, _VERSION = "itc-calibration", "1"
-_KEPT_SAMPLES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,53 +74,6 @@ def kept_samples(calibration: Calibration, module: ModuleOp) -> list[Sample]:
     """There are none if the calibration was loaded, or made for other input shapes."""
     shapes = list(map(shape_of, input_types(module)))
     return [sample for sample in calibration._samples if [a.shape for a in sample] == shapes]
-
-
-def collect(module: ModuleOp, data: Any) -> Calibration:
-    """Calibrate a simplified module. `data` is read once, a sample at a time."""
-    layers, kept = find_layers(module), list[Sample]()
-    observer = _Observer(module, layers)
-    for index, sample in enumerate(samples_for(module, _with_progress(items_of(data)))):
-        try:
-            interpret(module, *sample, observe=observer)
-        except ExecutionError as error:
-            raise InputError(f"calibration sample {index} cannot run: {error}") from error
-        if index < _KEPT_SAMPLES:
-            kept.append(tuple(map(np.copy, sample)))
-    if not kept:
-        raise InputError("the calibration data is empty\nhint: a generator can be read only once")
-    fingerprints = {one.name: one.fingerprint for one in layers if one.name in observer.statistics}
-    return Calibration(observer.statistics, fingerprints, kept)
-
-
-class _Observer:
-    """Layers that read the same tensors in the same way share their statistics."""
-
-    def __init__(self, module: ModuleOp, layers: Iterable[Layer]) -> None:
-        self.statistics = dict[str, Statistics]()
-        self._readers = defaultdict[SSAValue, list[tuple[str, itc.WeightedOp]]](list)
-        main, first_with = main_function(module), dict[Hashable, str]()
-        for layer in layers:
-            if not (ops := [op for op in layer.ops if op.parent_op() is main]):
-                continue
-            view = tuple((op.input, getattr(op, "window", None), layer.groups) for op in ops)
-            first = first_with.setdefault(view, layer.name)
-            self.statistics[layer.name] = self.statistics.get(first) or Statistics.empty(ops[0])
-            for op in ops if first == layer.name else ():
-                self._readers[op.input].append((layer.name, op))
-
-    def __call__(self, value: SSAValue, array: Array) -> None:
-        for name, op in self._readers.get(value, ()):
-            if np.isnan(array.max()):
-                raise ExecutionError(f"it gives NaN at the input of {name}")
-            self.statistics[name].add(op, array)
-
-
-def _with_progress(items: Iterable[Any]) -> Iterable[Any]:
-    console = Console(stderr=True)
-    if not (console.is_terminal or console.is_jupyter):
-        return items
-    return track(items, "Calibrating", console=console, transient=True)
 
 
 def _read(file: Any, layer: str) -> Statistics:

@@ -10,6 +10,8 @@ from xdsl.dialects.builtin import ModuleOp
 
 from itc_mlir.dialects.types import F32, F64, I16, Array
 from itc_mlir.errors import InputError
+from itc_mlir.interpreter.threads import numpy_pool
+from itc_mlir.progress import progress
 from itc_mlir.transforms.quantization.calibration import Calibration, statistics_of
 from itc_mlir.transforms.quantization.equalization import Equalization, Reader, equalize
 from itc_mlir.transforms.quantization.layers import Layer, find_layers
@@ -74,13 +76,16 @@ class Planner:
         for layer in layers:
             if not (settings := recipe.settings_of(layer)).float:
                 by_input[_input_key(layer, settings)][layer] = settings
-        plan = Plan()
-        for siblings in by_input.values():
-            key = tuple((one.name, one.fingerprint, siblings[one]) for one in siblings)
-            if key not in self._planned:
-                self._planned[key] = self._plan_siblings(siblings)
-            plan |= self._planned[key]
-        return plan
+        wanted = {
+            tuple((one.name, one.fingerprint, siblings[one]) for one in siblings): siblings
+            for siblings in by_input.values()
+        }
+        new = {key: siblings for key, siblings in wanted.items() if key not in self._planned}
+        with numpy_pool() as pool, progress("Quantizing weights", len(new)) as advance:
+            for key, plan in zip(new, pool.map(self._plan_siblings, new.values()), strict=True):
+                self._planned[key] = plan
+                advance()
+        return {name: plan for key in wanted for name, plan in self._planned[key].items()}
 
     def _plan_siblings(self, siblings: dict[Layer, Settings]) -> Plan:
         if self._calibration is None:

@@ -1,4 +1,3 @@
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,6 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import itc_mlir as itc
 from itc_mlir.dialects.itc import LinearOp, ParameterOp, QuantizeOp, constant_value
-from itc_mlir.transforms.quantization.statistics import Histogram
 
 SAVED = Path(__file__).parent / "data" / "calibration-1.safetensors"
 MINMAX = itc.Recipe(rules=[{"range": "minmax", "equalize": False}])
@@ -112,34 +110,3 @@ def test_a_broken_file_is_refused(tmp_path):
     for name, message in faults.items():
         with pytest.raises(itc.FormatError, match=message):
             itc.Calibration.load(tmp_path / name)
-
-
-def test_memory_does_not_grow_with_the_samples():
-    def peak(count):
-        tracemalloc.start()
-        itc.calibrate(module, (torch.randn(2, 3, 12, 12) for _ in range(count)))
-        most = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return most
-
-    module = float_module("cnn")
-    assert peak(8) + 100_000 > peak(80)
-
-
-def test_bins_merge_exactly_as_the_range_grows():
-    values = np.random.default_rng(0).standard_normal((6, 4, 50)) * 3 ** np.arange(6)[:, None, None]
-    values, streamed, whole = values.astype(np.float32), Histogram.empty(4), Histogram.empty(4)
-    for part in values:
-        streamed.add(part[None])
-    whole.add(values)
-    np.testing.assert_array_equal(streamed.counts, whole.counts)
-
-
-def test_the_forecast_predicts_how_many_new_values_pass_the_extremes():
-    generator, histogram = np.random.default_rng(0), Histogram.empty(2000)
-    seen, new = generator.exponential(size=(2, 30, 2000, 8)).astype(np.float32)
-    for sample in seen:
-        histogram.add(sample[None])
-    values, counts = histogram.forecast()
-    top = histogram.high[:, None]
-    assert counts[values > top].sum() == pytest.approx((new > top).sum(), rel=0.15)

@@ -11,7 +11,7 @@ from xdsl.passes import ModulePass
 
 def _entry() -> ModuleType:
     """itc-opt imports every pass to list its flags, and must start quickly."""
-    return import_module("itc_mlir.transforms.quantization.entry")
+    return import_module("itc_mlir.calibration.entry")
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,14 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from itc_mlir import storage
+from itc_mlir.calibration.collecting import collect
+from itc_mlir.calibration.float_program import FloatProgram
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import main_function
 from itc_mlir.dialects.origin import describe
 from itc_mlir.errors import InputError
 from itc_mlir.transforms.quantization.annotation import annotate, apply_equalization
-from itc_mlir.transforms.quantization.calibration import Calibration, collect
+from itc_mlir.transforms.quantization.calibration import Calibration
 from itc_mlir.transforms.quantization.layers import find_layers
 from itc_mlir.transforms.quantization.planning import Plan, Planner
 from itc_mlir.transforms.quantization.recipe import Recipe, RecipeLike, as_recipe
@@ -71,11 +73,13 @@ def simplified(module: ModuleOp) -> ModuleOp:
     return copy
 
 
-def as_calibration(module: ModuleOp, recipe: Recipe, calibration: Any) -> Calibration | None:
+def as_calibration(
+    module: ModuleOp, recipe: Recipe, calibration: Any, program: FloatProgram | None = None
+) -> Calibration | None:
     """From data, a saved file or a Calibration. A faulty recipe is refused before the long run."""
     recipe.check_against(find_layers(module))
     if calibration is None or isinstance(calibration, Calibration):
         return calibration
     if isinstance(calibration, str | os.PathLike) and not is_array_file(calibration):
         return Calibration.load(calibration)
-    return collect(module, calibration)
+    return collect(module, calibration, program)
