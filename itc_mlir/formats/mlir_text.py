@@ -2,8 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
-from typing import TextIO
 
 import numpy as np
 from xdsl.dialects import arith
@@ -23,10 +21,9 @@ from itc_mlir.lowering.linalg import ConvertItcToLinalg
 from itc_mlir.lowering.linalg.bodies import Tensor
 from itc_mlir.lowering.linalg.builder import TensorBuilder
 from itc_mlir.storage import new_context, print_module, verify
+from itc_mlir.storage.resources import write_resources
 
 _MOST_INLINE_ELEMENTS = 64
-_BYTES_PER_WRITE = 1 << 22
-_ALIGNMENT = (64).to_bytes(4, "little")
 
 
 def export_linalg(module: ModuleOp, path: PathLike) -> None:
@@ -44,7 +41,8 @@ def export_linalg(module: ModuleOp, path: PathLike) -> None:
             raise UnsupportedError(f"{describe(op)} cannot be exported from inside another op")
     with replacing(path) as temporary, temporary.open("w", encoding="utf-8") as stream:
         print_module(lowered, stream)
-        _write_resources(stream, resources.arrays)
+        if resources.arrays:
+            write_resources(stream, resources.arrays, "dialect", "builtin")
 
 
 class _Resources:
@@ -90,17 +88,3 @@ def _load_from_resource(op: Operation, weight: Weight, resources: _Resources) ->
     if stored != array.dtype:
         result = b.map(array.shape, lambda body: body.read(loaded).to(BOOL))
     Rewriter.replace_op(op, b.take_ops(op.location), [result.ssa])
-
-
-def _write_resources(stream: TextIO, arrays: Mapping[str, Array]) -> None:
-    """In pieces, since xDSL would need several copies of the weights in memory to print them."""
-    if not arrays:
-        return
-    stream.write("\n{-#\n  dialect_resources: {\n    builtin: {")
-    for position, (key, array) in enumerate(arrays.items()):
-        stream.write(f'{"," if position else ""}\n      {key}: "0x{_ALIGNMENT.hex()}')
-        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-        for start in range(0, len(data), _BYTES_PER_WRITE):
-            stream.write(data[start : start + _BYTES_PER_WRITE].hex())
-        stream.write('"')
-    stream.write("\n    }\n  }\n#-}\n")

@@ -17,6 +17,7 @@ from itc_mlir.errors import FormatError
 _BLOB_START = re.compile(r'("(?:\\.|[^"\\\n])*"|[\w$.]+)\s*:\s*"0x')
 _ALIGNMENT = (64).to_bytes(4, "little")
 """Each blob starts with the alignment that it asks for."""
+_BYTES_PER_WRITE = 1 << 22
 
 
 def split_resources(text: str, name: str) -> tuple[str, dict[str, memoryview]]:
@@ -54,10 +55,16 @@ def blob_array(blob: memoryview, type_: Attribute) -> Array:
     return stored.astype(dtype, copy=False).reshape(shape)
 
 
-def write_resources(stream: TextIO, arrays: Mapping[str, Array]) -> None:
-    stream.write("\n{-#\n  external_resources: {\n    itc: {")
+def write_resources(
+    stream: TextIO, arrays: Mapping[str, Array], section: str = "external", owner: str = "itc"
+) -> None:
+    stream.write(f"\n{{-#\n  {section}_resources: {{\n    {owner}: {{")
     for index, (key, array) in enumerate(arrays.items()):
         stream.write(",\n      " if index else "\n      ")
-        Printer(stream).print_string_literal(key)
-        stream.write(f': "0x{_ALIGNMENT.hex()}{array.tobytes().hex()}"')
+        Printer(stream).print_identifier_or_string_literal(key)
+        stream.write(f': "0x{_ALIGNMENT.hex()}')
+        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+        for start in range(0, len(data), _BYTES_PER_WRITE):
+            stream.write(data[start : start + _BYTES_PER_WRITE].hex())
+        stream.write('"')
     stream.write("\n    }\n  }\n#-}\n")
