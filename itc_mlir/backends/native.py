@@ -81,7 +81,7 @@ def build_program(
         kernel = objects[launch.kernel].llvm
         arguments = [*map(slots.__getitem__, launch.buffers), len(failures)]
         rows.append(TableRow(kernel, arguments, launch.tasks))
-        failures += kernel.failures
+        failures += (_placed(message, launch) for message in kernel.failures)
     code = {made.llvm.symbol: made.code for made in map(objects.__getitem__, plan.kernels)}
     offsets, arena_bytes = plan_arena(_lifetimes(temporaries, plan.launches))
     return Program(
@@ -99,6 +99,13 @@ def build_program(
         failures=tuple(failures),
         steps=tuple(map(_step, plan.launches)),
     )
+
+
+def _placed(failure: str, launch: Launch) -> str:
+    """A kernel that several layers share cannot name the one that failed, but its launch can."""
+    op, _, reason = failure.partition(": ")
+    place = next(filter(None, map(str, origins_at(launch.location))), "")
+    return f"{op} at {place}: {reason}" if place and reason and " " not in op else failure
 
 
 def _lifetimes(buffers: Sequence[Buffer], launches: Sequence[Launch]) -> list[Lifetime]:

@@ -29,7 +29,6 @@ def lower_cache_update(planner: KernelPlanner, op: Operation) -> None:
 def checked_position(
     k: KernelBuilder, op: itc.UpdateCacheOp | itc.CachedAttentionOp, position: View
 ) -> Position:
-    """All layers check the same position, so the message names none of them."""
     return k.position(checked_index(k, op, k.load(position), op.positions))
 
 
