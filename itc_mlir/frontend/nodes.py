@@ -17,7 +17,7 @@ from itc_mlir.frontend.decomposition import Decomposer, is_mutating
 from itc_mlir.frontend.mutation import pure_target
 from itc_mlir.frontend.provenance import origin_of
 from itc_mlir.frontend.refusals import Refusal
-from itc_mlir.frontend.tensors import computed_dtype, copied_array, static_shape
+from itc_mlir.frontend.tensors import computed_array, computed_dtype, static_shape
 from itc_mlir.frontend.values import GraphBuilder, Value
 
 _BODY_POSITION = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
@@ -79,7 +79,7 @@ class NodeImporter:
     def _attribute(self, module: GraphModule, path: str) -> Any:
         found = operator.attrgetter(path)(module)
         is_tensor = isinstance(found, torch.Tensor)
-        return self.builder.constant(copied_array(found)) if is_tensor else found
+        return self.builder.constant(computed_array(found, copy=False)) if is_tensor else found
 
     def _import_part(self, node: Node, args: Any, kwargs: Any) -> Any:
         """Import one node of a decomposition, which stands or falls as a whole."""

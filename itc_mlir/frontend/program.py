@@ -12,13 +12,14 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAtt
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Region
 
+from itc_mlir.collector import without_collection
 from itc_mlir.dialects.origin import Origin
 from itc_mlir.dialects.types import tensor_type
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.frontend.exporting import Keywords, Model, export
 from itc_mlir.frontend.nodes import NodeImporter, live_nodes
 from itc_mlir.frontend.refusals import unsupported
-from itc_mlir.frontend.tensors import computed_dtype, copied_array, static_shape, stored_dtype
+from itc_mlir.frontend.tensors import computed_array, computed_dtype, static_shape, stored_dtype
 from itc_mlir.frontend.values import GraphBuilder, Value
 
 
@@ -52,13 +53,17 @@ def import_torch(model: Model, args: Any = None, kwargs: Keywords = None) -> Mod
     The model is an `nn.Module` in eval mode, or an `ExportedProgram`, which needs no examples.
     The module holds its own copy of the weights.
     """
-    return import_program(model, args, kwargs).module
+    return import_program(model, args, kwargs, copy_weights=True).module
 
 
-def import_program(model: Model, args: Any = None, kwargs: Keywords = None) -> ImportedProgram:
+@without_collection()
+def import_program(
+    model: Model, args: Any = None, kwargs: Keywords = None, *, copy_weights: bool = False
+) -> ImportedProgram:
+    """Without `copy_weights` the module borrows them, so it is good until the model changes."""
     program = export(model, args, kwargs)
     builder = GraphBuilder()
-    inputs = _Inputs(program, builder)
+    inputs = _Inputs(program, builder, copy_weights)
     importer = NodeImporter(builder)
     results = importer.import_graph(program.graph_module, inputs.values)
     if importer.refusals:
@@ -93,11 +98,11 @@ def _for_the_caller(program: ExportedProgram, results: list[Any]) -> list[tuple[
 class _Inputs:
     """A value for each of a program's placeholders: the caller's inputs, and the weights."""
 
-    def __init__(self, program: ExportedProgram, builder: GraphBuilder) -> None:
+    def __init__(self, program: ExportedProgram, builder: GraphBuilder, copy_weights: bool) -> None:
         self.names: list[str] = []
         self.leaves: list[Any] = []
         self.values: list[Any] = []
-        self._builder = builder
+        self._builder, self._copy_weights = builder, copy_weights
         self._weights = {**program.constants, **program.state_dict}
         self._first_names: dict[Any, str] = {}
         self._parameters: dict[str, Value] = {}
@@ -132,7 +137,8 @@ class _Inputs:
             name = self._first_names.setdefault(memory, name)
         if is_used and name not in self._parameters:
             self._builder.origin = Origin(name.rpartition(".")[0])
-            self._parameters[name] = self._builder.parameter(name, copied_array(tensor))
+            array = computed_array(tensor, self._copy_weights)
+            self._parameters[name] = self._builder.parameter(name, array)
         return self._parameters.get(name)
 
 

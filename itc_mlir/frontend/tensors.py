@@ -45,9 +45,9 @@ def static_shape(tensor: torch.Tensor) -> Shape:
     return tuple(tensor.shape)
 
 
-def copied_array(tensor: torch.Tensor) -> Array:
-    """The tensor's values in their computed dtype, sharing no memory with it."""
+def computed_array(tensor: torch.Tensor, copy: bool) -> Array:
+    """The tensor's values in their computed dtype. Without `copy`, it may share their memory."""
     static_shape(tensor)
     dtype = computed_dtype(tensor.dtype)
     widened = tensor.detach().float() if dtype == types.F32 else tensor
-    return np.array(widened.numpy(force=True), dtype, order="C")
+    return np.array(widened.numpy(force=True), dtype, order="C", copy=copy or None)

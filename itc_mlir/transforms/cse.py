@@ -10,7 +10,7 @@ from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 
 from itc_mlir.dialects.itc import ItcOp, ParameterOp
-from itc_mlir.transforms.driver import function_blocks, remove_dead_ops
+from itc_mlir.transforms.driver import erase_if_dead, function_blocks, remove_dead_ops
 
 
 @dataclass(frozen=True)
@@ -39,4 +39,4 @@ def _merge_identical_ops(block: Block) -> None:
         if first is not op:
             for duplicate, original in zip(op.results, first.results, strict=True):
                 duplicate.replace_all_uses_with(original)
-            block.erase_op(op)
+            erase_if_dead([op])

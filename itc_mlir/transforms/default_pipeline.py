@@ -6,6 +6,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from itc_mlir.collector import without_collection
 from itc_mlir.transforms.fusion import FuseEpilogues
 from itc_mlir.transforms.layouts import AssignLayouts
 from itc_mlir.transforms.quantization.integers import LowerQuantization
@@ -29,6 +30,7 @@ class DefaultPipeline(ModulePass):
 
     name = "default-pipeline"
 
+    @without_collection()
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         Simplify().apply(ctx, op)
         LowerQuantization().apply(ctx, op)

@@ -14,7 +14,7 @@ from xdsl.dialects.builtin import ModuleOp, UnknownLoc
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
-from itc_mlir.dialects.itc import ConstantOp, ItcOp, ParameterOp, inputs_of
+from itc_mlir.dialects.itc import ConstantOp, ItcOp, ParameterOp, Weight, WeightAttr, inputs_of
 from itc_mlir.dialects.origin import describe, merged_location
 from itc_mlir.errors import ItcError
 
@@ -86,7 +86,14 @@ def erase_if_dead(ops: Iterable[Operation]) -> list[Operation]:
             pending += [value.op for value in reversed(read) if isinstance(value, OpResult)]
             op.parent.erase_op(op)
             erased.append(op)
+            if isinstance(op, ParameterOp):
+                release_weight(op)
     return erased
+
+
+def release_weight(op: ParameterOp) -> None:
+    """IR is cyclic, so an op that is dropped would hold its array until the collector next runs."""
+    op.weight = WeightAttr(Weight(op.weight.data.name))
 
 
 def remove_dead_ops(module: ModuleOp) -> None:

@@ -154,3 +154,14 @@ def test_dynamic_program_is_specialized_to_the_inputs():
         (got,) = itc.interpret(module, batch.numpy())
         np.testing.assert_allclose(got, net(batch).detach(), atol=1e-5)
         assert "0.weight" in parameters(module)
+
+
+def test_only_import_torch_copies_the_weights():
+    model, x = nn.Linear(4, 4, bias=False).eval(), torch.ones(1, 4)
+
+    def shares(module):
+        (array,) = [op.array for op in module.walk() if op.name == "itc.parameter"]
+        return np.shares_memory(array, model.weight.detach().numpy())
+
+    assert shares(import_program(model, (x,)).module)
+    assert not shares(itc.import_torch(model, (x,)))

@@ -4,7 +4,7 @@ from typing import Any
 
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.frontend.converters.registry import Call, converts
-from itc_mlir.frontend.tensors import copied_array
+from itc_mlir.frontend.tensors import computed_array
 from itc_mlir.frontend.values import Operand, Value
 
 
@@ -56,7 +56,7 @@ def full(call: Call, *shape_then_fill: Any) -> Value:
 def table(call: Call, *_numbers: Any, **_keywords: Any) -> Value:
     """An op on numbers alone runs now, in PyTorch."""
     keywords = {**call.fake_kwargs, "dtype": call.results[0].dtype}
-    return call.builder.constant(copied_array(call.op(*call.fake_args, **keywords)))
+    return call.builder.constant(computed_array(call.op(*call.fake_args, **keywords), copy=False))
 
 
 @converts("_assert_async _assert_async.msg _assert_scalar _linalg_check_errors")
