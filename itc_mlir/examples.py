@@ -1,6 +1,7 @@
 """The example call that a PyTorch model is traced on."""
 
 from collections.abc import Mapping
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,14 @@ import torch
 from torch.utils import _pytree as pytree
 
 from itc_mlir.errors import InputError
+
+
+class _Leaf(Enum):
+    TENSOR = "tensor"
+
+
+TENSOR = _Leaf.TENSOR
+"""Marks a leaf of a call that is passed to @main or returned by it."""
 
 
 def example_inputs(args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -18,6 +27,13 @@ def example_inputs(args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, A
     if not isinstance(kwargs, Mapping | None):
         raise InputError(f"kwargs must be a dict of example inputs, not {type(kwargs).__name__}")
     return pytree.tree_map(_distinct, (tuple(args or ()), dict(kwargs or {})))
+
+
+def require_eval_mode(model: torch.nn.Module) -> None:
+    for path, module in model.named_modules():
+        if module.training:
+            subject = f"the submodule {path!r}" if path else "the model"
+            raise InputError(f"{subject} is in training mode: call model.eval() first")
 
 
 def _distinct(leaf: Any) -> Any:

@@ -1,10 +1,8 @@
 """From a module at any stage to a program that the runtime can load."""
 
-import gc
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 
 from xdsl.dialects.builtin import ModuleOp, TensorType
 
@@ -12,6 +10,7 @@ from itc_mlir.backends.arena import Lifetime, plan_arena
 from itc_mlir.backends.llvm.assembly import TableRow, scheduler_object, table_object, whole_module
 from itc_mlir.backends.objects import building
 from itc_mlir.backends.search import search_tilings
+from itc_mlir.collector import collecting_late
 from itc_mlir.dialects.origin import origins_at
 from itc_mlir.dialects.types import dtype_of, shape_of
 from itc_mlir.lowering.kernels import plan_kernels
@@ -46,25 +45,13 @@ def compile_native(
     store = weights or PackedWeights()
 
     def build(source: ModuleOp, choices: Choices) -> Executable:
-        with _without_collection():
+        with collecting_late():
             plan = plan_kernels(source, resolved, count, choices, in_place)
             return Executable(build_program(plan, resolved, count, store, cache), count)
 
     if search:
         return search_tilings(lambda choices: build(module.clone(), choices))
     return build(module, Choices())
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Generating kernels frees next to nothing, and the collector's passes over it take a third."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def build_program(

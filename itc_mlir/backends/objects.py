@@ -42,7 +42,7 @@ def building(
     start_workers(len(missing) // _KERNELS_PER_WORKER)
 
     def finish() -> dict[Kernel, KernelObject]:
-        with progress("building kernels", len(missing)) as advance:
+        with progress("Building kernels", len(missing)) as advance:
             for spec, made in zip(missing, results, strict=True):
                 built[spec] = made
                 if cache:

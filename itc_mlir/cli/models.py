@@ -58,7 +58,7 @@ class Subject:
     def eager_call(self, threads: int) -> Callable[[], Any]:
         import torch
 
-        from itc_mlir.compiler.torch_model import eager_module
+        from itc_mlir.compiler.variant_building import eager_module
 
         torch.set_num_threads(threads)
         return torch.no_grad()(self.call_of(eager_module(self.model)))
@@ -144,7 +144,7 @@ def _torch_subject(name: str, given: GivenInputs) -> Subject:
 
     from itc_mlir.compiler.calls import positional_names
     from itc_mlir.compiler.tensors import dense_tensor
-    from itc_mlir.compiler.torch_model import eager_module
+    from itc_mlir.compiler.variant_building import eager_module
     from itc_mlir.frontend.loading import load_model
 
     loaded = load_model(name)

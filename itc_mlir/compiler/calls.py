@@ -33,8 +33,14 @@ class Arguments:
         ]
         return cls(dense, structure, wants_arrays)
 
+    def tensors(self) -> list[Tensor]:
+        return [leaf for leaf in self.leaves if isinstance(leaf, Tensor)]
+
     def addresses(self) -> list[int]:
-        return [leaf.data_ptr() for leaf in self.leaves if isinstance(leaf, Tensor)]
+        return [tensor.data_ptr() for tensor in self.tensors()]
+
+    def unflattened(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return pytree.tree_unflatten(self.leaves, self.structure)
 
     def key(self) -> Hashable:
         """Equal for the calls that one variant serves. Other leaves are compiled in by value."""
@@ -51,9 +57,7 @@ class Arguments:
 
     def kinds(self) -> dict[str, str]:
         """For each leaf's place, what no later call may change."""
-        places, _ = pytree.tree_flatten_with_path(
-            pytree.tree_unflatten(self.leaves, self.structure)
-        )
+        places, _ = pytree.tree_flatten_with_path(self.unflattened())
         return {_place(path): _kind(leaf) for path, leaf in places}
 
 

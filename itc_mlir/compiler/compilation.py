@@ -1,28 +1,24 @@
 """`itc.compile`."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from xdsl.dialects.builtin import ModuleOp
-
-from itc_mlir import storage
-from itc_mlir.compiler.driver import Driver, free_unpacked_weights
-from itc_mlir.compiler.dump import Dump
+from itc_mlir.arrays import as_array
+from itc_mlir.compiler.driver import Driver
 from itc_mlir.compiler.model import CompiledModel, CompiledModule
-from itc_mlir.compiler.quantizer import Quantizer
-from itc_mlir.dialects.module import input_names
+from itc_mlir.compiler.quantization import Quantization
 from itc_mlir.errors import InputError
 from itc_mlir.files import PathLike
-from itc_mlir.interpreter import as_array
-from itc_mlir.transforms.quantization.recipe import RecipeLike
+
+if TYPE_CHECKING:
+    from itc_mlir.transforms.quantization.recipe import RecipeLike
 
 
 def compile(
     model: Any,
     args: Any = None,
     kwargs: Mapping[str, Any] | None = None,
-    quantize: RecipeLike | None = None,
+    quantize: "RecipeLike | None" = None,
     calibration: Any = None,
     threads: int | None = None,
     target: str | Sequence[str] | None = None,
@@ -48,18 +44,25 @@ def compile(
     """
     if quantize is None and calibration is not None:
         raise InputError('calibration data has no use without a preset: add quantize="w8a8"')
-    quantizer = None if quantize is None else Quantizer(quantize, calibration)
-    dump = None if dump_dir is None else Dump(Path(dump_dir))
-    builder = Driver(threads, target, quantizer=quantizer, search=search, cache=cache, dump=dump)
-    if isinstance(model, ModuleOp):
-        if kwargs:
-            raise InputError("a module's inputs have no names, so it takes no kwargs")
-        storage.verify(model)
-        example = list(map(as_array, args)) if quantizer and isinstance(args, tuple) else None
-        executable = builder.build(model.clone(), example)
-        free_unpacked_weights(executable)
-        return CompiledModule(executable, input_names(model), quantizer and quantizer.report)
+    quantization = None if quantize is None else Quantization(quantize, calibration)
+    driver = Driver(threads, target, quantization, search, cache, dump_dir)
+    # A warm start does without xDSL, so this does not import it to ask.
+    if type(model).__module__.startswith("xdsl."):
+        return _compile_module(model, args, kwargs, driver)
 
     from itc_mlir.compiler.torch_model import CompiledTorchModel
 
-    return CompiledTorchModel(model, args, kwargs, builder, verify)
+    return CompiledTorchModel(model, args, kwargs, driver, verify)
+
+
+def _compile_module(module: Any, args: Any, kwargs: Any, driver: Driver) -> CompiledModule:
+    from itc_mlir import storage
+    from itc_mlir.dialects.module import input_names
+
+    if kwargs:
+        raise InputError("a module's inputs have no names, so it takes no kwargs")
+    storage.verify(module)
+    example = list(map(as_array, args)) if driver.quantization and isinstance(args, tuple) else None
+    with driver.working():
+        executable = driver.build(module.clone(), example)
+    return CompiledModule(executable, input_names(module), driver.report)

@@ -1,98 +1,77 @@
-"""From a module to machine code."""
+"""The one way to machine code, for every entry point. xDSL is imported only to build something."""
 
-import gc
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from xdsl.dialects.builtin import ModuleOp
-
-from itc_mlir.backends.cache import cached
-from itc_mlir.backends.native import PackedWeights, compile_native
-from itc_mlir.compiler.dump import Dump
-from itc_mlir.compiler.quantizer import Quantizer
-from itc_mlir.dialects import itc
-from itc_mlir.dialects.loop_stage import TiledFor
-from itc_mlir.dialects.module import main_function
-from itc_mlir.dialects.types import Array
-from itc_mlir.lowering.kernels import ConvertToKernels
-from itc_mlir.pipeline import run_pass, run_pipeline
+from itc_mlir.collector import collecting_late
+from itc_mlir.compiler.quantization import Quantization
+from itc_mlir.files import PathLike
+from itc_mlir.progress import progress
 from itc_mlir.runtime import Executable
-from itc_mlir.runtime.threads import fitting_threads, thread_count
-from itc_mlir.targets import TARGETS, Target, missing_features, resolve_targets
+from itc_mlir.runtime.memory import PackedWeights
+from itc_mlir.targets import missing_features, resolve_targets
+from itc_mlir.transforms.quantization.quality import QuantizationReport
 
-_BYTES_WORTH_COLLECTING = 4 << 20
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+
+    from itc_mlir.dialects.types import Array
 
 
 @dataclass(frozen=True)
 class Driver:
-    """Builds every variant of one model, with the same options and the same packed weights."""
+    """Builds every program of one model, with the same options and the same packed weights."""
 
     threads: int | None
     target: str | Sequence[str] | None
-    weights: PackedWeights = field(default_factory=PackedWeights)
-    quantizer: Quantizer | None = None
+    quantization: Quantization | None = None
     search: bool = False
     cache: bool = True
-    dump: Dump | None = None
+    dump_dir: PathLike | None = None
+    in_place: bool = False
+    """Whether the results marked `itc.updates` are written over the caller's arguments."""
+    weights: PackedWeights = field(default_factory=PackedWeights)
 
     @property
     def runs_here(self) -> bool:
         return not missing_features(resolve_targets(self.target)[0])
 
-    def build(self, module: ModuleOp, example: Sequence[Array] | None = None) -> Executable:
+    @property
+    def report(self) -> QuantizationReport | None:
+        return self.quantization and self.quantization.report
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Surrounds a compile from before its trace, so that a bad option is refused at once."""
+        with collecting_late(), progress("Compiling"):
+            resolve_targets(self.target)
+            if self.quantization:
+                self.quantization.quantizer()
+            yield
+
+    def build(self, module: "ModuleOp", example: "Sequence[Array] | None" = None) -> Executable:
         """Consumes the module. A quantized one is measured on `example` if there is no data."""
-        if self.dump:
-            self.dump.write("imported", module)
-        if self.quantizer:
-            return self.quantizer.build(module, example, self._generate, self.runs_here)
-        return self._generate(module)
+        self.dump("imported", module)
+        if not self.quantization:
+            return self.generate(module)
 
-    def _generate(self, module: ModuleOp) -> Executable:
-        if self.dump and self.quantizer:
-            self.dump.write("quantized", module)
-        tiling = TiledFor.of(module)
-        first, *others = resolve_targets(tiling.target if self.target is None else self.target)
-        threads = thread_count(tiling.threads if self.threads is None else self.threads)
-        programs = [self._for(t, threads, module.clone(), f".{t.name}").program for t in others]
-        program = self._for(first, threads, module).program
-        return Executable(program, fitting_threads(self.threads, threads), programs)
+        def generate(quantized: "ModuleOp") -> Executable:
+            self.dump("quantized", quantized)
+            return self.generate(quantized)
 
-    def _for(self, target: Target, threads: int, module: ModuleOp, suffix: str = "") -> Executable:
-        # The host's own entry also has the sizes of its caches.
-        name = target.name if target is TARGETS[target.name] else "host"
+        return self.quantization.quantizer().build(module, example, generate, self.runs_here)
 
-        def generate() -> Executable:
-            if optimize(module) and self.dump and not suffix:
-                self.dump.write_fused_and_linalg(module)
-            if self.dump:
-                lowered = module.clone() if self.search else module
-                run_pass(lowered, ConvertToKernels(name, threads))
-                self.dump.write("kernels", lowered, suffix)
-            return compile_native(
-                module, target=name, threads=threads, weights=self.weights, search=self.search
-            )
+    def generate(self, module: "ModuleOp") -> Executable:
+        """The second half of `build`, for a module that is already quantized, or is not to be."""
+        from itc_mlir.compiler.stages import generate
 
-        if self.cache and not self.search and not self.dump:
-            return cached(module, target, threads, self.weights, generate)
-        return generate()
+        return generate(module, self)
 
+    def dump(self, stage: str, module: "ModuleOp") -> None:
+        if self.dump_dir is not None:
+            from itc_mlir.compiler.dump import Dump
 
-def optimize(module: ModuleOp) -> bool:
-    """Run the passes that come before code generation. False if the module is past them."""
-    if is_due := _has_itc_computation(module):
-        run_pipeline(module, "default-pipeline")
-    return is_due
-
-
-def _has_itc_computation(module: ModuleOp) -> bool:
-    """Weights are `itc` ops at every stage."""
-    return any(
-        isinstance(op, itc.ItcOp) and not isinstance(op, itc.ParameterOp | itc.ConstantOp)
-        for op in main_function(module).body.ops
-    )
-
-
-def free_unpacked_weights(executable: Executable) -> None:
-    """IR is cyclic, so the weights in a dropped module stay until the collector next runs."""
-    if sum(constant.nbytes for constant in executable.program.constants) > _BYTES_WORTH_COLLECTING:
-        gc.collect()
+            Dump(Path(self.dump_dir)).write(stage, module)

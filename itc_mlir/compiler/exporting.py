@@ -2,11 +2,13 @@
 
 from inspect import signature
 from pkgutil import resolve_name
-
-from xdsl.dialects.builtin import ModuleOp
+from typing import TYPE_CHECKING
 
 from itc_mlir.errors import InputError
 from itc_mlir.files import PathLike
+
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
 
 # Imported on use, since a format may need an optional package.
 _WRITERS = {
@@ -17,7 +19,7 @@ _WRITERS = {
 
 
 def export(
-    module: ModuleOp,
+    module: "ModuleOp",
     path: PathLike,
     format: str = "linalg",
     *,
@@ -31,6 +33,8 @@ def export(
     "aimet" is the float ONNX graph, and beside it a `.encodings` file of the given `version`:
     "0.6.1", "1.0.0" (the default), "2.0.0", or "torch" for the form that is keyed by layer.
     """
+    from xdsl.dialects.builtin import ModuleOp
+
     if format not in _WRITERS:
         raise InputError(f"unknown format {format!r}; the formats are {', '.join(_WRITERS)}")
     if not isinstance(module, ModuleOp):

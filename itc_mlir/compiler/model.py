@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from itc_mlir.backends import c
+from itc_mlir.arrays import as_array
 from itc_mlir.errors import InputError
 from itc_mlir.files import PathLike
-from itc_mlir.interpreter import as_array
 from itc_mlir.runtime import Executable
 from itc_mlir.runtime.artifact import write_artifact
 from itc_mlir.runtime.model import Variant, model_artifact
 from itc_mlir.runtime.signature import flat_signature
-from itc_mlir.transforms.quantization.report import QuantizationReport
+from itc_mlir.transforms.quantization.quality import QuantizationReport
 
 
 class CompiledModel(ABC):
@@ -40,6 +39,8 @@ class CompiledModel(ABC):
 
         A path that ends in `.o` or `.so` gets a library for C instead, and a header beside it.
         """
+        from itc_mlir.backends import c
+
         variants = self._saved_variants()
         if Path(path).suffix not in c.SUFFIXES:
             write_artifact(path, model_artifact(variants))

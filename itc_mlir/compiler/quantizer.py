@@ -1,6 +1,5 @@
 """The `quantize=` of `itc.compile`."""
 
-import sys
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,7 +12,7 @@ from itc_mlir.calibration.float_program import FloatProgram
 from itc_mlir.dialects.types import Array
 from itc_mlir.interpreter import interpret
 from itc_mlir.pipeline import run_pipeline
-from itc_mlir.progress import progress
+from itc_mlir.progress import progress, say
 from itc_mlir.runtime import Executable
 from itc_mlir.transforms.quantization.annotation import annotate
 from itc_mlir.transforms.quantization.calibration import kept_samples
@@ -35,10 +34,11 @@ class Quantizer:
     """Calibrates on the first variant. Later ones get the same integers, so they share weights."""
 
     def __init__(self, recipe: RecipeLike, calibration: Any) -> None:
-        self._recipe, self._calibration = as_recipe(recipe), calibration
-        self._plan: Plan | None = None
+        self.recipe, self._calibration = as_recipe(recipe), calibration
+        self.plan: Plan | None = None
         self.report: QuantizationReport | None = None
         """The first variant's."""
+        self.complaint: str | None = None
         self.float_results: tuple[Array, ...] | None = None
         """What the float model gave for the latest example, for the caller to verify."""
 
@@ -53,8 +53,8 @@ class Quantizer:
         module = simplified(module)
         trials = self._plan_and_try(module, [] if example is None else [tuple(example)])
         self.float_results = next((results for _, results in trials[1]), None)
-        assert self._plan is not None
-        annotate(module, self._plan)
+        assert self.plan is not None
+        annotate(module, self.plan)
         run_pipeline(module, "lower-quantization")
         # The interpreter stands in for code that this CPU cannot run.
         stand_in = None if runs_here else partial(interpret, module.clone())
@@ -74,8 +74,8 @@ class Quantizer:
         It lets go of the data and its statistics, which are larger than the plan.
         """
         program, samples, planner = FloatProgram(module), list[Sample](), None
-        if self._plan is None:
-            calibration = as_calibration(module, self._recipe, self._calibration, program)
+        if self.plan is None:
+            calibration = as_calibration(module, self.recipe, self._calibration, program)
             samples = kept_samples(calibration, module) if calibration else []
             self._calibration, planner = None, Planner(calibration)
         # Generating code for so few runs would take longer than interpreting them.
@@ -84,12 +84,13 @@ class Quantizer:
             trials = [[(x, run(*x)) for x in inputs] for inputs in (samples, examples)]
         del program, run
         if planner:
-            self._plan = planner.plan(module, self._recipe)
+            self.plan = planner.plan(module, self.recipe)
         return trials
 
     def _announce(self, report: QuantizationReport, example_sqnr: float | None) -> None:
         if self.report is None:
             self.report = report
-            print(f"itc: {self._recipe.preset}: {report}", file=sys.stderr)
-        if message := complaint(report, example_sqnr):
-            warnings.warn(message, stacklevel=2)
+            say(f"itc: {self.recipe.preset}: {report}")
+        self.complaint = complaint(report, example_sqnr)
+        if self.complaint:
+            warnings.warn(self.complaint, stacklevel=2)

@@ -8,7 +8,7 @@ from typing import Any
 from torch.utils import _pytree as pytree
 
 from itc_mlir.errors import UnsupportedError
-from itc_mlir.frontend import TENSOR
+from itc_mlir.examples import TENSOR
 from itc_mlir.runtime.signature import Signature, Tree, distinct_names
 
 

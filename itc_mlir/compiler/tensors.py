@@ -4,22 +4,22 @@ from typing import Any
 
 import numpy as np
 import torch
+from ml_dtypes import bfloat16
 from torch import Tensor
 
-from itc_mlir.dialects.types import BF16, Array, DType
 from itc_mlir.errors import InputError
 
 ArrayValue = np.ndarray | np.generic
 
 
-def as_tensor(array: Array) -> Tensor:
+def as_tensor(array: np.ndarray) -> Tensor:
     """A tensor that shares the array's memory."""
-    if array.dtype == BF16:
+    if array.dtype == bfloat16:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 
 
-def torch_dtype(dtype: DType) -> torch.dtype:
+def torch_dtype(dtype: np.dtype[Any]) -> torch.dtype:
     return as_tensor(np.empty(0, dtype)).dtype
 
 

@@ -3,7 +3,6 @@
 import itertools
 import threading
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,17 +10,15 @@ import torch
 from torch import Tensor
 from torch.export import ExportedProgram
 
+from itc_mlir.arrays import as_array
 from itc_mlir.compiler.calls import Arguments, CallForm, positional_names
-from itc_mlir.compiler.driver import Driver, free_unpacked_weights
+from itc_mlir.compiler.driver import Driver
 from itc_mlir.compiler.model import CompiledModel
-from itc_mlir.compiler.tensors import as_tensor
 from itc_mlir.compiler.variant import Variant
-from itc_mlir.compiler.verification import run_eager, verify_call
+from itc_mlir.compiler.variant_building import VariantBuilder
 from itc_mlir.compiler.weight_watch import WeightWatch, weights_of
-from itc_mlir.errors import InputError, UnsupportedError
-from itc_mlir.frontend import import_program
-from itc_mlir.frontend.exporting import Model, example_inputs
-from itc_mlir.interpreter import as_array, interpret
+from itc_mlir.errors import InputError
+from itc_mlir.examples import example_inputs
 
 MOST_VARIANTS = 16
 
@@ -30,8 +27,8 @@ COMPILING = threading.RLock()
 
 
 class CompiledTorchModel(CompiledModel):
-    def __init__(self, model: Model, args: Any, kwargs: Any, builder: Driver, verify: bool) -> None:
-        if not isinstance(model, Model):
+    def __init__(self, model: Any, args: Any, kwargs: Any, driver: Driver, verify: bool) -> None:
+        if not isinstance(model, torch.nn.Module | ExportedProgram):
             raise InputError(
                 "the model must be a torch.nn.Module, an ExportedProgram or an xDSL module, "
                 f"not {type(model).__name__}"
@@ -39,15 +36,15 @@ class CompiledTorchModel(CompiledModel):
         if isinstance(model, ExportedProgram) and args is None and not kwargs:
             args, kwargs = model.example_inputs or ((), {})
         args, kwargs = example_inputs(args, kwargs)
-        self._model, self._builder, self._verify = model, builder, verify
-        self._eager = eager_module(model)
+        self._builder = VariantBuilder(model, driver, verify)
+        self._eager = self._builder.eager
         self._signature = CallForm(self._eager, args, kwargs)
         example = self._signature.bind(args, kwargs)
         with COMPILING:
-            first = self._compile(example)
+            first = self._builder.build(example)
             self._watch = WeightWatch(weights_of(self._eager))
-        super().__init__(first.executable, builder.quantizer and builder.quantizer.report)
-        self._builder, self._first = replace(builder, dump=None), first
+        super().__init__(first.executable, driver.report)
+        self._first = first
         self._clock = itertools.count(1)
         self._variants: dict[Hashable, Variant] = {example.key(): first}
         self._by_plain_types: dict[Hashable, Variant] = {}
@@ -93,47 +90,13 @@ class CompiledTorchModel(CompiledModel):
                     "these inputs need a new variant, but the model's weights have changed since "
                     "it was compiled\nhint: call itc.compile again"
                 )
-            variant = self._compile(call)
+            variant = self._builder.build(call)
             if len(self._variants) >= MOST_VARIANTS:
                 del self._variants[min(self._variants, key=lambda k: self._variants[k].last_use)]
                 self._by_plain_types.clear()
             variant.last_use = next(self._clock)
             self._variants[key] = variant
             return variant
-
-    def _compile(self, call: Arguments) -> Variant:
-        # Whatever mode the caller is in, every variant computes as the model does on its own.
-        with torch.autocast("cpu", enabled=False):
-            variant = self._unverified(call)
-            free_unpacked_weights(variant.executable)
-            if self._verify and self._is_checked_natively():
-                verify_call(self._eager, call, variant.structured(variant.run(call.addresses())))
-        return variant
-
-    def _is_checked_natively(self) -> bool:
-        """Integers cannot match eager, and code for another CPU cannot run."""
-        return not self._builder.quantizer and self._builder.runs_here
-
-    def _unverified(self, call: Arguments) -> Variant:
-        try:
-            program = import_program(self._model, *call.structure.unflatten(call.leaves))
-        except UnsupportedError as error:
-            if error.__cause__:  # The trace failed. This raises if the inputs are at fault.
-                run_eager(self._eager, call)
-            raise
-        if self._is_checked_natively():
-            return Variant(program, self._builder.build(program.module))
-        inputs = [as_array(leaf) for leaf in call.leaves if isinstance(leaf, Tensor)]
-        floats = interpret(program.module, *inputs) if self._verify else None
-        variant = Variant(program, self._builder.build(program.module, inputs))
-        # The float model that the code was made from must match in its place.
-        if floats is not None:
-            verify_call(self._eager, call, variant.structured(list(map(as_tensor, floats))))
-        return variant
-
-
-def eager_module(model: Model) -> torch.nn.Module:
-    return model.module() if isinstance(model, ExportedProgram) else model
 
 
 def _plain_types(args: Sequence[Any]) -> Hashable:

@@ -5,26 +5,31 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils import _pytree as pytree
 
 from itc_mlir.compiler.signatures import saved_signature
 from itc_mlir.compiler.tensors import torch_dtype
-from itc_mlir.frontend import TENSOR, ImportedProgram
+from itc_mlir.examples import TENSOR
 from itc_mlir.runtime import Executable
 from itc_mlir.runtime.signature import Signature
 
 _CPU = torch.device("cpu")
 
+Form = tuple[pytree.TreeSpec, Sequence[Any]]
+"""A structure and its leaves, of which each is `TENSOR` or a value that is compiled in."""
+
+
+def form_of(value: Any) -> Form:
+    leaves, structure = pytree.tree_flatten(value)
+    return structure, [TENSOR if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+
 
 class Variant:
-    """Keeps nothing of the program but its structure, so the unpacked weights are freed."""
-
-    def __init__(self, program: ImportedProgram, executable: Executable) -> None:
+    def __init__(self, arguments: Form, result: Form, executable: Executable) -> None:
         self.executable = executable
         self.last_use = 0
         self._outputs = [(spec.shape, torch_dtype(spec.dtype)) for spec in executable.outputs]
-        self._arguments = program.input_spec, program.input_leaves
-        self._structure = program.output_spec
-        self._leaves = program.output_leaves
+        self._arguments, (self._structure, self._leaves) = arguments, result
         self._is_one_tensor = self._structure.is_leaf() and self._leaves[0] is TENSOR
 
     def signature(self, parameters: Sequence[str]) -> Signature:

@@ -27,25 +27,26 @@ _LARGEST_EXACT_INTEGER = 256
 NamedTensors = dict[str, Tensor]
 
 
-def run_eager(model: torch.nn.Module, call: Arguments) -> NamedTensors:
+def run_eager(model: torch.nn.Module, call: Arguments) -> Any:
     args, kwargs = call.arguments()
     try:
         # A function mode, which a device is, keeps nn.Transformer off its fused path. That path
         # gives other values at padded positions, and torch.export never traces it.
         with torch.no_grad(), torch.device("cpu"):
-            return _named_tensors(model(*args, **kwargs))
+            return model(*args, **kwargs)
     except Exception as error:
         raise InputError(f"the model fails on these inputs in PyTorch: {summary(error)}") from error
 
 
-def _named_tensors(result: Any) -> NamedTensors:
+def named_tensors(result: Any) -> NamedTensors:
     leaves, _ = tree_flatten_with_path(result)
     return {f"output{keystr(path)}": leaf for path, leaf in leaves if isinstance(leaf, Tensor)}
 
 
-def verify_call(model: torch.nn.Module, call: Arguments, result: Any) -> None:
-    """Raise MismatchError unless `result` is what the model gives, but for rounding."""
-    expected, got = run_eager(model, call), _named_tensors(result)
+def verify_call(model: torch.nn.Module, call: Arguments, result: Any, eager: Any = None) -> None:
+    """Raise MismatchError unless `result` is the model's `eager` one, but for rounding."""
+    eager = run_eager(model, call) if eager is None else eager
+    expected, got = named_tensors(eager), named_tensors(result)
     _refuse(_type_faults(expected, got))
     doubts = [_Comparison(name, expected[name], got[name]) for name in expected]
     for run in range(_NOISY_RUNS):
@@ -55,7 +56,7 @@ def verify_call(model: torch.nn.Module, call: Arguments, result: Any) -> None:
         # Runs come in opposite pairs, so that both sides of every threshold are tried.
         try:
             with _RoundingNoise(seed=run // 2, sign=(-1) ** run):
-                noisy = run_eager(model, call)
+                noisy = named_tensors(run_eager(model, call))
         except InputError:  # The noise has pushed an index out of its range, say.
             continue
         for comparison in doubts:

@@ -1,10 +1,9 @@
 """PyTorch to the `itc` dialect, through `torch.export`."""
 
 from itc_mlir.frontend.nodes import is_supported, why_unsupported
-from itc_mlir.frontend.program import TENSOR, ImportedProgram, import_program, import_torch
+from itc_mlir.frontend.program import ImportedProgram, import_program, import_torch
 
 __all__ = [
-    "TENSOR",
     "ImportedProgram",
     "import_program",
     "import_torch",

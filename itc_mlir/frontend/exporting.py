@@ -14,7 +14,7 @@ from torch.export.graph_signature import OutputKind
 from torch.utils import _pytree as pytree
 
 from itc_mlir.errors import InputError, ItcError, UnsupportedError, summary
-from itc_mlir.examples import example_inputs
+from itc_mlir.examples import example_inputs, require_eval_mode
 from itc_mlir.frontend.isolation import isolated
 from itc_mlir.frontend.mutation import copied_from, direct_writers, functionalized
 from itc_mlir.frontend.provenance import users_line
@@ -118,13 +118,6 @@ def _failed_call(error: Exception) -> str:
             function = frame.f_locals["func"]
             return torch.overrides.resolve_name(function) or function.__name__
     return "the model"
-
-
-def require_eval_mode(model: torch.nn.Module) -> None:
-    for path, module in model.named_modules():
-        if module.training:
-            subject = f"the submodule {path!r}" if path else "the model"
-            raise InputError(f"{subject} is in training mode: call model.eval() first")
 
 
 def _writes(program: ExportedProgram) -> list[str]:

@@ -1,7 +1,6 @@
 """Imports a whole program: its inputs, weights and results, and the structure of a call."""
 
 from dataclasses import dataclass
-from enum import Enum
 from typing import Any
 
 import torch
@@ -12,23 +11,16 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAtt
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Region
 
-from itc_mlir.collector import without_collection
+from itc_mlir.collector import collecting_late
 from itc_mlir.dialects.origin import Origin
 from itc_mlir.dialects.types import tensor_type
 from itc_mlir.errors import UnsupportedError
+from itc_mlir.examples import TENSOR
 from itc_mlir.frontend.exporting import Keywords, Model, export
 from itc_mlir.frontend.nodes import NodeImporter, live_nodes
 from itc_mlir.frontend.refusals import unsupported
 from itc_mlir.frontend.tensors import computed_array, computed_dtype, static_shape, stored_dtype
 from itc_mlir.frontend.values import GraphBuilder, Value
-
-
-class _Leaf(Enum):
-    TENSOR = "tensor"
-
-
-TENSOR = _Leaf.TENSOR
-"""Marks a leaf that is passed to @main or returned by it."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +48,7 @@ def import_torch(model: Model, args: Any = None, kwargs: Keywords = None) -> Mod
     return import_program(model, args, kwargs, copy_weights=True).module
 
 
-@without_collection()
+@collecting_late()
 def import_program(
     model: Model, args: Any = None, kwargs: Keywords = None, *, copy_weights: bool = False
 ) -> ImportedProgram:

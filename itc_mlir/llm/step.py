@@ -9,7 +9,7 @@ from torch import Tensor
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, ModuleOp, i64
 
 from itc_mlir.dialects.module import UPDATES, main_function
-from itc_mlir.frontend import import_torch
+from itc_mlir.frontend import import_program
 from itc_mlir.llm.architecture import AttentionLayer
 from itc_mlir.llm.interception import logits_with
 from itc_mlir.llm.operators import cached_attention, update_cache
@@ -56,7 +56,7 @@ class Decoder(torch.nn.Module):
 def import_step(step: Decoder, tokens: int, length: int) -> ModuleOp:
     """A simplified module that takes that many tokens, and caches of that length."""
     ids, caches = torch.zeros(1, tokens, dtype=torch.int64), step.empty_caches(length)
-    module = import_torch(step, (ids, torch.tensor(0), caches))
+    module = import_program(step, (ids, torch.tensor(0), caches)).module
     marks = [{UPDATES: IntegerAttr(_FIRST_CACHE + n, i64)} for n in range(len(caches))]
     main_function(module).res_attrs = ArrayAttr(map(DictionaryAttr, [*marks, {}]))
     run_pipeline(module, "simplify")

@@ -10,7 +10,7 @@ from itc_mlir.torch_backend.dispatch import Dispatcher, FallbackWarning
 
 __all__ = ["FallbackWarning", "backend"]
 
-_OPTIONS = ("threads", "target", "verify")
+_OPTIONS = ("threads", "target", "verify", "cache", "dump_dir")
 
 
 def backend(

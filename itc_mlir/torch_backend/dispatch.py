@@ -4,11 +4,13 @@ Dynamo passes weights and symbolic sizes as arguments, while ITC compiles both i
 compiled when it is called, once for each set of sizes and weights.
 """
 
+import itertools
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,15 +18,17 @@ from torch import Tensor
 from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.traceback import preserve_node_meta
 
-from itc_mlir.compiler import compile
+from itc_mlir.compiler import CompiledModel, compile
 from itc_mlir.compiler.torch_model import COMPILING, MOST_VARIANTS
 from itc_mlir.compiler.weight_watch import WeightWatch, is_watchable
 from itc_mlir.errors import UnsupportedError, summary
+from itc_mlir.files import PathLike
 from itc_mlir.frontend.exporting import export
 from itc_mlir.torch_backend.partition import partition
 
 # Layers of one class share a graph, so one graph can serve many sets of weights.
 _MOST_PLANS = 256
+_PART_NUMBERS = itertools.count(1)
 
 
 class FallbackWarning(UserWarning):
@@ -42,7 +46,7 @@ _Run = Callable[[Sequence[Any]], Any]
 
 class Dispatcher:
     def __init__(self, graph: GraphModule, options: Mapping[str, Any]) -> None:
-        self._graph, self._compile = graph, partial(compile, **options)
+        self._graph, self._compile = graph, partial(_compile_part, **options)
         self._roles = [_role(node) for node in graph.graph.find_nodes(op="placeholder")]
         self._obstacle = _obstacle(graph)
         self._plans: dict[Hashable, tuple[WeightWatch, _Run]] = {}
@@ -90,6 +94,12 @@ class Dispatcher:
         if what not in self._reported:
             self._reported.add(what)
             warnings.warn(f"ITC leaves to PyTorch {what}", FallbackWarning, stacklevel=1)
+
+
+def _compile_part(*call: Any, dump_dir: PathLike | None = None, **options: Any) -> CompiledModel:
+    """Each part that is compiled is dumped into a numbered folder."""
+    folder = None if dump_dir is None else Path(dump_dir, str(next(_PART_NUMBERS)))
+    return compile(*call, dump_dir=folder, **options)
 
 
 def _role(placeholder: Node) -> _Role:

@@ -6,7 +6,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from itc_mlir.collector import without_collection
+from itc_mlir.collector import collecting_late
 from itc_mlir.transforms.fusion import FuseEpilogues
 from itc_mlir.transforms.layouts import AssignLayouts
 from itc_mlir.transforms.quantization.integers import LowerQuantization
@@ -30,7 +30,7 @@ class DefaultPipeline(ModulePass):
 
     name = "default-pipeline"
 
-    @without_collection()
+    @collecting_late()
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         Simplify().apply(ctx, op)
         LowerQuantization().apply(ctx, op)

@@ -14,7 +14,8 @@ from itc_mlir.dialects.itc import ParameterOp
 from itc_mlir.dialects.module import main_function
 from itc_mlir.dialects.origin import origins
 from itc_mlir.errors import InputError
-from itc_mlir.frontend import TENSOR, import_program
+from itc_mlir.examples import TENSOR
+from itc_mlir.frontend import import_program
 
 
 def op_names(module):

@@ -13,7 +13,7 @@ from xdsl.ir import Block, Region
 from xdsl.passes import ModulePass
 
 from examples.custom_pass import DivideToMultiply
-from itc_mlir.collector import without_collection
+from itc_mlir.collector import collecting_late
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.origin import origins
 from itc_mlir.dialects.types import F32, I64, tensor_type
@@ -181,6 +181,6 @@ def test_a_long_chain_is_cut_into_loops_of_bounded_size():
 def test_replaced_weights_are_freed_without_the_collector():
     module = conv_bn_relu()
     originals = [weakref.ref(op.array) for op in module.walk() if isinstance(op, itc.ParameterOp)]
-    with without_collection():
+    with collecting_late():
         run_pipeline(module, "simplify")
         assert originals and all(original() is None for original in originals)

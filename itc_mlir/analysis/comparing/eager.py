@@ -19,8 +19,8 @@ from itc_mlir.analysis.comparing.versions import Interpreted, Run
 from itc_mlir.analysis.subject import Keywords, example_call
 from itc_mlir.compiler.calls import Arguments
 from itc_mlir.compiler.tensors import dense_tensor
-from itc_mlir.compiler.torch_model import eager_module
-from itc_mlir.compiler.verification import run_eager
+from itc_mlir.compiler.variant_building import eager_module
+from itc_mlir.compiler.verification import named_tensors, run_eager
 from itc_mlir.dialects.origin import origins
 from itc_mlir.dialects.types import Array, dtype_of, shape_of
 from itc_mlir.frontend.exporting import Model, example_inputs
@@ -45,7 +45,7 @@ class Eager(Interpreted):
     def outputs(self, sample: Sample) -> Sequence[Array]:
         tensors = (dense_tensor(array, "an input") for array in sample)
         leaves = [next(tensors) if isinstance(x, Tensor) else x for x in self._example.leaves]
-        results = run_eager(self._model, replace(self._example, leaves=leaves))
+        results = named_tensors(run_eager(self._model, replace(self._example, leaves=leaves)))
         return list(map(as_array, results.values()))
 
     def run(self, sample: Sample, watched: Collection[SSAValue]) -> Run:

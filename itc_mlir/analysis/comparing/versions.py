@@ -11,7 +11,8 @@ from xdsl.ir import SSAValue
 
 from itc_mlir.analysis.comparing.alignment import Values
 from itc_mlir.analysis.comparing.graph import RoundingOp, quantizers_of, unfuse
-from itc_mlir.compiler.driver import Driver, optimize
+from itc_mlir.compiler.driver import Driver
+from itc_mlir.compiler.stages import optimize
 from itc_mlir.dialects.module import main_function
 from itc_mlir.dialects.types import Array
 from itc_mlir.interpreter import interpret

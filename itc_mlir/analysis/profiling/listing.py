@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from xdsl.dialects.builtin import ModuleOp
 
 from itc_mlir.backends.llvm.assembly import assembly, llvm_kernel
-from itc_mlir.compiler.driver import optimize
+from itc_mlir.compiler.stages import optimize
 from itc_mlir.errors import InputError
 from itc_mlir.lowering.kernels import plan_kernels
 from itc_mlir.lowering.kernels.spec import KernelSpec

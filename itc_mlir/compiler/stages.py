@@ -1,0 +1,67 @@
+"""From a module to machine code for each target."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from xdsl.dialects.builtin import ModuleOp
+
+from itc_mlir.backends.native import compile_native
+from itc_mlir.compiler.dump import Dump
+from itc_mlir.dialects import itc
+from itc_mlir.dialects.loop_stage import TiledFor
+from itc_mlir.dialects.module import main_function
+from itc_mlir.lowering.kernels import ConvertToKernels
+from itc_mlir.pipeline import run_pass, run_pipeline
+from itc_mlir.progress import progress
+from itc_mlir.runtime import Executable
+from itc_mlir.runtime.program import Program
+from itc_mlir.runtime.threads import fitting_threads, thread_count
+from itc_mlir.targets import TARGETS, Target, resolve_targets
+
+if TYPE_CHECKING:
+    from itc_mlir.compiler.driver import Driver
+
+
+def generate(module: ModuleOp, driver: "Driver") -> Executable:
+    tiling = TiledFor.of(module)
+    first, *others = resolve_targets(tiling.target if driver.target is None else driver.target)
+    threads = thread_count(tiling.threads if driver.threads is None else driver.threads)
+    dump = None if driver.dump_dir is None else Dump(Path(driver.dump_dir))
+    if optimize(module) and dump:
+        dump.write_fused_and_linalg(module)
+
+    def program_for(target: Target, module: ModuleOp, suffix: str = "") -> Program:
+        # The host's own entry also has the sizes of its caches.
+        name = target.name if target is TARGETS[target.name] else "host"
+        if dump:
+            run_pass(lowered := module.clone(), ConvertToKernels(name, threads))
+            dump.write("kernels", lowered, suffix)
+        return compile_native(
+            module,
+            target=name,
+            threads=threads,
+            weights=driver.weights,
+            search=driver.search,
+            in_place=driver.in_place,
+            cache=driver.cache,
+        ).program
+
+    programs = [program_for(target, module.clone(), f".{target.name}") for target in others]
+    program = program_for(first, module)
+    return Executable(program, fitting_threads(driver.threads, threads), programs)
+
+
+def optimize(module: ModuleOp) -> bool:
+    """Run the passes that come before code generation. False if the module is past them."""
+    if is_due := _has_itc_computation(module):
+        with progress("Optimizing"):
+            run_pipeline(module, "default-pipeline")
+    return is_due
+
+
+def _has_itc_computation(module: ModuleOp) -> bool:
+    """Weights are `itc` ops at every stage."""
+    return any(
+        isinstance(op, itc.ItcOp) and not isinstance(op, itc.ParameterOp | itc.ConstantOp)
+        for op in main_function(module).body.ops
+    )
