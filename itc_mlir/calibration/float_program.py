@@ -13,13 +13,14 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from itc_mlir.backends.native import compile_native
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import main_function
+from itc_mlir.dialects.strided import ViewOp
 from itc_mlir.dialects.types import F32, Array, shape_of
 from itc_mlir.runtime import Executable
 from itc_mlir.runtime.program import Program
 from itc_mlir.storage import new_context
 from itc_mlir.transforms.default_pipeline import FuseAndLayOut
 from itc_mlir.transforms.quantization.layers import find_layers
-from itc_mlir.transforms.values import ViewOp, size_of
+from itc_mlir.transforms.values import size_of
 
 STAGE_BYTES = 128 << 20
 """A stage ends once it has this much to hand out, so that a model's depth takes no memory."""

@@ -52,7 +52,7 @@ def _engine() -> llvm.ExecutionEngine:
     machine = target.create_target_machine(
         features=llvm.get_host_cpu_features().flatten(), jit=True
     )
-    source = (files(__package__) / "tally.ll").read_text("utf-8")
+    source = (files("itc_mlir.calibration") / "tally.ll").read_text("utf-8")
     module = llvm.parse_assembly(source, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))

@@ -10,9 +10,10 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from itc_mlir.dialects import itc
+from itc_mlir.dialects.strided import Strided, ViewOp
 from itc_mlir.dialects.types import Shape, shape_of
 from itc_mlir.transforms.driver import function_blocks
-from itc_mlir.transforms.values import ViewOp, readers, reshaped_strides, with_rank
+from itc_mlir.transforms.values import readers
 
 _WINDOWED = itc.ConvOp | itc.PoolOp | itc.AdaptiveAvgPoolOp
 _FOLLOWERS = itc.ElementwiseOp | itc.PadOp | itc.ConcatOp | itc.GatherOp | itc.ReduceOp
@@ -27,7 +28,7 @@ _ROW_READERS = (
 )
 _CONSTANTS = itc.ConstantOp | itc.ParameterOp
 
-ViewStrides = dict[SSAValue, Shape]
+ViewStrides = dict[SSAValue, Strided]
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ class AssignLayouts(ModulePass):
             views: ViewStrides = {}
             for member in block.ops:
                 if isinstance(member, ViewOp):
-                    views[member.result] = _view_strides(member, views)
+                    view = _strided(member.input, views).after(member)
+                    views[member.result] = view or Strided.dense(shape_of(member.result))
                 elif _stores_one_result(member):
                     itc.set_layout(member, _choose(member, views))
 
@@ -92,33 +94,12 @@ def _order_of_main_input(op: Operation, producer: Operation, views: ViewStrides)
 
 def _stored_axes(value: SSAValue, views: ViewStrides) -> dict[int, int]:
     """The extent of each axis that takes memory, from outermost to innermost."""
-    shape, strides = shape_of(value), _strides(value, views)
-    axes = [axis for axis, extent in enumerate(shape) if extent > 1 and strides[axis]]
-    return {axis: shape[axis] for axis in sorted(axes, key=lambda axis: -strides[axis])}
+    stored = _strided(value, views).unbroadcast()
+    return {axis: stored.shape[axis] for axis in stored.layout if stored.shape[axis] not in (0, 1)}
 
 
-def _view_strides(op: ViewOp, views: ViewStrides) -> Shape:
-    before, after, strides = shape_of(op.input), shape_of(op.result), _strides(op.input, views)
-    match op:
-        case itc.TransposeOp():
-            return tuple(strides[axis] for axis in op.permutation.get_values())
-        case itc.SliceOp():
-            return tuple(stride * step for stride, step in zip(strides, op.steps, strict=True))
-        case itc.BroadcastOp():
-            axes = zip(with_rank(before, len(after)), with_rank(strides, len(after)), strict=True)
-            return tuple(stride if extent > 1 else 0 for extent, stride in axes)
-        case itc.ReshapeOp():
-            copied = _dense_strides(after, tuple(range(len(after))))
-            return reshaped_strides(before, strides, after) or copied
-
-
-def _strides(value: SSAValue, views: ViewStrides) -> Shape:
-    return views.get(value) or _dense_strides(shape_of(value), itc.layout_of(value))
-
-
-def _dense_strides(shape: Shape, order: Shape) -> Shape:
-    inside = (order[order.index(axis) + 1 :] for axis in range(len(shape)))
-    return tuple(prod(shape[axis] for axis in axes) for axes in inside)
+def _strided(value: SSAValue, views: ViewStrides) -> Strided:
+    return views.get(value) or Strided.dense(shape_of(value), itc.layout_of(value))
 
 
 def _channels_last(rank: int) -> Shape:

@@ -11,9 +11,10 @@ from xdsl.passes import ModulePass
 
 from itc_mlir.dialects.itc import LinearOp, SliceOp, constant_op, constant_value
 from itc_mlir.dialects.origin import merged_location
+from itc_mlir.dialects.strided import ViewOp
 from itc_mlir.dialects.types import FLOATS, dtype_of, shape_of
 from itc_mlir.transforms.driver import function_blocks, insert_before, remove_dead_ops, replace
-from itc_mlir.transforms.values import ViewOp, parameter_name, readers
+from itc_mlir.transforms.values import parameter_name, readers
 
 
 @dataclass(frozen=True)

@@ -12,16 +12,12 @@ from itc_mlir.dialects.itc import (
     ItcOp,
     ParameterOp,
     ReshapeOp,
-    SliceOp,
-    TransposeOp,
     constant_op,
     constant_value,
 )
 from itc_mlir.dialects.types import Array, Shape, shape_of
 
 OpT = TypeVar("OpT", bound=Operation)
-ViewOp = ReshapeOp | TransposeOp | SliceOp | BroadcastOp
-"""The ops that native code turns into strides, where it can."""
 
 
 def made_by(value: SSAValue | None, kind: type[OpT]) -> OpT | None:
@@ -96,24 +92,3 @@ def with_operands(op: ItcOp, operands: Sequence[SSAValue]) -> SSAValue:
     assert not isinstance(type_, tuple)
     copy.results[0]._type = type_
     return copy.results[0]
-
-
-def reshaped_strides(shape: Shape, strides: Shape, new_shape: Shape) -> Shape | None:
-    """The strides of a reshaped view, or None if it needs a copy. Unit axes get stride 0."""
-    if 0 in shape:
-        return None
-    runs = list[tuple[int, int]]()
-    for extent, stride in zip(shape, strides, strict=True):
-        if runs and runs[-1][1] == extent * stride and extent > 1:
-            runs[-1] = (runs[-1][0] * extent, stride)
-        elif extent > 1:
-            runs.append((extent, stride))
-    new_strides = list[int]()
-    for extent in reversed(new_shape):
-        length, stride = runs.pop() if extent > 1 else (1, 0)
-        if length % extent:
-            return None
-        if length > extent:
-            runs.append((length // extent, stride * extent))
-        new_strides.append(stride)
-    return tuple(reversed(new_strides))

@@ -96,7 +96,7 @@ def test_edited_source_is_a_miss(traces, tmp_path, monkeypatch):
         (tmp_path / "edited.py").write_text(f"def clip(_, x):\n    return x.clamp(max={limit})\n")
         sys.modules.pop("edited", None)
         importlib.invalidate_caches()
-        fast = itc.compile(Net(importlib.import_module("edited").clip), (X,))
+        fast = itc.compile(Net(importlib.import_module("edited").clip).eval(), (X,))
         assert fast(1000 * X).max() == limit
     assert len(traces) == 2
 

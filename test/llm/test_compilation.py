@@ -8,6 +8,7 @@ from support.language_models import ARCHITECTURES, VOCABULARY, tiny_model, token
 
 import itc_mlir as itc
 from itc_mlir.frontend.loading import hub_model, hub_tokenizer
+from itc_mlir.llm.building import StepBuilder
 from itc_mlir.llm.calibration import calibration_rows
 from itc_mlir.metrics import centred_sqnr
 
@@ -126,3 +127,18 @@ def test_a_pretrained_model_gives_the_tokens_of_transformers(name):
         prompt = tokenizer(text, return_tensors="pt").input_ids
         expected = model.generate(prompt, max_new_tokens=64, do_sample=False)
         assert llm.generate(prompt, 64).tolist() == expected.tolist()
+
+
+def test_a_second_compile_builds_nothing_unless_a_weight_has_changed(monkeypatch):
+    model, built, build = tiny_model("llama", num_hidden_layers=1), [], StepBuilder.build
+    monkeypatch.setattr(StepBuilder, "build", lambda *args: built.append(1) or build(*args))
+    first, second = (itc.compile_llm(model, max_length=16).logits(tokens(9)) for _ in range(2))
+    assert len(built) == 1 and np.array_equal(first, second)
+    model.model.norm.weight.data *= 2
+    changed = itc.compile_llm(model, max_length=16).logits(tokens(9))
+    np.testing.assert_allclose(changed, 2 * first, atol=1e-5)
+
+
+def test_both_programs_are_dumped(tmp_path):
+    itc.compile_llm(tiny_model("llama", num_hidden_layers=1), max_length=16, dump_dir=tmp_path)
+    assert {path.parent.name for path in tmp_path.rglob("05-kernels.mlir")} == {"prompt", "token"}

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -160,3 +162,14 @@ def test_compiling_stops_when_shapes_never_settle(monkeypatch):
     fast(torch.ones(2))
     with pytest.warns(FallbackWarning, match="keep changing"):
         assert fast(torch.ones(3)).tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("cache", [True, False])
+def test_parts_use_the_disk_cache(cache, cache_folder):
+    compiled(small_cnn(), options={"cache": cache})(torch.randn(2, 3, 6, 5))
+    assert any(Path(cache_folder).rglob("*.itc")) == cache
+
+
+def test_parts_are_dumped(tmp_path):
+    compiled(small_cnn(), options={"dump_dir": tmp_path})(torch.randn(2, 3, 6, 5))
+    assert len(list(tmp_path.glob("*/05-kernels.mlir"))) == 1

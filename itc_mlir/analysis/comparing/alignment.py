@@ -20,9 +20,9 @@ from itc_mlir.analysis.comparing.graph import RoundingOp, computing_ops, quantiz
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.itc.quantization import QUANTIZED
 from itc_mlir.dialects.origin import origins
+from itc_mlir.dialects.strided import ViewOp
 from itc_mlir.dialects.types import FLOATS, Array
 from itc_mlir.interpreter import values_read
-from itc_mlir.transforms.values import ViewOp
 
 Values = Mapping[SSAValue, Array]
 

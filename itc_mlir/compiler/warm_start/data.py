@@ -26,7 +26,7 @@ def data_digest(data: Any) -> str:
     hashed = xxhash.xxh3_128()
     with _same_chances_after(data):
         for sample in data:
-            hashed.update(Fingerprint().of(sample))
+            hashed.update(Fingerprint().of(sample).encode())
     return hashed.hexdigest()
 
 

@@ -49,7 +49,7 @@ class Fingerprint:
         return self._hashed.hexdigest()
 
     def _write(self, parts: Sequence[Any]) -> None:
-        self._hashed.update(ascii([self._name(part) for part in parts]))
+        self._hashed.update(ascii([self._name(part) for part in parts]).encode())
 
     def _name(self, value: Any) -> Any:
         kind = type(value)

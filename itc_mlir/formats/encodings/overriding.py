@@ -12,6 +12,7 @@ from xdsl.ir import SSAValue
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.origin import origins
+from itc_mlir.dialects.strided import ViewOp
 from itc_mlir.dialects.types import F32, dtype_of
 from itc_mlir.errors import InputError, UnsupportedError
 from itc_mlir.files import PathLike
@@ -22,7 +23,7 @@ from itc_mlir.transforms.handover.graph import WITHOUT_EQUALIZATION, Graph
 from itc_mlir.transforms.handover.names import equalized_name
 from itc_mlir.transforms.handover.stripping import Reading, Site, operands_reading, value_at
 from itc_mlir.transforms.quantization.ranges import UNSIGNED
-from itc_mlir.transforms.values import ViewOp, readers
+from itc_mlir.transforms.values import readers
 
 _Sources = dict[Site, set[Port]]
 """The entries that say something of each tensor's range."""

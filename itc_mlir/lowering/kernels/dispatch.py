@@ -13,6 +13,7 @@ from itc_mlir.dialects.module import (
     output_types,
     updated_arguments,
 )
+from itc_mlir.dialects.strided import ViewOp
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.lowering.kernels import row_norms
 from itc_mlir.lowering.kernels.attention import blocks, cache, rotary, token
@@ -39,14 +40,7 @@ _TUNED: list[tuple[Callable[[Operation], bool], Callable[[KernelPlanner, Operati
 ]
 """For each tuned kernel, a test of an op's producer, and the function that plans it."""
 
-_WITHOUT_KERNEL = (
-    itc.ParameterOp
-    | itc.ConstantOp
-    | itc.ReshapeOp
-    | itc.TransposeOp
-    | itc.BroadcastOp
-    | itc.SliceOp
-)
+_WITHOUT_KERNEL = itc.ParameterOp | itc.ConstantOp | ViewOp
 
 
 def plan_main(

@@ -1,7 +1,5 @@
 """Moves broadcasts toward the ops that do them for free, so that work is done on small tensors."""
 
-from math import prod
-
 import numpy as np
 from xdsl.ir import SSAValue
 
@@ -17,6 +15,7 @@ from itc_mlir.dialects.itc import (
     TransposeOp,
     constant_value,
 )
+from itc_mlir.dialects.strided import Strided
 from itc_mlir.dialects.types import Shape, shape_of
 from itc_mlir.transforms.driver import Rule
 from itc_mlir.transforms.values import (
@@ -24,7 +23,6 @@ from itc_mlir.transforms.values import (
     derived,
     made_by,
     reshaped,
-    reshaped_strides,
     size_of,
     with_operands,
     with_rank,
@@ -79,11 +77,8 @@ def sink_below_view(op: ReshapeOp | TransposeOp | SliceOp) -> SSAValue | None:
         return None
     small = essential_shape(op.input)
     if isinstance(op, ReshapeOp):
-        dense = tuple(prod(small[axis + 1 :]) if n > 1 else 0 for axis, n in enumerate(small))
-        if (strides := reshaped_strides(shape_of(op.input), dense, target)) is None:
-            return None
-        shape = [extent if stride else 1 for extent, stride in zip(target, strides, strict=True)]
-        return broadcast(reshaped(source.input, shape), target)
+        view = Strided.dense(small).broadcast_to(shape_of(op.input)).reshaped(target)
+        return view and broadcast(reshaped(source.input, view.unbroadcast().shape), target)
     value = reshaped(source.input, small)
     if isinstance(op, TransposeOp):
         return broadcast(with_operands(op, [value]), target)

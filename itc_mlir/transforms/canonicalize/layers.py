@@ -8,11 +8,11 @@ from xdsl.ir import SSAValue
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.itc.base import with_extent
 from itc_mlir.dialects.itc.elementwise import REALS
+from itc_mlir.dialects.strided import ViewOp
 from itc_mlir.dialects.types import F64, Array, Shape, dtype_of, shape_of
 from itc_mlir.transforms.channel_affine import channel_axis, fold_affine, foldable_producer
 from itc_mlir.transforms.driver import Rule
 from itc_mlir.transforms.values import (
-    ViewOp,
     either_order,
     made_by,
     reshaped,

@@ -15,12 +15,12 @@ from xdsl.passes import ModulePass
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.origin import describe
+from itc_mlir.dialects.strided import ViewOp
 from itc_mlir.dialects.types import FLOATS, Array, dtype_of, shape_of
 from itc_mlir.transforms.driver import function_blocks, insert_before, remove_dead_ops, replace
 from itc_mlir.transforms.handover.form import simplify_unless_quantized
 from itc_mlir.transforms.recognize.scaling import split_scale
 from itc_mlir.transforms.values import (
-    ViewOp,
     derived,
     made_by,
     readers,

@@ -11,10 +11,11 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.origin import origins
+from itc_mlir.dialects.strided import ViewOp
 from itc_mlir.dialects.types import F32, Array, dtype_of, shape_of
 from itc_mlir.transforms.driver import function_blocks
 from itc_mlir.transforms.quantization.folding import limits_of
-from itc_mlir.transforms.values import ViewOp, made_by, parameter_name, readers, size_of
+from itc_mlir.transforms.values import made_by, parameter_name, readers, size_of
 
 KINDS = ("conv", "depthwise", "linear", "down_projection", "head")
 """What a recipe can match. A layer can be of several kinds."""

@@ -66,19 +66,10 @@ def _reshape(
 
 
 @lower_general.register
-def _transpose(op: itc.TransposeOp, planner: KernelPlanner) -> None:
-    planner.alias(op.result, planner.view(op.input).permuted(op.permutation.get_values()))
-
-
-@lower_general.register
-def _broadcast(op: itc.BroadcastOp, planner: KernelPlanner) -> None:
-    planner.alias(op.result, planner.view(op.input).broadcast_to(shape_of(op.result)))
-
-
-@lower_general.register
-def _slice(op: itc.SliceOp, planner: KernelPlanner) -> None:
-    source = planner.view(op.input)
-    planner.alias(op.result, source.sliced(op.start.get_values(), shape_of(op.result), op.steps))
+def _view(op: itc.TransposeOp | itc.BroadcastOp | itc.SliceOp, planner: KernelPlanner) -> None:
+    view = planner.view(op.input).after(op)
+    assert view is not None
+    planner.alias(op.result, view)
 
 
 @lower_general.register

@@ -117,7 +117,7 @@ class ScalarCode:
                 offset, step = offset + ramp.start * stride, step + ramp.step * stride
         if scattered:
             return self.k.gather(view, sum(scattered, self.value(Ramp(offset, step))))
-        line = View(view.buffer, view.dtype, (self.point.lanes,), (step,), offset)
+        line = View((self.point.lanes,), (step,), view.buffer, view.dtype, offset)
         return self.k.load(line, 0, lanes=self.point.lanes if step else 0)
 
     def _loop(self, op: scf.ForOp, operands: list[Item]) -> list[Item]:

@@ -180,6 +180,6 @@ class DenseLayer(RowLayer):
         words, length = self.packed.words, ahead.stop - ahead.start
         assert isinstance(length, int)
         pace, line = ceil_div(length, self.problem.steps), CACHE_LINE // 4
-        flat = View(words.buffer, words.dtype, (words.buffer.size,), (1,))
+        flat = View((words.buffer.size,), (1,), words.buffer, words.dtype)
         for offset in range(round_up(phase * pace, line), (phase + 1) * pace, line):
             k.prefetch(flat, ahead.start + (step - phase) * pace + offset, level=2)
