@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from itc_mlir.errors import InputError
+from itc_mlir.errors import InputError, summary
 
 
 class _Leaf(Enum):
@@ -27,6 +27,18 @@ def example_inputs(args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, A
     if not isinstance(kwargs, Mapping | None):
         raise InputError(f"kwargs must be a dict of example inputs, not {type(kwargs).__name__}")
     return pytree.tree_map(_distinct, (tuple(args or ()), dict(kwargs or {})))
+
+
+def eager_result(model: torch.nn.Module, args: Any, kwargs: Any) -> Any:
+    """It runs on copies of the tensors, which the model may write to."""
+    args, kwargs = pytree.tree_map_only(torch.Tensor, torch.clone, (args, kwargs))
+    try:
+        # A function mode, which a device is, keeps nn.Transformer off its fused path. That path
+        # gives other values at padded positions, and torch.export never traces it.
+        with torch.no_grad(), torch.device("cpu"):
+            return model(*args, **kwargs)
+    except Exception as error:
+        raise InputError(f"the model fails on these inputs in PyTorch: {summary(error)}") from error
 
 
 def require_eval_mode(model: torch.nn.Module) -> None:

@@ -11,9 +11,11 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from itc_mlir.backends.native import PackedWeights, build_program
+from itc_mlir.backends.objects import building
 from itc_mlir.errors import ExecutionError
 from itc_mlir.lowering.kernels import plan_kernels
 from itc_mlir.runtime import Executable
+from itc_mlir.sizes import parse_dim, substitute
 from itc_mlir.targets import resolve_target
 
 _GUARD = 1 << 20
@@ -28,34 +30,57 @@ class GuardError(Exception):
 def run_guarded(
     module: ModuleOp, inputs: Sequence[np.ndarray], target: str | None = None, threads: int = 2
 ) -> tuple[np.ndarray, ...]:
-    """Consumes the module. It runs twice, since only one end of a buffer can touch a page's edge.
+    return Guarded(module, target, threads)(*inputs)
+
+
+class Guarded:
+    """Consumes the module. A call runs twice, since only one end of a buffer can touch a page's edge.
 
     Inputs and constants are read-only, and all else starts as NaN.
     """
-    resolved = resolve_target(target)
-    plan = plan_kernels(module, resolved, threads)
-    executable = Executable(build_program(plan, resolved, threads, PackedWeights()), threads)
-    temporaries = [buffer.bytes for buffer in plan.temporaries]
-    first, second = (_run(executable, inputs, temporaries, at_end) for at_end in (True, False))
-    if [result.tobytes() for result in first] != [result.tobytes() for result in second]:
-        raise GuardError("the results depend on where the buffers lie")
-    return first
+
+    def __init__(self, module: ModuleOp, target: str | None = None, threads: int = 2) -> None:
+        resolved = resolve_target(target)
+        plan = plan_kernels(module, resolved, threads)
+        program = build_program(plan, resolved, threads, PackedWeights(), cache=bool(plan.axes))
+        self._executable, self._scratch = Executable(program, threads), [program.scratch_bytes]
+        self._temporaries = [buffer.bytes for buffer in plan.temporaries]
+        with building(plan.kernels if plan.axes else [], resolved, cache=True) as finish:
+            self._scratch += (parse_dim(kernel.llvm.scratch_bytes) for kernel in finish().values())
+
+    def __call__(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
+        names = self._executable.program.axes.example
+        sizes = dict(zip(names, self._executable.buffers_for(inputs)[1], strict=True))
+        temporaries = [substitute(size, sizes) for size in self._temporaries]
+        scratch = max(substitute(size, sizes) for size in self._scratch)
+        first, second = (
+            _run(self._executable, inputs, temporaries, scratch, at_end) for at_end in (True, False)
+        )
+        if [result.tobytes() for result in first] != [result.tobytes() for result in second]:
+            raise GuardError("the results depend on where the buffers lie")
+        return first
 
 
 def _run(
-    executable: Executable, inputs: Sequence[np.ndarray], temporaries: list[int], at_end: bool
+    executable: Executable,
+    inputs: Sequence[np.ndarray],
+    temporaries: list[int],
+    scratch_bytes: int,
+    at_end: bool,
 ) -> tuple[np.ndarray, ...]:
     program, library = executable.program, executable.link()
-    buffers = executable.buffers_for(inputs)
+    buffers, sizes = executable.buffers_for(inputs)
     given, results = buffers[: len(inputs)], buffers[len(inputs) :]
     contents = [*given, *(r.nbytes for r in results), *program.constants, *temporaries]
     guarded = [_guarded(item, at_end) for item in contents]
-    scratch, failure = _guarded(program.scratch_bytes, at_end), _guarded(4, at_end).view(np.int32)
-    slots = (ctypes.c_size_t * len(guarded))(*(buffer.ctypes.data for buffer in guarded))
+    scratch, failure = _guarded(scratch_bytes, at_end), _guarded(4, at_end).view(np.int32)
+    values = [buffer.ctypes.data for buffer in guarded]
+    values[len(buffers) : len(buffers)] = sizes
+    slots = (ctypes.c_size_t * len(values))(*values)
     if (child := os.fork()) == 0:
         try:
             faulthandler.disable()
-            team = library.create(1, slots, scratch.ctypes.data, program.scratch_bytes)
+            team = library.create(1, slots, scratch.ctypes.data, scratch_bytes)
             failure[0] = library.run(team, None)
         finally:
             os._exit(0)

@@ -41,3 +41,19 @@ def _first_gap(taken: Sequence[tuple[int, int]], size: int) -> int:
             break
         end = max(end, offset + length)
     return end
+
+
+def stacking(buffers: Sequence[Lifetime], offsets: Sequence[int]) -> dict[int, list[int]]:
+    """For each buffer, from the lowest, those below it that are alive at the same time.
+
+    Starting each where the highest of those ends is a right plan for any sizes.
+    """
+    below = {number: list[int]() for number in sorted(range(len(buffers)), key=offsets.__getitem__)}
+    rank, alive = {number: place for place, number in enumerate(below)}, list[int]()
+    for number in sorted(below, key=lambda number: buffers[number].first_step):
+        alive = [other for other in alive if buffers[other].last_step >= buffers[number].first_step]
+        for other in alive:
+            lower, upper = sorted((number, other), key=rank.__getitem__)
+            below[upper].append(lower)
+        alive.append(number)
+    return below

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Sequence
 
 from xdsl.dialects.builtin import ModuleOp, TensorType
 
-from itc_mlir.backends.arena import Lifetime, plan_arena
+from itc_mlir.backends.arena import Lifetime, plan_arena, stacking
 from itc_mlir.backends.llvm.assembly import TableRow, scheduler_object, table_object, whole_module
+from itc_mlir.backends.llvm.sizes import Layout, checks
 from itc_mlir.backends.objects import building
 from itc_mlir.backends.search import search_tilings
 from itc_mlir.collector import collecting_late
+from itc_mlir.dialects.itc import ParameterOp
 from itc_mlir.dialects.origin import origins_at
 from itc_mlir.dialects.types import dtype_of, shape_of
 from itc_mlir.lowering.kernels import plan_kernels
@@ -18,10 +20,12 @@ from itc_mlir.lowering.kernels.builder import Buffer
 from itc_mlir.lowering.kernels.choices import Choices
 from itc_mlir.lowering.kernels.plan import Launch, Plan
 from itc_mlir.runtime import Executable, TensorSpec
-from itc_mlir.runtime.memory import PackedWeights
+from itc_mlir.runtime.memory import Bytes, PackedWeights
 from itc_mlir.runtime.program import Program, Step
 from itc_mlir.runtime.threads import thread_count
+from itc_mlir.sizes import Axes, describe_condition, parse_dim
 from itc_mlir.targets import Target, resolve_target
+from itc_mlir.transforms.driver import release_weight
 
 __all__ = ["PackedWeights", "build_program", "compile_native"]
 
@@ -35,11 +39,13 @@ def compile_native(
     search: bool = False,
     in_place: bool = False,
     cache: bool = True,
+    consume: bool = False,
 ) -> Executable:
     """Compile a module, which may be changed. Variants of a model may share their `weights`.
 
     With `in_place`, the code writes the results marked `itc.updates` over the caller's arguments.
-    With `cache`, each kernel's object code is kept on disk.
+    With `cache`, each kernel's object code is kept on disk. With `consume`, the module loses
+    its weights, so that each is freed as soon as it has been packed.
     """
     resolved, count = resolve_target(target), thread_count(threads)
     store = weights or PackedWeights()
@@ -47,6 +53,9 @@ def compile_native(
     def build(source: ModuleOp, choices: Choices) -> Executable:
         with collecting_late():
             plan = plan_kernels(source, resolved, count, choices, in_place)
+            for op in source.walk() if consume else ():
+                if isinstance(op, ParameterOp):
+                    release_weight(op)
             return Executable(build_program(plan, resolved, count, store, cache), count)
 
     if search:
@@ -59,21 +68,39 @@ def build_program(
 ) -> Program:
     constants, temporaries = plan.constants, plan.temporaries
     with building(plan.kernels, target, cache) as finish:
-        placed = weights.place(map(Buffer.read, constants), [buffer.bytes for buffer in constants])
+        placed, sizes = list[tuple[str, Bytes]](), [buffer.bytes for buffer in constants]
+        for buffer, held in zip(constants, weights.place(map(Buffer.read, constants), sizes), strict=True):
+            buffer.move_to(held[1])
+            placed.append(held)
         objects = finish()
-    order = [*plan.inputs, *plan.outputs, *constants, *temporaries]
-    slots = {buffer: slot for slot, buffer in enumerate(order)}
-    failures, rows = list[str](), list[TableRow]()
+    order = [*plan.inputs, *plan.outputs, *plan.axes.example, *constants, *temporaries]
+    slots = {item: slot for slot, item in enumerate(order)}
+    failures, rows, axes = list[str](), list[TableRow](), plan.axes
     for launch in plan.launches:
         kernel = objects[launch.kernel].llvm
-        arguments = [*map(slots.__getitem__, launch.buffers), len(failures)]
-        rows.append(TableRow(kernel, arguments, launch.tasks))
+        buffers, sizes = ([slots[x] for x in items] for items in (launch.buffers, kernel.symbols))
+        rows.append(TableRow(kernel, [*buffers, len(failures), *sizes], launch.tasks))
         failures += (_placed(message, launch) for message in kernel.failures)
     code = {made.llvm.symbol: made.code for made in map(objects.__getitem__, plan.kernels)}
-    offsets, arena_bytes = plan_arena(_lifetimes(temporaries, plan.launches))
+    lifetimes = _lifetimes(temporaries, plan.launches, axes)
+    (offsets, arena_bytes), layout = plan_arena(lifetimes), None
+    scratch = list(dict.fromkeys(parse_dim(row.kernel.scratch_bytes) for row in rows))
+    if axes:
+        stacked = stacking(lifetimes, offsets).items()
+        layout = Layout(
+            axes,
+            first_size=len(plan.inputs) + len(plan.outputs),
+            first_buffer=len(order) - len(temporaries),
+            buffers=[(number, temporaries[number].bytes, below) for number, below in stacked],
+            others=[buffer.bytes for buffer in (*plan.inputs, *plan.outputs)],
+            scratch=scratch,
+            first_failure=len(failures) + 1,
+        )
+        failures += map(describe_condition, checks(axes))
+        offsets, arena_bytes, scratch = [0] * len(offsets), 0, []
     return Program(
-        code=(scheduler_object(target), table_object(rows, target), *code.values()),
-        llvm_ir=zlib.compress(whole_module(rows, target).encode(), level=1),
+        code=(scheduler_object(target), table_object(rows, layout, target), *code.values()),
+        llvm_ir=zlib.compress(whole_module(rows, layout, target).encode(), level=1),
         target=target,
         threads=threads,
         inputs=_specs(plan.inputs.values()),
@@ -82,9 +109,10 @@ def build_program(
         digests=tuple(digest for digest, _ in placed),
         arena_offsets=tuple(offsets),
         arena_bytes=arena_bytes,
-        scratch_bytes=max((row.kernel.scratch_bytes for row in rows), default=0),
+        scratch_bytes=max(scratch, default=0),
         failures=tuple(failures),
-        steps=tuple(map(_step, plan.launches)),
+        steps=tuple(_step(launch, axes) for launch in plan.launches),
+        axes=axes,
     )
 
 
@@ -95,32 +123,33 @@ def _placed(failure: str, launch: Launch) -> str:
     return f"{op} at {place}: {reason}" if place and reason and " " not in op else failure
 
 
-def _lifetimes(buffers: Sequence[Buffer], launches: Sequence[Launch]) -> list[Lifetime]:
+def _lifetimes(buffers: Sequence[Buffer], launches: Sequence[Launch], axes: Axes) -> list[Lifetime]:
     steps = defaultdict[Buffer, list[int]](list)
     for step, launch in enumerate(launches):
         for buffer in launch.buffers:
             steps[buffer].append(step)
-    return [Lifetime(buffer.bytes, steps[buffer][0], steps[buffer][-1]) for buffer in buffers]
+    return [Lifetime(axes.typical(b.bytes), steps[b][0], steps[b][-1]) for b in buffers]
 
 
 def _specs(types: Iterable[TensorType]) -> tuple[TensorSpec, ...]:
     return tuple(TensorSpec(shape_of(type_), dtype_of(type_)) for type_ in types)
 
 
-def _step(launch: Launch) -> Step:
+def _step(launch: Launch, axes: Axes) -> Step:
     return Step(
         kernel=launch.name,
         modules=tuple(dict.fromkeys(o.module for o in origins_at(launch.location) if o.module)),
         tasks=launch.tasks,
         multiply_adds=launch.multiply_adds,
         integer=launch.integer,
-        bytes=_bytes_touched(launch),
+        bytes=_bytes_touched(launch, axes),
     )
 
 
-def _bytes_touched(launch: Launch) -> int:
+def _bytes_touched(launch: Launch, axes: Axes) -> int:
     """Whole buffers, except that a lookup reads no more of its table than it writes."""
+    sizes = [(axes.typical(buffer.bytes), buffer.is_constant) for buffer in launch.buffers]
     if launch.multiply_adds:
-        return sum(buffer.bytes for buffer in launch.buffers)
-    largest_tensor = max((b.bytes for b in launch.buffers if not b.is_constant), default=0)
-    return sum(min(buffer.bytes, largest_tensor) for buffer in launch.buffers)
+        return sum(size for size, _ in sizes)
+    largest_tensor = max((size for size, is_constant in sizes if not is_constant), default=0)
+    return sum(min(size, largest_tensor) for size, _ in sizes)

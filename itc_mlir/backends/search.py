@@ -53,7 +53,7 @@ def measure(trials: list[tuple[Choices, Executable]]) -> Timings:
     for _ in range(_ROUNDS):
         for choices, executable in trials:
             # Ones are valid both as indices and as divisors more often than zeros are.
-            inputs = [np.ones(spec.shape, spec.dtype) for spec in executable.inputs]
+            inputs = [np.ones(spec.shape, spec.dtype) for spec in executable.program.example_inputs]
             seconds = step_seconds(executable, inputs, _RUNS_PER_ROUND + 1)[1:]
             for step, choice in choices.made.items():
                 samples[choice].extend(seconds[:, step])

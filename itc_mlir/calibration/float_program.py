@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-import numpy as np
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
@@ -15,8 +14,10 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import main_function
 from itc_mlir.dialects.strided import ViewOp
 from itc_mlir.dialects.types import F32, Array, shape_of
+from itc_mlir.dialects.varying import axes_of, state_axes
 from itc_mlir.runtime import Executable
 from itc_mlir.runtime.program import Program
+from itc_mlir.sizes import Axes
 from itc_mlir.storage import new_context
 from itc_mlir.transforms.default_pipeline import FuseAndLayOut
 from itc_mlir.transforms.quantization.layers import find_layers
@@ -25,7 +26,7 @@ from itc_mlir.transforms.values import size_of
 STAGE_BYTES = 128 << 20
 """A stage ends once it has this much to hand out, so that a model's depth takes no memory."""
 
-_FREE = ViewOp | itc.ConstantOp | itc.ParameterOp
+_FREE = ViewOp | itc.ConstantOp | itc.ParameterOp | itc.ArangeOp
 """Every stage has its own copies of these. Passing a broadcast mask on would store all of it."""
 
 
@@ -70,9 +71,12 @@ class FloatProgram:
         last_reader = {value: stage for stage in self._stages for value in stage.reads}
         for stage in self._stages:
             executable, tapped = self._load(stage)
-            buffers = executable.buffers_for([values[value] for value in stage.reads])
+            buffers, sizes = executable.buffers_for([values[value] for value in stage.reads])
+            fresh = buffers[len(buffers) - len(stage.taps) :]
+            if [array.shape for array in tapped] != [array.shape for array in fresh]:
+                tapped[:] = fresh
             buffers[len(buffers) - len(tapped) :] = tapped
-            executable.run([buffer.ctypes.data for buffer in buffers])
+            executable.run([buffer.ctypes.data for buffer in buffers] + sizes)
             values = {v: array for v, array in values.items() if last_reader.get(v) is not stage}
             values.update(zip(stage.gives, buffers[len(stage.reads) :], strict=False))
             if observe:
@@ -84,10 +88,15 @@ class FloatProgram:
         """They are made from the last to the first, so each knows what is wanted of it."""
         layers = {op for layer in find_layers(self._module) for op in layer.ops}
         stages, wanted = list[_Stage](), dict.fromkeys(self._results)
-        for own, taps in reversed(list(_divided(self._ops, layers))):
+        axes = axes_of(self._module)
+        for own, taps in reversed(list(_divided(self._ops, layers, axes))):
             gives = [value for value in wanted if value.owner in own or not stages]
             if gives or taps:
-                part, reads = _extracted(self._ops, own, gives, taps)
+                # Only the model's own inputs are sure to tell every size.
+                part, reads = _extracted(
+                    self._ops, own, gives, taps, self._main.args if axes else ()
+                )
+                state_axes(main_function(part), axes)
                 FuseAndLayOut().apply(new_context(), part)
                 stages.insert(0, _Stage(compile_native(part).program, reads, gives, taps))
                 wanted = dict.fromkeys([*(value for value in wanted if value not in gives), *reads])
@@ -96,13 +105,12 @@ class FloatProgram:
     def _load(self, stage: _Stage) -> tuple[Executable, list[Array]]:
         """Only the latest stage keeps its arena and its taps' memory. Most models have just one."""
         if self._loaded is None or self._loaded[0] is not stage:
-            specs = stage.program.outputs[len(stage.gives) :]
-            self._loaded = stage, Executable(stage.program), [np.empty(s.shape, F32) for s in specs]
+            self._loaded = stage, Executable(stage.program), []
         return self._loaded[1:]
 
 
 def _divided(
-    ops: Sequence[Operation], layers: set[itc.WeightedOp]
+    ops: Sequence[Operation], layers: set[itc.WeightedOp], axes: Axes
 ) -> Iterator[tuple[set[Operation], list[Tap]]]:
     """The ops and the taps of each stage. One ends before a layer, where nothing fuses anyway."""
     own, taps, seen, size = set[Operation](), list[Tap](), set[Tap](), 0
@@ -110,7 +118,7 @@ def _divided(
         if isinstance(op, itc.WeightedOp) and op in layers and (tap := Tap.of(op)) not in seen:
             seen.add(tap)
             taps.append(tap)
-            size += size_of(tap.value) * F32.itemsize
+            size += axes.typical(size_of(tap.value)) * F32.itemsize
             if size >= STAGE_BYTES:
                 yield own, taps
                 own, taps, size = set(), [], 0
@@ -119,10 +127,14 @@ def _divided(
 
 
 def _extracted(
-    ops: Sequence[Operation], own: set[Operation], gives: list[SSAValue], taps: list[Tap]
+    ops: Sequence[Operation],
+    own: set[Operation],
+    gives: list[SSAValue],
+    taps: list[Tap],
+    also: Sequence[SSAValue],
 ) -> tuple[ModuleOp, list[SSAValue]]:
     """A module that computes `gives` and `taps` with its `own` ops, and the values it takes."""
-    reads, needed = dict.fromkeys([*gives, *(tap.value for tap in taps)]), list[Operation]()
+    reads, needed = dict.fromkeys([*also, *gives, *(tap.value for tap in taps)]), list[Operation]()
     for op in reversed(ops):
         if (op in own or isinstance(op, _FREE)) and any(value in reads for value in op.results):
             needed.append(op)

@@ -7,7 +7,7 @@ import numpy as np
 
 from itc_mlir.calibration import tally
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.types import F32, I64, Array, shape_of
+from itc_mlir.dialects.types import F32, I64, Array, Shape, shape_of
 from itc_mlir.errors import ExecutionError
 from itc_mlir.interpreter.itc.pooling import windows
 from itc_mlir.transforms.quantization.statistics import (
@@ -68,12 +68,16 @@ class MomentsObserver:
 
     def __init__(self, ops: Sequence[itc.WeightedOp]) -> None:
         self._moments, self._taps = Moments.empty(ops[0]), prod(shape_of(ops[0].weight)[2:])
-        self._patches = [_Patches(op) if isinstance(op, itc.ConvOp) else None for op in ops]
+        self._windows = [op.window if isinstance(op, itc.ConvOp) else None for op in ops]
+        self._patches = dict[int, _Patches]()
         self._waiting = list[Array]()
 
     def add(self, number: int, input: Array) -> None:
         """Add the input of the layer's op with that number."""
-        if patches := self._patches[number]:
+        if window := self._windows[number]:
+            patches, space = self._patches.get(number), input.shape[1:-1]
+            if patches is None or patches.space != space:
+                patches = self._patches[number] = _Patches(window, space)
             features = patches.of(input, start=int(self._moments.count[0]) // 7)
         else:
             features = input.reshape(-1, 1, input.shape[-1])
@@ -112,10 +116,10 @@ class MomentsObserver:
 class _Patches:
     """Picks evenly spread patches of a convolution's input."""
 
-    def __init__(self, op: itc.ConvOp) -> None:
-        space, self._positions = shape_of(op.input)[2:], shape_of(op.result)[2:]
+    def __init__(self, window: itc.Window, space: Shape) -> None:
+        self.space, self._positions = space, window.output_size(space)
         numbers = np.arange(prod(space)).reshape(1, 1, *space)
-        self._pixels = windows(numbers, op.window, -1)[0, 0]
+        self._pixels = windows(numbers, window, -1)[0, 0]
         """The number of the pixel under each tap at each position, or -1 for padding."""
         self._step = -(-prod(self._positions) // _MOST_PATCHES)
         while gcd(self._step, self._positions[-1]) > 1:  # Or else it would keep to a few columns.

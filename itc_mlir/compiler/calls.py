@@ -42,18 +42,13 @@ class Arguments:
     def unflattened(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return pytree.tree_unflatten(self.leaves, self.structure)
 
-    def key(self) -> Hashable:
-        """Equal for the calls that one variant serves. Other leaves are compiled in by value."""
-        leaves = (
-            (leaf.shape, leaf.dtype) if isinstance(leaf, Tensor) else repr(leaf)
-            for leaf in self.leaves
-        )
-        return self.structure, tuple(leaves)
+    def shapes(self) -> tuple[tuple[int, ...], ...]:
+        return tuple([tuple(tensor.shape) for tensor in self.tensors()])
 
-    def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """Copies, which the model may write to."""
-        leaves = [leaf.clone() if isinstance(leaf, Tensor) else leaf for leaf in self.leaves]
-        return pytree.tree_unflatten(leaves, self.structure)
+    def fixed(self) -> Hashable:
+        """All but the shapes. Leaves that are not tensors are compiled in by value."""
+        leaves = ((x.dim(), x.dtype) if isinstance(x, Tensor) else repr(x) for x in self.leaves)
+        return self.structure, tuple(leaves)
 
     def kinds(self) -> dict[str, str]:
         """For each leaf's place, what no later call may change."""

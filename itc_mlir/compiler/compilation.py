@@ -24,6 +24,7 @@ def compile(
     target: str | Sequence[str] | None = None,
     verify: bool = True,
     *,
+    dynamic: Any = None,
     search: bool = False,
     cache: bool = True,
     dump_dir: PathLike | None = None,
@@ -38,6 +39,11 @@ def compile(
     With several targets, the best one runs and `save` writes them all. Machine code is kept on
     disk for the next compile, unless `cache` is False. `dump_dir` gets each stage as MLIR text.
 
+    `dynamic=True` lets every axis of the inputs vary that the model allows, and a dict such as
+    `{"x": {0: "batch"}}`, or what `torch.export` takes as `dynamic_shapes`, names those that must.
+    By default the first shape is compiled exactly and a second compiles one general variant.
+    `False` compiles a variant for each shape.
+
     `quantize` is a preset such as "w8a8", a Recipe or a recipe file's path, and `calibration` an
     iterable of real inputs or what `itc.calibrate` gave. The result's `quantization` says how
     closely it follows the float model, and `verify` then checks that float model.
@@ -48,11 +54,22 @@ def compile(
     driver = Driver(threads, target, quantization, search, cache, dump_dir)
     # A warm start does without xDSL, so this does not import it to ask.
     if type(model).__module__.startswith("xdsl."):
+        if dynamic not in (None, False):
+            _require_varying(model)
         return _compile_module(model, args, kwargs, driver)
 
     from itc_mlir.compiler.torch_model import CompiledTorchModel
 
-    return CompiledTorchModel(model, args, kwargs, driver, verify)
+    return CompiledTorchModel(model, args, kwargs, driver, verify, dynamic)
+
+
+def _require_varying(module: Any) -> None:
+    from itc_mlir.dialects.varying import axes_of
+
+    if not axes_of(module):
+        raise InputError(
+            "a module's shapes are settled by its import: pass dynamic= to import_torch"
+        )
 
 
 def _compile_module(module: Any, args: Any, kwargs: Any, driver: Driver) -> CompiledModule:

@@ -27,7 +27,7 @@ class CompiledModel(ABC):
         self, executable: Executable, quantization: QuantizationReport | None = None
     ) -> None:
         self.executable = executable
-        """The code for the example's shapes."""
+        """The code that serves the example."""
         self.quantization = quantization
         """With `quantize=`, its `sqnr` in dB and its `integer_share` of the multiply-adds."""
 
@@ -55,7 +55,7 @@ class CompiledModel(ABC):
 
 
 class CompiledModule(CompiledModel):
-    """A module's `@main`, for its one set of shapes. Several results come as a tuple."""
+    """A module's `@main`. Several results come as a tuple."""
 
     def __init__(
         self,
@@ -74,7 +74,7 @@ class CompiledModule(CompiledModel):
         if kwargs:
             raise InputError(f"a module's inputs have no names, but got {', '.join(kwargs)}")
         if all(isinstance(value, np.ndarray | np.generic) for value in args):
-            results = self.executable(*map(np.asarray, args))
+            results = self.executable(*map(np.asarray, args), names=self._input_names)
         else:
             results = self._run_on_tensors(args)
         return results[0] if len(results) == 1 else results
@@ -83,4 +83,4 @@ class CompiledModule(CompiledModel):
         from itc_mlir.compiler.tensors import as_tensor, dense_tensor
 
         arrays = [as_array(dense_tensor(value, f"input {i}")) for i, value in enumerate(args)]
-        return tuple(map(as_tensor, self.executable(*arrays)))
+        return tuple(map(as_tensor, self.executable(*arrays, names=self._input_names)))

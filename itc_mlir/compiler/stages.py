@@ -44,6 +44,7 @@ def generate(module: ModuleOp, driver: "Driver") -> Executable:
             search=driver.search,
             in_place=driver.in_place,
             cache=driver.cache,
+            consume=True,
         ).program
 
     programs = [program_for(target, module.clone(), f".{target.name}") for target in others]

@@ -1,12 +1,13 @@
-"""A PyTorch model's native code for one set of input shapes."""
+"""A PyTorch model's native code for one set of input shapes, or for all that its varying axes allow."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from itc_mlir.compiler.calls import Arguments
 from itc_mlir.compiler.signatures import saved_signature
 from itc_mlir.compiler.tensors import torch_dtype
 from itc_mlir.examples import TENSOR
@@ -25,22 +26,24 @@ def form_of(value: Any) -> Form:
 
 
 class Variant:
-    def __init__(self, arguments: Form, result: Form, executable: Executable) -> None:
-        self.executable = executable
+    def __init__(self, call: Arguments, result: Form, executable: Executable) -> None:
+        self.executable, self.fixed = executable, call.fixed()
         self.last_use = 0
-        self._outputs = [(spec.shape, torch_dtype(spec.dtype)) for spec in executable.outputs]
-        self._arguments, (self._structure, self._leaves) = arguments, result
+        self._dtypes = [torch_dtype(spec.dtype) for spec in executable.outputs]
+        self._arguments, (self._structure, self._leaves) = form_of(call.unflattened()), result
         self._is_one_tensor = self._structure.is_leaf() and self._leaves[0] is TENSOR
 
     def signature(self, parameters: Sequence[str]) -> Signature:
         """As an artifact keeps it, given the names of `forward`'s parameters."""
         return saved_signature(parameters, self._arguments, (self._structure, self._leaves))
 
-    def run(self, input_addresses: list[int]) -> list[Tensor]:
-        """The inputs must be contiguous and of this variant's types: nothing checks them here."""
-        outputs = [torch.empty(shape, dtype=dtype, device=_CPU) for shape, dtype in self._outputs]
-        self.executable.run(input_addresses + [output.data_ptr() for output in outputs])
-        return outputs
+    def at(self, shapes: tuple[tuple[int, ...], ...]) -> "SizedVariant":
+        """It raises InputError if it does not serve those shapes."""
+        sizes, outputs = self.executable.call_for(shapes)
+        return SizedVariant(self, sizes, list(zip(outputs, self._dtypes, strict=True)))
+
+    def run(self, call: Arguments) -> list[Tensor]:
+        return self.at(call.shapes()).run(call.addresses())
 
     def structured(self, outputs: Sequence[Any]) -> Any:
         """The outputs as the model itself returns them."""
@@ -49,3 +52,16 @@ class Variant:
         remaining = iter(outputs)
         leaves = [next(remaining) if leaf is TENSOR else leaf for leaf in self._leaves]
         return self._structure.unflatten(leaves)
+
+
+class SizedVariant(NamedTuple):
+    variant: Variant
+    sizes: list[int]
+    outputs: list[tuple[tuple[int, ...], torch.dtype]]
+
+    def run(self, input_addresses: list[int]) -> list[Tensor]:
+        """The inputs must be contiguous and of the right types: nothing checks them here."""
+        outputs = [torch.empty(shape, dtype=dtype, device=_CPU) for shape, dtype in self.outputs]
+        addresses = [output.data_ptr() for output in outputs]
+        self.variant.executable.run(input_addresses + addresses + self.sizes)
+        return outputs

@@ -1,6 +1,7 @@
 """One variant of a PyTorch model: from the disk cache, or else traced, built and verified."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,7 +18,8 @@ from itc_mlir.compiler.tensors import as_tensor
 from itc_mlir.compiler.variant import Variant, form_of
 from itc_mlir.compiler.verification import run_eager, verify_call
 from itc_mlir.compiler.warm_start.entry import Entry, Executables
-from itc_mlir.errors import UnsupportedError
+from itc_mlir.dynamic import Wishes
+from itc_mlir.errors import InputError, MismatchError, UnsupportedError
 from itc_mlir.progress import progress
 from itc_mlir.runtime import Executable
 
@@ -33,28 +35,29 @@ class VariantBuilder:
         self.eager = eager_module(model)
         self._first_key: str | None = None
 
-    def build(self, call: Arguments) -> Variant:
+    def build(self, call: Arguments, wishes: Wishes) -> tuple[Variant, Sequence[str]]:
+        """Also notes on the axes that an op kept from varying."""
         # Whatever mode the caller is in, every variant computes as the model does on its own.
         with torch.autocast("cpu", enabled=False):
-            entry = self._entry(call)
+            entry = self._entry(call, wishes)
             variant = entry.recall(partial(self._adopted, call, entry.eager_result))
             if variant is None:
                 with self._driver.working():
-                    variant = self._compiled(call, entry.eager_result)
+                    variant, entry.notes = self._compiled(call, wishes, entry.eager_result)
                     entry.keep({"model": variant.executable})
         self._first_key = self._first_key or entry.key
         # Without the first variant's key, nothing names the quantization plan that later ones use.
         is_named = self._first_key is not None or not self._driver.quantization
         self._driver = replace(self._driver, dump_dir=None, cache=self._driver.cache and is_named)
-        return variant
+        return variant, entry.notes
 
-    def _entry(self, call: Arguments) -> Entry:
+    def _entry(self, call: Arguments, wishes: Wishes) -> Entry:
         quantization = self._driver.quantization
         leaves = [(tuple(x.shape), x.dtype) if isinstance(x, Tensor) else x for x in call.leaves]
         return Entry(
             self._driver,
             self.eager,
-            request=(str(call.structure), leaves, self._verify),
+            request=(str(call.structure), leaves, self._verify, repr(wishes)),
             data=quantization.sources if quantization else (),
             run_eager=partial(run_eager, self.eager, call),
             inputs=call.tensors(),
@@ -62,41 +65,63 @@ class VariantBuilder:
         )
 
     def _adopted(self, call: Arguments, eager: Callable[[], Any], found: Executables) -> Variant:
-        variant = Variant(form_of(call.unflattened()), form_of(eager()), found["model"])
+        variant = Variant(call, form_of(eager()), found["model"])
         if self._is_checked_natively():
-            self._check(call, eager, variant, variant.run(call.addresses()))
+            self._check(call, eager, variant, variant.run(call))
         return variant
 
-    def _compiled(self, call: Arguments, eager: Callable[[], Any]) -> Variant:
+    def _compiled(
+        self, call: Arguments, wishes: Wishes, eager: Callable[[], Any]
+    ) -> tuple[Variant, tuple[str, ...]]:
         start_workers(sum(1 for _ in self.eager.modules()) // _MODULES_PER_WORKER)
         from itc_mlir.frontend import import_program
 
         try:
             with progress("Tracing"):
-                program = import_program(self._model, *call.unflattened())
+                program = import_program(self._model, *call.unflattened(), wishes=wishes)
         except UnsupportedError as error:
             if error.__cause__:  # The trace failed. This raises if the inputs are at fault.
                 run_eager(self.eager, call)
             raise
-        executable, floats = self._built(program.module, call)
-        arguments = program.input_spec, program.input_leaves
-        variant = Variant(arguments, (program.output_spec, program.output_leaves), executable)
-        if self._verify:
-            outputs = variant.run(call.addresses()) if floats is None else map(as_tensor, floats)
-            self._check(call, eager, variant, list(outputs))
-        return variant
+        calls = [(call, eager), *(self._probes(program.module, call) if self._verify else ())]
+        executable, floats = self._built(program.module, [one for one, _ in calls])
+        variant = Variant(call, (program.output_spec, program.output_leaves), executable)
+        for number, (one, its_eager) in enumerate(calls if self._verify else ()):
+            outputs = map(as_tensor, floats[number]) if floats else variant.run(one)
+            try:
+                self._check(one, its_eager, variant, list(outputs))
+            except MismatchError as error:
+                shapes = ", ".join(str(list(shape)) for shape in one.shapes())
+                raise (
+                    MismatchError(f"for inputs of shape {shapes}, {error}") if number else error
+                ) from None
+        return variant, program.notes
 
-    def _built(self, module: Any, call: Arguments) -> tuple[Executable, Any]:
-        """Also the float model's results, where they must match in the code's place."""
+    def _probes(
+        self, module: Any, call: Arguments
+    ) -> Iterator[tuple[Arguments, Callable[[], Any]]]:
+        """The example at another size of each axis that varies, and at the smallest sizes."""
+        from itc_mlir.frontend.probes import verification_calls
+
+        for args, kwargs in verification_calls(module, call.unflattened()):
+            probe = Arguments.of(args, kwargs)
+            # An input that holds indices or lengths may not survive being cut.
+            with suppress(InputError):
+                yield probe, partial(lambda result: result, run_eager(self.eager, probe))
+
+    def _built(self, module: Any, calls: Sequence[Arguments]) -> tuple[Executable, list[Any]]:
+        """Also the float model's results on each call, where they must match in the code's place."""
         from itc_mlir.interpreter import interpret
 
         if self._is_checked_natively():
-            return self._driver.build(module), None
-        inputs = list(map(as_array, call.tensors()))
+            return self._driver.build(module), []
+        example, *others = ([*map(as_array, call.tensors())] for call in calls)
+        floats = [interpret(module, *inputs) for inputs in others]
         if quantization := self._driver.quantization:
-            return self._driver.build(module, inputs), quantization.quantizer().float_results
-        floats = interpret(module, *inputs) if self._verify else None
-        return self._driver.build(module), floats
+            executable = self._driver.build(module, example)
+            return executable, [quantization.quantizer().float_results, *floats]
+        first = interpret(module, *example) if self._verify else None
+        return self._driver.build(module), [first, *floats]
 
     def _check(
         self, call: Arguments, eager: Callable[[], Any], variant: Variant, outputs: list[Tensor]

@@ -15,7 +15,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import keystr, tree_flatten_with_path, tree_map_only
 
 from itc_mlir.compiler.calls import Arguments
-from itc_mlir.errors import InputError, MismatchError, summary
+from itc_mlir.errors import InputError, MismatchError
+from itc_mlir.examples import eager_result
 
 _TOLERANCE = 5e-4
 _FLOOR = 1e-6
@@ -28,14 +29,7 @@ NamedTensors = dict[str, Tensor]
 
 
 def run_eager(model: torch.nn.Module, call: Arguments) -> Any:
-    args, kwargs = call.arguments()
-    try:
-        # A function mode, which a device is, keeps nn.Transformer off its fused path. That path
-        # gives other values at padded positions, and torch.export never traces it.
-        with torch.no_grad(), torch.device("cpu"):
-            return model(*args, **kwargs)
-    except Exception as error:
-        raise InputError(f"the model fails on these inputs in PyTorch: {summary(error)}") from error
+    return eager_result(model, *call.unflattened())
 
 
 def named_tensors(result: Any) -> NamedTensors:

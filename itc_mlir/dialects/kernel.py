@@ -34,6 +34,9 @@ from xdsl.irdl import (
 from itc_mlir.dialects.itc.base import TYPES, require
 from itc_mlir.dialects.types import dtype_of, shape_of
 
+USUAL_ROUNDS = "kernel.usual_rounds"
+"""An attribute of an `scf.for` whose bounds vary. It guides the allocation of registers."""
+
 
 def byte_size(buffer: SSAValue) -> int:
     return prod(shape_of(buffer)) * dtype_of(buffer).itemsize

@@ -26,10 +26,13 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from itc_mlir.dialects import kernel
+from itc_mlir.dialects.dims import ExtentOp
 from itc_mlir.dialects.itc import ParameterOp
-from itc_mlir.dialects.itc.base import require
+from itc_mlir.dialects.itc.base import possibly, require
 from itc_mlir.dialects.module import main_function
-from itc_mlir.dialects.types import dtype_of, shape_of
+from itc_mlir.dialects.types import dims_of, dtype_of, shape_of
+from itc_mlir.dialects.varying import sizes_in, stated_axes
+from itc_mlir.sizes import symbols_in
 
 _TARGET, _THREADS = "kernel.target", "kernel.threads"
 _MOST_LANES = 1024
@@ -46,7 +49,7 @@ _MOVEMENT = (
     | _names("memref", "alloca load store")
     | _names("kernel", "gather scatter prefetch")
     | _names("scf", "for if yield")
-    | {"func.return", "cf.assert"}
+    | {"func.return", "cf.assert", "itc.extent"}
 )
 _MATH = {"vector.fma"} | _names(
     "math",
@@ -88,6 +91,7 @@ def faults(module: ModuleOp) -> Iterator[tuple[Operation, str]]:
     main = main_function(module)
     kernels = {op.sym_name.data: op for op in module.ops if isinstance(op, func.FuncOp)}
     del kernels["main"]
+    known = stated_axes(main).example.keys()
     for top in module.ops:
         for op in top.walk():
             try:
@@ -97,6 +101,7 @@ def faults(module: ModuleOp) -> Iterator[tuple[Operation, str]]:
                     _check_in_main(op, kernels)
                 else:
                     _check_in_kernel(op)
+                require(symbols_in(*sizes_in(op)) <= known, "no axis of an input gives its size")
             except VerifyException as error:
                 yield op, str(error)
 
@@ -119,7 +124,9 @@ def _check_in_main(op: Operation, kernels: Mapping[str, func.FuncOp]) -> None:
             allocated = {x for x in op.operands if isinstance(x.owner, memref.AllocOp)}
             require(len(allocated) == len(op.operands), "each result must be its own memref.alloc")
         case _:
-            require(isinstance(op, ParameterOp), "@main may only allocate buffers and launch")
+            require(
+                isinstance(op, ParameterOp | ExtentOp), "@main may only allocate buffers and launch"
+            )
 
 
 def _check_in_kernel(op: Operation) -> None:
@@ -226,8 +233,9 @@ def _check_type(type_: Attribute) -> None:
 def _check_buffer(type_: Attribute) -> None:
     if not (
         isinstance(type_, MemRefType)
-        and type_.layout == type_.memory_space == NoneAttr()
-        and min(shape_of(type_), default=0) >= 0
+        and type_.layout == NoneAttr()
+        and (type_.memory_space == NoneAttr() or dims_of(type_) is not None)
+        and possibly(*shape_of(type_))
         and not isinstance(type_.element_type, VectorType | MemRefType)
     ):
         raise VerifyException(f"{type_} is not a memref of scalars with a static, plain shape")

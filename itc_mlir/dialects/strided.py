@@ -7,6 +7,7 @@ from typing import Self
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import Shape, shape_of
+from itc_mlir.sizes import magnitude
 
 ViewOp = itc.ReshapeOp | itc.TransposeOp | itc.SliceOp | itc.BroadcastOp
 """The ops that native code turns into strides, where it can."""
@@ -34,7 +35,9 @@ class Strided:
     @property
     def layout(self) -> tuple[int, ...]:
         """The axes from the largest stride to the smallest."""
-        return tuple(sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis]))
+        return tuple(
+            sorted(range(len(self.shape)), key=lambda axis: -magnitude(self.strides[axis]))
+        )
 
     def is_dense(self, first_axis: int = 0) -> bool:
         """Whether the axes from `first_axis` on are one row-major run."""

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from xdsl.dialects.builtin import (
     IndexType,
     IntegerType,
+    MemRefType,
     Signedness,
     TensorType,
     bf16,
@@ -19,9 +20,12 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
+from itc_mlir.dialects.dims import DimsAttr, split_shape
+from itc_mlir.sizes import Dim
+
 Array = NDArray[Any]
 DType = np.dtype[Any]
-Shape = tuple[int, ...]
+Shape = tuple[Dim, ...]
 
 BOOL = np.dtype(np.bool_)
 I4, U4 = np.dtype(ml_dtypes.int4), np.dtype(ml_dtypes.uint4)
@@ -52,13 +56,26 @@ def element_type(dtype: DTypeLike) -> Attribute:
     return _ELEMENT_TYPES[np.dtype(dtype)]
 
 
-def tensor_type(shape: Iterable[int], dtype: DTypeLike) -> TensorType:
-    return TensorType(element_type(dtype), [int(extent) for extent in shape])
+def tensor_type(shape: Iterable[Dim], dtype: DTypeLike) -> TensorType:
+    return TensorType(element_type(dtype), *split_shape(shape))
+
+
+def memref_type(shape: Iterable[Dim], element: Attribute) -> MemRefType:
+    """A memref has no encoding, so sizes that vary stand in the place of its memory space."""
+    extents, dims = split_shape(shape)
+    return MemRefType(element, extents, memory_space=dims)
 
 
 def shape_of(value: SSAValue | Attribute) -> Shape:
     """The shape of a tensor, memref or vector, given as a value or as a type."""
-    return cast(TensorType, value.type if isinstance(value, SSAValue) else value).get_shape()
+    type_ = cast(TensorType, value.type if isinstance(value, SSAValue) else value)
+    dims = dims_of(type_)
+    return type_.get_shape() if dims is None else dims.data
+
+
+def dims_of(type_: Attribute) -> DimsAttr | None:
+    dims = getattr(type_, "encoding", None) or getattr(type_, "memory_space", None)
+    return dims if isinstance(dims, DimsAttr) else None
 
 
 def dtype_of(value: SSAValue | Attribute) -> DType:

@@ -2,28 +2,39 @@
 
 import re
 from collections import Counter
+from functools import cache
 
 import numpy as np
-from xdsl.dialects import arith
-from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, DenseResourceAttr, ModuleOp
-from xdsl.ir import Operation
-from xdsl.rewriter import Rewriter
+from xdsl.dialects import arith, cf, tensor
+from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, DenseResourceAttr, ModuleOp, TensorType
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
 
+from itc_mlir.dialects.dims import ExtentOp
 from itc_mlir.dialects.itc import ParameterOp, Weight
 from itc_mlir.dialects.itc.constants import dense_array
 from itc_mlir.dialects.itc.layout import LAYOUT
 from itc_mlir.dialects.module import main_function
 from itc_mlir.dialects.origin import describe
-from itc_mlir.dialects.types import BOOL, I8, Array, tensor_type
+from itc_mlir.dialects.types import BOOL, I8, Array, shape_of, tensor_type
+from itc_mlir.dialects.varying import axes_of, defined_by
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.files import PathLike, replacing
 from itc_mlir.lowering.linalg import ConvertItcToLinalg
-from itc_mlir.lowering.linalg.bodies import Tensor
+from itc_mlir.lowering.linalg.bodies import Code, Tensor
 from itc_mlir.lowering.linalg.builder import TensorBuilder
+from itc_mlir.sizes import Dim, describe_condition, fold, roots_of
 from itc_mlir.storage import new_context, print_module, verify
 from itc_mlir.storage.resources import write_resources
 
 _MOST_INLINE_ELEMENTS = 64
+_FUNCTIONS = {
+    "add": arith.AddiOp,
+    "mul": arith.MuliOp,
+    "floordiv": arith.FloorDivSIOp,
+    "min": arith.MinSIOp,
+    "max": arith.MaxSIOp,
+}
 
 
 def export_linalg(module: ModuleOp, path: PathLike) -> None:
@@ -32,6 +43,7 @@ def export_linalg(module: ModuleOp, path: PathLike) -> None:
     main_function(module)
     lowered = module.clone()
     ConvertItcToLinalg().apply(new_context(), lowered)
+    _spell_out_sizes(lowered)
     resources = _Resources()
     for op in list(lowered.walk()):
         op.attributes.pop(LAYOUT, None)
@@ -43,6 +55,41 @@ def export_linalg(module: ModuleOp, path: PathLike) -> None:
         print_module(lowered, stream)
         if resources.arrays:
             write_resources(stream, resources.arrays, "dialect", "builtin")
+
+
+def _spell_out_sizes(module: ModuleOp) -> None:
+    """Sizes become arithmetic on the inputs' extents, and types keep only their `?`."""
+    main, axes, code = main_function(module), axes_of(module), Code(Block())
+    if not axes:
+        return
+    symbols = dict[str, SSAValue]()
+    for name, (number, axis, step, offset) in roots_of([*map(shape_of, main.args)]).items():
+        size = code.add(tensor.DimOp(main.args[number], code.as_index(axis)))
+        if (step, offset) != (1, 0):
+            size = code.add(arith.SubiOp(size, code.as_index(offset)))
+            size = code.add(arith.DivSIOp(size, code.as_index(step)))
+        symbols[name] = size
+
+    @cache
+    def computed(dim: Dim) -> SSAValue:
+        return fold(
+            dim,
+            lambda leaf: symbols[leaf] if isinstance(leaf, str) else code.as_index(leaf),
+            lambda function, a, b: code.add(_FUNCTIONS[function](a, b)),
+        )
+
+    for margin in axes.conditions:
+        holds = code.add(arith.CmpiOp(computed(margin), code.as_index(0), "sge"))
+        code.block.add_op(cf.AssertOp(holds, describe_condition(margin)))
+    for op in list(main.walk()):
+        if isinstance(op, ExtentOp):
+            Rewriter.replace_op(op, [], [computed(op.dim)])
+    prologue = [code.block.detach_op(op) for op in list(code.block.ops)]
+    Rewriter.insert_op(prologue, InsertPoint.at_start(main.body.block))
+    for value in (value for op in main.walk() for value in defined_by(op)):
+        if isinstance(type_ := value.type, TensorType):
+            value._type = TensorType(type_.element_type, type_.get_shape())  # pyright: ignore[reportAttributeAccessIssue]
+    main.update_function_type()
 
 
 class _Resources:

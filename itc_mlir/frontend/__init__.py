@@ -1,7 +1,8 @@
 """PyTorch to the `itc` dialect, through `torch.export`."""
 
+from itc_mlir.frontend.entry import import_program, import_torch
 from itc_mlir.frontend.nodes import is_supported, why_unsupported
-from itc_mlir.frontend.program import ImportedProgram, import_program, import_torch
+from itc_mlir.frontend.program import ImportedProgram
 
 __all__ = [
     "ImportedProgram",

@@ -26,6 +26,8 @@ NEVER_DECOMPOSED = {
 }
 """Ops whose decompositions do not give what eager PyTorch gives, and the reason to show."""
 
+Traced = torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool
+
 
 def is_composite(op: OpOverload) -> bool:
     """Whether eager PyTorch itself runs the op as other ops."""
@@ -41,7 +43,7 @@ class Decomposer:
         self._traces: dict[str, GraphModule] = {}
 
     def expand(self, op: OpOverload, args: Any, kwargs: Any) -> GraphModule:
-        """A graph from the tensors among the fake `args` and `kwargs` to the op's flat results."""
+        """A graph from the tensors and symbolic numbers among the fake `args` and `kwargs` to the op's flat results."""
         leaves, spec = pytree.tree_flatten(([*map(_mutable, args)], dict(kwargs)))
         described = [(x.shape, x.dtype) if isinstance(x, torch.Tensor) else x for x in leaves]
         signature = repr((op, spec, described))
@@ -68,17 +70,23 @@ def _definition(op: OpOverload) -> Callable[..., Any]:
 
 
 def _trace(definition: Callable[..., Any], leaves: list[Any], spec: pytree.TreeSpec) -> GraphModule:
-    def on_tensors(*tensors: torch.Tensor) -> list[Any]:
+    def on_tensors(*tensors: Any) -> list[Any]:
         given = iter(tensors)
-        filled = [next(given) if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
+        filled = [next(given) if isinstance(leaf, Traced) else leaf for leaf in leaves]
         args, kwargs = pytree.tree_unflatten(filled, spec)
         results = definition(*args, **kwargs)
         if results is NotImplemented:
             raise UnsupportedError("")
         return pytree.tree_leaves(results)
 
-    with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
-        fakes = [torch.empty(x.shape, dtype=x.dtype) for x in leaves if isinstance(x, torch.Tensor)]
+    inputs = [leaf for leaf in leaves if isinstance(leaf, Traced)]
+    numbers = [n for x in inputs for n in (x.shape if isinstance(x, torch.Tensor) else [x])]
+    environment = next((n.node.shape_env for n in numbers if not isinstance(n, int)), None)
+    with FakeTensorMode(allow_non_fake_inputs=True, shape_env=environment), torch.no_grad():
+        fakes = [
+            torch.empty(x.shape, dtype=x.dtype) if isinstance(x, torch.Tensor) else x
+            for x in inputs
+        ]
         traced = make_fx(on_tensors)(*fakes)
         if any(is_mutating(node.target) for node in traced.graph.nodes):
             traced = make_fx(dispatch_functionalize(on_tensors, FunctionalTensorMode()))(*fakes)

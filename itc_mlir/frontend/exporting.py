@@ -1,11 +1,13 @@
-"""From a model and example inputs to an exported program that is static and has no side effects."""
+"""From a model and example inputs to an exported program that has no side effects."""
 
 import io
 import logging
 import traceback
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -13,9 +15,11 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 from torch.utils import _pytree as pytree
 
+from itc_mlir.dynamic import Axis
 from itc_mlir.errors import InputError, ItcError, UnsupportedError, summary
 from itc_mlir.examples import example_inputs, require_eval_mode
 from itc_mlir.frontend.isolation import isolated
+from itc_mlir.frontend.loops import KeepLoops
 from itc_mlir.frontend.mutation import copied_from, direct_writers, functionalized
 from itc_mlir.frontend.provenance import users_line
 
@@ -31,6 +35,7 @@ _HINTS = {
 
 
 def export(model: Model, args: Any, kwargs: Keywords) -> ExportedProgram:
+    """A static one."""
     if isinstance(model, ExportedProgram):
         program = _specialized(model, args, kwargs)
     elif isinstance(model, torch.nn.Module):
@@ -40,6 +45,23 @@ def export(model: Model, args: Any, kwargs: Keywords) -> ExportedProgram:
         raise InputError(
             f"the model must be a torch.nn.Module or an ExportedProgram, not {type(model).__name__}"
         )
+    return _without_writes(program)
+
+
+def trace(
+    model: torch.nn.Module, args: tuple[Any, ...], kwargs: Keywords, varying: Iterable[Axis]
+) -> ExportedProgram:
+    """Those axes get symbols, unless the model fixes them."""
+    tensors = [
+        leaf for leaf in pytree.tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)
+    ]
+    shapes = torch.export.ShapesCollection()
+    for number, axes in groupby(sorted(varying), itemgetter(0)):
+        shapes[tensors[number]] = {axis: torch.export.Dim.AUTO for _, axis in axes}
+    return _without_writes(_trace(model, args, kwargs, shapes))
+
+
+def _without_writes(program: ExportedProgram) -> ExportedProgram:
     with reporting_failures():
         functional = functionalized(program)
     _refuse_writes(_writes(functional), direct_writers(program))
@@ -80,9 +102,11 @@ def _described(leaves: list[Any]) -> str:
     )
 
 
-def _trace(model: torch.nn.Module, args: tuple[Any, ...], kwargs: Keywords) -> ExportedProgram:
-    with reporting_failures(), torch.no_grad(), isolated(model) as replaced:
-        program = torch.export.export(model, args, kwargs, strict=False)
+def _trace(
+    model: torch.nn.Module, args: tuple[Any, ...], kwargs: Keywords, shapes: Any = None
+) -> ExportedProgram:
+    with reporting_failures(), torch.no_grad(), isolated(model) as replaced, KeepLoops():
+        program = torch.export.export(model, args, kwargs, dynamic_shapes=shapes, strict=False)
     names = program.graph_signature.inputs_to_lifted_tensor_constants
     read = {names.get(node.name) for node in program.graph.nodes if node.users}
     _refuse_writes([f"state {name!r}" for name in sorted(replaced & read)])

@@ -1,7 +1,7 @@
 """Imports the nodes of an FX graph: each by its converter, or else by decomposing it."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
@@ -10,15 +10,19 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 from torch.utils import _pytree as pytree
 
+from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import tensor_type
 from itc_mlir.errors import UnsupportedError, summary
 from itc_mlir.frontend.converters import CONVERTERS, Call
-from itc_mlir.frontend.decomposition import Decomposer, is_mutating
+from itc_mlir.frontend.decomposition import Decomposer, Traced, is_mutating
 from itc_mlir.frontend.mutation import pure_target
+from itc_mlir.frontend.numbers import is_about_sizes, number_for
 from itc_mlir.frontend.provenance import origin_of
 from itc_mlir.frontend.refusals import Refusal
-from itc_mlir.frontend.tensors import computed_array, computed_dtype, static_shape
+from itc_mlir.frontend.symbols import Symbols
+from itc_mlir.frontend.tensors import computed_array, computed_dtype
 from itc_mlir.frontend.values import GraphBuilder, Value
+from itc_mlir.sizes import NeedsFixedSize, is_fixed, symbols_in
 
 _BODY_POSITION = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
 """Ops that run a graph in a mode that does not matter here, and which argument is that graph."""
@@ -34,6 +38,8 @@ class NodeImporter:
     def __init__(self, builder: GraphBuilder) -> None:
         self.builder = builder
         self.refusals: list[Refusal] = []
+        self.pins: dict[str, str] = {}
+        """For each symbol that must be fixed, the op that needs that."""
         self._decomposer = Decomposer()
         self._expanding: list[OpOverload] = []
 
@@ -58,18 +64,34 @@ class NodeImporter:
         try:
             return self._import(node, args, kwargs)
         except Exception as error:  # Whatever a converter or PyTorch raises is a refusal.
-            reason = str(error) if isinstance(error, UnsupportedError) else summary(error)
-            self.refusals.append(Refusal(_name(node), origin, reason))
+            if symbols := self._symbols_at_fault(node, error):
+                place = f" at {origin}" if str(origin) else ""
+                self.pins = (
+                    dict.fromkeys(symbols, f"{_name(node)}{place} needs a fixed size") | self.pins
+                )
+            else:
+                reason = str(error) if isinstance(error, UnsupportedError) else summary(error)
+                self.refusals.append(Refusal(_name(node), origin, reason))
             return self.stand_in(node)
+
+    def _symbols_at_fault(self, node: Node, error: Exception) -> Collection[str]:
+        """An op that fails for no stated reason may still work at fixed sizes."""
+        if isinstance(error, UnsupportedError):
+            return error.symbols if isinstance(error, NeedsFixedSize) else ()
+        return self.builder.symbols.names_among(
+            [x.meta.get("val") for x in (node, *node.all_input_nodes)]
+        )
 
     def stand_in(self, node: Node) -> Any:
         """Arbitrary values of the node's types, with which its readers can still be tried."""
 
         def argument(fake: Any) -> Any:
-            if not isinstance(fake, torch.Tensor):
-                return fake if isinstance(fake, bool | int | float) else _NoValue
             try:
-                type_ = tensor_type(static_shape(fake), computed_dtype(fake.dtype))
+                if self.builder.symbols.knows(fake):
+                    return number_for(self.builder, fake)
+                if not isinstance(fake, torch.Tensor):
+                    return fake if isinstance(fake, bool | int | float) else _NoValue
+                type_ = tensor_type(self.builder.symbols.shape(fake), computed_dtype(fake.dtype))
             except UnsupportedError:
                 return _NoValue
             return self.builder.argument(type_)
@@ -85,11 +107,15 @@ class NodeImporter:
         """Import one node of a decomposition, which stands or falls as a whole."""
         try:
             return self._import(node, args, kwargs)
+        except NeedsFixedSize:
+            raise
         except UnsupportedError as error:
             raise UnsupportedError(str(error) or f"it needs {_name(node)}") from error
 
     def _import(self, node: Node, args: Any, kwargs: Any) -> Any:
         op = pure_target(node)
+        if is_about_sizes(node, self.builder.symbols):
+            return number_for(self.builder, node.meta.get("val"))
         if op is operator.getitem:
             is_passed_on = self._expanding and all(user.op == "output" for user in node.users)
             if args[0][args[1]] is None and not is_passed_on:
@@ -119,7 +145,7 @@ class NodeImporter:
             raise UnsupportedError("it writes to a tensor in place")
         expected = node.meta.get("val")
         fakes = pytree.tree_leaves(expected)
-        _require_static(fakes)
+        _require_tensors(fakes, self.builder.symbols)
         fake_args = map_arg((node.args, node.kwargs), lambda source: source.meta.get("val"))
         call = Call(self.builder, op, fakes, *fake_args)  # pyright: ignore[reportGeneralTypeIssues]
         if op in CONVERTERS:
@@ -128,8 +154,7 @@ class NodeImporter:
             results = self._decompose(call, pytree.tree_leaves((args, dict(kwargs))))
         if expected is None:
             return None
-        for result, fake in zip(results, fakes, strict=True):
-            _require_agreement(result, fake)
+        results = [_in_agreement(*pair) for pair in zip(results, fakes, strict=True)]
         return results if isinstance(expected, list | tuple) else results[0]
 
     def _decompose(self, call: Call, leaves: list[Any]) -> list[Any]:
@@ -138,16 +163,19 @@ class NodeImporter:
         graph = self._decomposer.expand(call.op, call.fake_args, call.fake_kwargs)
         self._expanding.append(call.op)
         try:
-            return self.import_graph(graph, [leaf for leaf in leaves if isinstance(leaf, Value)])
+            pairs = zip(
+                leaves, pytree.tree_leaves((call.fake_args, dict(call.fake_kwargs))), strict=True
+            )
+            return self.import_graph(graph, [x for x, fake in pairs if isinstance(fake, Traced)])
         finally:
             self._expanding.pop()
 
 
-def why_unsupported(node: Node) -> str | None:
+def why_unsupported(node: Node, symbols: Symbols | None = None) -> str | None:
     """Why ITC cannot import an ATen node with its `val` metadata, or None if it can."""
     if node.op != "call_function":
         return "it is not a call to an operator"
-    importer = NodeImporter(GraphBuilder())
+    importer = NodeImporter(GraphBuilder(symbols))
     args, kwargs = map_arg((node.args, node.kwargs), importer.stand_in)
     if any(leaf is _NoValue for leaf in pytree.tree_leaves((args, kwargs))):
         return "an operand is not a dense CPU tensor of static shape and supported dtype"
@@ -177,7 +205,7 @@ def live_nodes(module: GraphModule) -> list[Node]:
 def _has_effect(node: Node) -> bool:
     op = pure_target(node)
     if op is torch.ops.aten._assert_tensor_metadata.default:
-        return False  # Shapes and dtypes are static, so the trace has settled it.
+        return False  # The trace has settled it.
     if isinstance(op, OpOverload):
         return is_mutating(op) or not op._schema.returns
     return isinstance(op, torch._ops.HigherOrderOperator)
@@ -192,21 +220,28 @@ def _name(node: Node) -> str:
     )
 
 
-def _require_static(fakes: list[Any]) -> None:
+def _require_tensors(fakes: list[Any], symbols: Symbols) -> None:
     for fake in fakes:
         if isinstance(fake, torch.Tensor):
-            static_shape(fake)
+            symbols.shape(fake)
             computed_dtype(fake.dtype)
         elif fake is not None:
             raise UnsupportedError("it turns a tensor's data into a Python value")
 
 
-def _require_agreement(result: Value | None, fake: torch.Tensor | None) -> None:
+def _in_agreement(result: Value | None, fake: torch.Tensor | None) -> Value | None:
     """Turn a fault in a converter into a refusal, before it can become a wrong answer."""
     if result is None or fake is None:
-        return
-    shape, dtype = static_shape(fake), computed_dtype(fake.dtype)
+        return result
+    symbols = result.builder.symbols
+    shape, dtype = symbols.shape(fake), computed_dtype(fake.dtype)
+    if result.rank == len(shape) and result.shape != shape and not is_fixed(*result.shape, *shape):
+        # Two spellings of one size become PyTorch's, which later ops have too.
+        if not all(map(symbols.assume_equal, result.shape, shape)):
+            raise NeedsFixedSize(symbols_in(*result.shape, *shape))
+        result = result.apply(itc.SliceOp, (0,) * len(shape), shape)
     if (result.shape, result.dtype) != (shape, dtype):
         raise UnsupportedError(
             f"ITC would give {result.dtype}{[*result.shape]} where PyTorch gives {dtype}{[*shape]}"
         )
+    return result

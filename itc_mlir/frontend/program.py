@@ -6,20 +6,21 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind, TensorArgument
+from torch.fx import Node
 from torch.utils import _pytree as pytree
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Region
 
-from itc_mlir.collector import collecting_late
 from itc_mlir.dialects.origin import Origin
 from itc_mlir.dialects.types import tensor_type
+from itc_mlir.dynamic import Wishes
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.examples import TENSOR
-from itc_mlir.frontend.exporting import Keywords, Model, export
 from itc_mlir.frontend.nodes import NodeImporter, live_nodes
 from itc_mlir.frontend.refusals import unsupported
-from itc_mlir.frontend.tensors import computed_array, computed_dtype, static_shape, stored_dtype
+from itc_mlir.frontend.symbols import Symbols
+from itc_mlir.frontend.tensors import computed_array, computed_dtype, stored_dtype
 from itc_mlir.frontend.values import GraphBuilder, Value
 
 
@@ -37,30 +38,45 @@ class ImportedProgram:
     input_leaves: tuple[Any, ...]
     output_spec: pytree.TreeSpec
     output_leaves: tuple[Any, ...]
+    notes: tuple[str, ...] = ()
+    """For each axis that an op kept from varying, which op that was."""
 
 
-def import_torch(model: Model, args: Any = None, kwargs: Keywords = None) -> ModuleOp:
-    """Trace a model on example inputs, and give it as a module whose @main is in `itc` ops.
+class Pinned(Exception):
+    """Some ops need fixed sizes."""
 
-    The model is an `nn.Module` in eval mode, or an `ExportedProgram`, which needs no examples.
-    The module holds its own copy of the weights.
-    """
-    return import_program(model, args, kwargs, copy_weights=True).module
+    def __init__(self, reasons: dict[str, str]) -> None:
+        self.reasons = reasons
+        """By the name of the symbol."""
 
 
-@collecting_late()
-def import_program(
-    model: Model, args: Any = None, kwargs: Keywords = None, *, copy_weights: bool = False
-) -> ImportedProgram:
-    """Without `copy_weights` the module borrows them, so it is good until the model changes."""
-    program = export(model, args, kwargs)
-    builder = GraphBuilder()
+def input_symbols(program: ExportedProgram, wishes: Wishes) -> tuple[Symbols, list[Any], list[str]]:
+    """Also the fake tensors that the caller passes, and their names."""
+    nodes = zip(
+        program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True
+    )
+    fakes = {
+        spec.arg.name: node.meta["val"]
+        for node, spec in nodes
+        if spec.kind == InputKind.USER_INPUT and isinstance(spec.arg, TensorArgument)
+    }
+    return Symbols([*fakes.values()], [*fakes], wishes), [*fakes.values()], [*fakes]
+
+
+def imported(program: ExportedProgram, symbols: Symbols, copy_weights: bool) -> ImportedProgram:
+    builder = GraphBuilder(symbols)
     inputs = _Inputs(program, builder, copy_weights)
     importer = NodeImporter(builder)
     results = importer.import_graph(program.graph_module, inputs.values)
     if importer.refusals:
         raise unsupported(importer.refusals)
     returned = _for_the_caller(program, results)
+    for _, node in returned:
+        if isinstance(node, Node) and symbols.knows(number := node.meta.get("val")):
+            names = symbols.names_in(number.node.expr)
+            importer.pins |= dict.fromkeys(names, "the model returns it in a Python number")
+    if importer.pins:
+        raise Pinned(importer.pins)
     outputs = [
         result.cast(stored_dtype(node.meta["val"].dtype))
         for result, node in returned
@@ -116,7 +132,7 @@ class _Inputs:
         self.names.append(spec.arg.name)
         self.leaves.append(TENSOR)
         self._builder.origin = Origin("")
-        type_ = tensor_type(static_shape(fake), stored_dtype(fake.dtype))
+        type_ = tensor_type(self._builder.symbols.shape(fake), stored_dtype(fake.dtype))
         return self._builder.argument(type_).cast(computed_dtype(fake.dtype))
 
     def _weight(self, spec: InputSpec, is_used: bool) -> Value | None:

@@ -4,8 +4,9 @@ import numpy as np
 import torch
 
 from itc_mlir.dialects import types
-from itc_mlir.dialects.types import Array, DType, Shape
+from itc_mlir.dialects.types import Array, DType
 from itc_mlir.errors import UnsupportedError
+from itc_mlir.frontend.symbols import Symbols
 
 _DTYPES = {
     torch.bool: types.BOOL,
@@ -34,20 +35,9 @@ def computed_dtype(dtype: torch.dtype) -> DType:
     return types.F32 if dtype in (torch.float16, torch.bfloat16) else stored_dtype(dtype)
 
 
-def static_shape(tensor: torch.Tensor) -> Shape:
-    """The shape of a real or fake tensor, which must be of a kind that ITC can hold."""
-    if tensor.layout != torch.strided or tensor.is_nested:
-        raise UnsupportedError("sparse and nested tensors are not supported")
-    if tensor.device.type != "cpu":
-        raise UnsupportedError(f"tensors must be on the CPU, not on {tensor.device}")
-    if not all(isinstance(extent, int) for extent in tensor.shape):
-        raise UnsupportedError("its result's shape depends on the data")
-    return tuple(tensor.shape)
-
-
 def computed_array(tensor: torch.Tensor, copy: bool) -> Array:
     """The tensor's values in their computed dtype. Without `copy`, it may share their memory."""
-    static_shape(tensor)
+    Symbols().shape(tensor)
     dtype = computed_dtype(tensor.dtype)
     widened = tensor.detach().float() if dtype == types.F32 else tensor
     return np.array(widened.numpy(force=True), dtype, order="C", copy=copy or None)

@@ -16,13 +16,20 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.itc.base import with_extent
 from itc_mlir.dialects.origin import Origin
 from itc_mlir.dialects.types import BOOL, I64, Array, DType, Shape, dtype_of, shape_of
+from itc_mlir.dialects.varying import sizes_in
 from itc_mlir.errors import UnsupportedError
+from itc_mlir.frontend.symbols import Symbols
+from itc_mlir.sizes import Dim, Expr, is_fixed
+
+_END = 1 << 62
+"""PyTorch writes an open end as a very large number."""
 
 
 class GraphBuilder:
     """Appends ops to a block, each located at `origin`."""
 
-    def __init__(self) -> None:
+    def __init__(self, symbols: Symbols | None = None) -> None:
+        self.symbols = symbols or Symbols()
         self.block = Block()
         self.origin = Origin("")
         self._from_weights_alone: set[SSAValue] = set()
@@ -36,7 +43,7 @@ class GraphBuilder:
         op = build(*(arg.ssa if isinstance(arg, Value) else arg for arg in args), **kwargs)
         op.location = self.origin.location()
         self.block.add_op(op)
-        if all(operand in self._from_weights_alone for operand in op.operands):
+        if all(x in self._from_weights_alone for x in op.operands) and not sizes_in(op):
             self._from_weights_alone.update(op.results)
         return Value(self, op.results[0])
 
@@ -55,8 +62,16 @@ class GraphBuilder:
         return self.add(itc.constant_op, array, f"{stem}.{self._name_counts[stem]}")
 
     def value(self, operand: Operand, dtype: DType) -> Value:
-        """A tensor, number or array as a tensor of `dtype`."""
+        """A tensor, number, size or array as a tensor of `dtype`."""
+        operand = self.add(itc.ArangeOp, (), operand) if isinstance(operand, Expr) else operand
         return operand.cast(dtype) if isinstance(operand, Value) else self.constant(operand, dtype)
+
+    def arange(self, count: Dim) -> Value:
+        return (
+            self.constant(np.arange(count), I64)
+            if is_fixed(count)
+            else self.add(itc.ArangeOp, (count,))
+        )
 
     def is_constant(self, value: Value) -> bool:
         """Whether constant folding will turn the value into a weight."""
@@ -169,8 +184,7 @@ class Value:
 
     def positions(self, axis: int) -> Value:
         """Each element's index along an axis, in a shape that broadcasts to this tensor's."""
-        indices = self.builder.constant(np.arange(self.shape[axis]), I64)
-        return indices.along(self.axis(axis), self.rank)
+        return self.builder.arange(self.shape[axis]).along(self.axis(axis), self.rank)
 
     def broadcast(self, shape: Iterable[int]) -> Value:
         shape = tuple(shape)
@@ -190,13 +204,29 @@ class Value:
 
     def slice(self, dim: int, start: int | None, stop: int | None, step: int = 1) -> Value:
         """Python's `[start:stop:step]` along one axis."""
+        first, end = (
+            self.clipped(dim, start or 0),
+            self.clipped(dim, _END if stop is None else stop),
+        )
+        count = (end - first + step - 1) // step
+        return self.narrow(dim, first, count if self.builder.symbols.assume(count - 1) else 0, step)
+
+    def clipped(self, dim: int, position: Dim) -> Dim:
+        """The bound of a slice, counted from the start and within the axis."""
+        extent, assume = self.shape[self.axis(dim)], self.builder.symbols.assume
+        if is_fixed(position) and abs(position) >= _END:
+            return extent if position > 0 else 0
+        if not assume(position):
+            return position + extent if assume(position + extent) else 0
+        return position if assume(extent - position) else extent
+
+    def narrow(self, dim: int, start: Dim, count: Dim, step: int = 1) -> Value:
         axis, rank = self.axis(dim), self.rank
-        taken = range(self.shape[axis])[start:stop:step]
-        if len(taken) == self.shape[axis]:
+        if count == self.shape[axis] and start == 0:
             return self
-        starts = with_extent((0,) * rank, axis, taken.start)
-        steps = with_extent((1,) * rank, axis, step if len(taken) > 1 else 1)
-        return self.apply(itc.SliceOp, starts, with_extent(self.shape, axis, len(taken)), steps)
+        starts = with_extent((0,) * rank, axis, start)
+        steps = with_extent((1,) * rank, axis, 1 if count in (0, 1) else step)
+        return self.apply(itc.SliceOp, starts, with_extent(self.shape, axis, count), steps)
 
     def pad(self, dim: int, before: int, after: int, fill: Operand = 0) -> Value:
         widths = (with_extent((0,) * self.rank, self.axis(dim), n) for n in (before, after))

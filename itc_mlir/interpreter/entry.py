@@ -9,9 +9,11 @@ from xdsl.ir import SSAValue
 from itc_mlir.arrays import as_array
 from itc_mlir.dialects.module import input_types, is_at_loop_stage, main_function, output_types
 from itc_mlir.dialects.types import Array, dtype_of, shape_of
+from itc_mlir.dialects.varying import sizes_of_call
 from itc_mlir.errors import InputError
 from itc_mlir.interpreter.execution import Observer, run_block
 from itc_mlir.interpreter.threads import one_blas_thread
+from itc_mlir.sizes import may_be
 
 
 def interpret(module: ModuleOp, *inputs: Any, observe: Observer | None = None) -> tuple[Array, ...]:
@@ -30,8 +32,9 @@ def interpret(module: ModuleOp, *inputs: Any, observe: Observer | None = None) -
         argument: array.astype(dtype_of(argument), copy=False)
         for argument, array in zip(block.args, arrays, strict=True)
     }
+    sizes = sizes_of_call(module, arrays)
     with one_blas_thread():
-        results = run_block(block, arguments, observe)
+        results = run_block(block, arguments, observe, sizes)
     return tuple(
         result.astype(dtype_of(type_), order="C")
         for result, type_ in zip(results, output_types(module), strict=True)
@@ -47,7 +50,7 @@ def _checked_inputs(inputs: Sequence[Any], types: Sequence[TensorType]) -> list[
             array = as_array(given)
         except (TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"input {position} is not a dense tensor: {error}") from error
-        if (array.shape, array.dtype) != (shape_of(type_), dtype_of(type_)):
+        if array.dtype != dtype_of(type_) or not may_be(array.shape, shape_of(type_)):
             raise InputError(
                 f"input {position} must be {dtype_of(type_)} of shape {[*shape_of(type_)]}, "
                 f"not {array.dtype} of shape {[*array.shape]}"

@@ -9,7 +9,9 @@ from xdsl.ir import Block, Operation, SSAValue
 from itc_mlir.dialects.itc import FusedOp, inputs_of
 from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import Array
+from itc_mlir.dialects.varying import at_sizes
 from itc_mlir.errors import ExecutionError, UnsupportedError
+from itc_mlir.sizes import Sizes
 
 Observer = Callable[[SSAValue, Array], Array | None]
 
@@ -34,9 +36,15 @@ def evaluate(op: Operation, operands: Sequence[Array]) -> tuple[Array, ...]:
 
 
 def run_block(
-    block: Block, known: Mapping[SSAValue, Array], observe: Observer | None = None
+    block: Block,
+    known: Mapping[SSAValue, Array],
+    observe: Observer | None = None,
+    sizes: Sizes | None = None,
 ) -> tuple[Array, ...]:
-    """Run the ops, given their `known` inputs, and give the terminator's operands."""
+    """Run the ops, given their `known` inputs, and give the terminator's operands.
+
+    Where axes vary, each op is first copied at the call's `sizes`, so evaluators see only numbers.
+    """
     *ops, terminator = block.ops
     reads = [values_read(op) for op in (*ops, terminator)]
     last_read = {value: position for position, read in enumerate(reads) for value in read}
@@ -46,9 +54,9 @@ def run_block(
         operands = [values[value] for value in reads[position]]
         if isinstance(op, FusedOp):
             inputs = dict(zip(reads[position], operands, strict=True))
-            results = run_block(op.body.block, inputs, observe)
+            results = run_block(op.body.block, inputs, observe, sizes)
         else:
-            results = evaluate(op, operands)
+            results = evaluate(at_sizes(op, reads[position], sizes) if sizes else op, operands)
         for result, array in zip(op.results, results, strict=True):
             values[result] = _observed(result, array, observe)
         for value in (*reads[position], *op.results):

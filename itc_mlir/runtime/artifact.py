@@ -18,6 +18,15 @@ from itc_mlir.runtime.mapping import MappedBlobs
 from itc_mlir.runtime.memory import Bytes, PackedWeights
 from itc_mlir.runtime.program import Program, Step, TensorSpec
 from itc_mlir.runtime.threads import MOST_THREADS, fitting_threads
+from itc_mlir.sizes import (
+    Axes,
+    is_fixed,
+    parse_condition,
+    parse_dim,
+    print_condition,
+    roots_of,
+    symbols_in,
+)
 from itc_mlir.targets import Target, best_runnable, missing_features
 
 _ELEMENTS = [*"?bBhHiIqQefd", ml_dtypes.bfloat16, ml_dtypes.int4, ml_dtypes.uint4]
@@ -26,13 +35,23 @@ _Size = Annotated[int, msgspec.Meta(ge=0, le=MOST_ELEMENTS * 1024)]
 
 
 class _Tensor(msgspec.Struct):
-    shape: Annotated[tuple[_Size, ...], msgspec.Meta(max_length=MOST_AXES)]
+    shape: Annotated[tuple[_Size | str, ...], msgspec.Meta(max_length=MOST_AXES)]
+    """An extent that varies is text."""
     dtype: str
+
+    @staticmethod
+    def of(spec: TensorSpec) -> "_Tensor":
+        return _Tensor(tuple(n if is_fixed(n) else str(n) for n in spec.shape), spec.dtype.name)
+
+    @property
+    def spec(self) -> TensorSpec:
+        shape = (parse_dim(n) if isinstance(n, str) else n for n in self.shape)
+        return TensorSpec(tuple(shape), _DTYPES[self.dtype])
 
     def __post_init__(self) -> None:
         if self.dtype not in _DTYPES:
             raise ValueError(f"the dtype {self.dtype!r} is unknown")
-        if prod(max(extent, 1) for extent in self.shape) > MOST_ELEMENTS:
+        if prod(max(extent, 1) for extent in self.spec.shape if is_fixed(extent)) > MOST_ELEMENTS:
             raise ValueError(f"a tensor is past the limit of {MOST_ELEMENTS:,} elements")
 
 
@@ -51,6 +70,18 @@ class _Program(msgspec.Struct):
     scratch_bytes: _Size
     failures: tuple[str, ...]
     steps: tuple[Step, ...]
+    example: dict[str, _Size] = {}
+    conditions: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        dims = [dim for tensor in (*self.inputs, *self.outputs) for dim in tensor.spec.shape]
+        given = roots_of([tensor.spec.shape for tensor in self.inputs]).keys()
+        if not symbols_in(*dims, *self.axes.conditions) <= given == self.example.keys():
+            raise ValueError("the inputs do not give every size")
+
+    @property
+    def axes(self) -> Axes:
+        return Axes(self.example, tuple(map(parse_condition, self.conditions)))
 
     @property
     def objects(self) -> tuple[int, ...]:
@@ -104,14 +135,16 @@ def write_artifact(
             code=tuple(map(blob, program.code)),
             llvm_ir=blob(program.llvm_ir) if with_llvm_ir else None,
             threads=program.threads,
-            inputs=tuple(_Tensor(spec.shape, spec.dtype.name) for spec in program.inputs),
-            outputs=tuple(_Tensor(spec.shape, spec.dtype.name) for spec in program.outputs),
+            inputs=tuple(map(_Tensor.of, program.inputs)),
+            outputs=tuple(map(_Tensor.of, program.outputs)),
             constants=tuple(numbers[digest] for digest in program.digests),
             arena_offsets=program.arena_offsets,
             arena_bytes=program.arena_bytes,
             scratch_bytes=program.scratch_bytes,
             failures=program.failures,
             steps=program.steps,
+            example=dict(program.axes.example),
+            conditions=tuple(map(print_condition, program.axes.conditions)),
         )
     header = _Header(artifact.kind, artifact.metadata, tuple(constants), tuple(builds.values()))
     write_container(path, msgspec.json.encode(header), blobs, durable)
@@ -188,8 +221,8 @@ def _read_programs(
             llvm_ir=b"" if stored.llvm_ir is None else file.read(stored.llvm_ir),
             target=build.target,
             threads=stored.threads,
-            inputs=tuple(TensorSpec(t.shape, _DTYPES[t.dtype]) for t in stored.inputs),
-            outputs=tuple(TensorSpec(t.shape, _DTYPES[t.dtype]) for t in stored.outputs),
+            inputs=tuple(tensor.spec for tensor in stored.inputs),
+            outputs=tuple(tensor.spec for tensor in stored.outputs),
             constants=tuple(placed[digests[number]] for number in stored.constants),
             digests=tuple(digests[number] for number in stored.constants),
             arena_offsets=stored.arena_offsets,
@@ -197,6 +230,7 @@ def _read_programs(
             scratch_bytes=stored.scratch_bytes,
             failures=stored.failures,
             steps=stored.steps,
+            axes=stored.axes,
         )
         for name, stored in build.programs.items()
     }

@@ -4,18 +4,21 @@ import ctypes
 import os
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from itc_mlir.errors import ExecutionError, InputError, UnsupportedError
 from itc_mlir.runtime.mapping import MappedBlobs
-from itc_mlir.runtime.memory import aligned, allocate
-from itc_mlir.runtime.program import Program
-from itc_mlir.runtime.threads import thread_count
-from itc_mlir.targets import missing_features
+from itc_mlir.runtime.memory import PackedWeights, aligned, allocate
+from itc_mlir.runtime.program import Program, TensorSpec
+from itc_mlir.runtime.threads import fitting_threads, thread_count
+from itc_mlir.sizes import bind, substitute
+from itc_mlir.targets import best_runnable, missing_features
 
 _POINTER, _I64 = ctypes.c_void_p, ctypes.c_int64
 _FUNCTIONS = {
@@ -23,6 +26,20 @@ _FUNCTIONS = {
     "itc_team_run": ctypes.CFUNCTYPE(ctypes.c_int32, _POINTER, _POINTER),
     "itc_team_destroy": ctypes.CFUNCTYPE(None, _POINTER),
 }
+_FIT = ctypes.CFUNCTYPE(ctypes.c_int32, _POINTER, _POINTER)
+MOST_KNOWN_SHAPES = 512
+"""A table of the shapes that calls have had is emptied at this size."""
+_INT4 = np.dtype(ml_dtypes.int4)
+_UNPICKLED_WEIGHTS = PackedWeights()
+
+Shape = tuple[int, ...]
+
+
+class Call(NamedTuple):
+    """What follows from the shapes of a call's inputs."""
+
+    sizes: list[int]
+    outputs: list[Shape]
 
 
 class _Library:
@@ -38,7 +55,7 @@ class _Library:
         builder = llvm.JITLibraryBuilder().add_current_process()
         for image in program.code:
             builder.add_object_img(image)
-        for name in _FUNCTIONS:
+        for name in [*_FUNCTIONS, *["itc_team_fit"] * bool(program.axes)]:
             builder.export_symbol(name)
         self._jit = llvm.create_lljit_compiler(use_jit_link=True)
         try:
@@ -48,6 +65,7 @@ class _Library:
         self.create, self.run, self.destroy = (
             prototype(self._linked[name]) for name, prototype in _FUNCTIONS.items()
         )
+        self.fit = _FIT(self._linked["itc_team_fit"]) if program.axes else None
 
     def __del__(self) -> None:
         # The linked code must go before the JIT that holds it.
@@ -62,7 +80,7 @@ class _Team:
         arena, scratch = aligned(program.arena_bytes), aligned(program.scratch_bytes)
         memory = allocate(arena + threads * scratch)
         start = memory.ctypes.data
-        addresses = [0] * (len(program.inputs) + len(program.outputs))
+        addresses = [0] * (len(program.inputs) + len(program.outputs) + len(program.axes.example))
         addresses += [constant.ctypes.data for constant in program.constants]
         addresses += [start + offset for offset in program.arena_offsets]
         self.slots = (ctypes.c_size_t * len(addresses))(*addresses)
@@ -98,30 +116,62 @@ class Executable:
         self._mapping = mapping
         self._library: _Library | None = None
         self._idle: list[_Team] = []
-        self._count = len(self.inputs) + len(self.outputs)
+        self._count = len(self.inputs) + len(self.outputs) + len(program.axes.example)
+        self._calls: dict[tuple[Shape, ...], Call] = {}
         _LIVE.add(self)
 
-    def __call__(self, *arrays: Any) -> tuple[NDArray[Any], ...]:
-        buffers = self.buffers_for(arrays)
-        self.run([buffer.ctypes.data for buffer in buffers])
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.require_intact_weights()
+        return _unpickled, (self.programs, self.threads)
+
+    def __deepcopy__(self, memo: Any) -> "Executable":
+        """Nothing in it can change, and calls do not disturb each other."""
+        return self
+
+    def __call__(self, *arrays: Any, names: Sequence[str] = ()) -> tuple[NDArray[Any], ...]:
+        """`names` are the inputs', for errors."""
+        buffers, sizes = self.buffers_for(arrays, names)
+        self.run([buffer.ctypes.data for buffer in buffers] + sizes)
         return tuple(buffers[len(arrays) :])
 
-    def buffers_for(self, arrays: Sequence[Any]) -> list[NDArray[Any]]:
-        """The checked, contiguous inputs, then new outputs."""
+    def buffers_for(
+        self, arrays: Sequence[Any], names: Sequence[str] = ()
+    ) -> tuple[list[NDArray[Any]], list[int]]:
+        """The checked, contiguous inputs and then new outputs, and the call's sizes."""
         if len(arrays) != len(self.inputs):
             raise InputError(f"the model takes {len(self.inputs)} inputs, not {len(arrays)}")
         try:
             buffers = [np.require(array, requirements=("C", "A", "E")) for array in arrays]
         except (RuntimeError, TypeError, ValueError) as error:
             raise InputError(f"the inputs must be arrays: {error}") from error
+        shapes = tuple([array.shape for array in buffers])
+        call = self._calls.get(shapes)
         for position, (array, spec) in enumerate(zip(buffers, self.inputs, strict=True)):
-            if array.shape != spec.shape or array.dtype != spec.dtype:
+            if array.dtype != spec.dtype or not (call or self._may_take(array.shape, spec)):
                 got = f"{array.dtype}{list(array.shape)}"
                 raise InputError(f"input {position} must be {spec}, not {got}")
-            if array.dtype.name == "int4":
+            if array.dtype == _INT4:
                 # Kernels read a 4-bit value as a whole byte, and NumPy does not extend its sign.
                 buffers[position] = array.astype(np.int8)
-        return buffers + [np.empty(spec.shape, spec.dtype) for spec in self.outputs]
+        sizes, outputs = call or self.call_for(shapes, names)
+        try:
+            pairs = zip(outputs, self.outputs, strict=True)
+            return buffers + [np.empty(shape, spec.dtype) for shape, spec in pairs], sizes
+        except (MemoryError, ValueError) as error:
+            raise ExecutionError(f"cannot allocate the results: {error}") from error
+
+    def call_for(self, shapes: tuple[Shape, ...], names: Sequence[str] = ()) -> Call:
+        """For inputs of the right ranks. It raises InputError if the code does not serve them."""
+        if (call := self._calls.get(shapes)) is None:
+            sizes = bind(self.program.axes, [spec.shape for spec in self.inputs], shapes, names)
+            outputs = [tuple([substitute(n, sizes) for n in spec.shape]) for spec in self.outputs]
+            if len(self._calls) >= MOST_KNOWN_SHAPES:
+                self._calls.clear()
+            call = self._calls[shapes] = Call(list(sizes.values()), outputs)
+        return call
+
+    def _may_take(self, shape: Shape, spec: TensorSpec) -> bool:
+        return len(shape) == len(spec.shape) if self.program.axes else shape == spec.shape
 
     def link(self) -> _Library:
         """Load the machine code, unless that is done. It raises if this CPU cannot run it."""
@@ -134,7 +184,7 @@ class Executable:
             self._mapping.require_unchanged()
 
     def run(self, addresses: Sequence[int], times: int | None = None) -> None:
-        """Run on the unchecked addresses of contiguous inputs and outputs.
+        """Run on the unchecked addresses of contiguous inputs and outputs, and then the sizes.
 
         `times` is the address of a `timespec` for the start of each step, and one for the end.
         """
@@ -145,10 +195,28 @@ class Executable:
         except IndexError:
             team = _Team(self.program, library, min(self.threads, self.program.most_tasks))
         team.slots[: self._count] = addresses
-        failure = library.run(team.handle, times)
+        failure = (library.fit and library.fit(team.handle, team.slots)) or library.run(
+            team.handle, times
+        )
         self._idle.append(team)
+        if failure < 0:
+            raise ExecutionError("cannot allocate the memory for inputs of these sizes")
         if failure:
             raise ExecutionError(self.program.failures[failure - 1])
+
+
+def _unpickled(programs: Sequence[Program], threads: int) -> Executable:
+    """With its best target for this CPU first, and weights that other copies in the process share."""
+
+    def placed(program: Program) -> Program:
+        given = dict(zip(program.digests, program.constants, strict=True))
+        sizes = {digest: constant.nbytes for digest, constant in given.items()}
+        held = _UNPICKLED_WEIGHTS.fill(sizes, lambda digest, room: np.copyto(room, given[digest]))
+        return replace(program, constants=tuple(held[digest] for digest in program.digests))
+
+    best = best_runnable([program.target for program in programs])
+    first, *others = sorted(map(placed, programs), key=lambda program: program.target != best)
+    return Executable(first, fitting_threads(None, threads), others)
 
 
 _LIVE = weakref.WeakSet[Executable]()

@@ -4,7 +4,7 @@ import contextlib
 import mmap
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import xxhash
@@ -45,14 +45,18 @@ class PackedWeights:
         self._placed = weakref.WeakValueDictionary[str, Bytes]()
         self._lock = threading.Lock()
 
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """The programs own the constants, so a copy starts empty."""
+        return PackedWeights, ()
+
     def place(
         self, arrays: Iterable[NDArray[np.generic]], sizes: Sequence[int]
-    ) -> list[tuple[str, Bytes]]:
+    ) -> Iterator[tuple[str, Bytes]]:
         """The digest and bytes of each flat array. New ones lie together, in order.
 
         Arrays are taken one at a time, so they need not all exist at once.
         """
-        free, placed = allocate(sum(map(aligned, sizes))), list[tuple[str, Bytes]]()
+        free = allocate(sum(map(aligned, sizes)))
         for array in arrays:
             data = array.view(np.uint8)
             digest = xxhash.xxh3_128_hexdigest(data.data)
@@ -60,8 +64,7 @@ class PackedWeights:
                 held, free = free[: len(data)], free[aligned(len(data)) :]
                 held[:] = data
                 self._placed[digest] = held
-            placed.append((digest, held))
-        return placed
+            yield digest, held
 
     def fill(self, sizes: dict[str, int], write: Callable[[str, Bytes], None]) -> dict[str, Bytes]:
         """Like `place`, for constants that `write` puts where they are to stay."""

@@ -39,11 +39,14 @@ class LoadedModel:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._is_plain and not kwargs and len(self._variants) == 1:
-            return self._signature.result.build(iter(self.executable(*args)))
+            return self._signature.result.build(
+                iter(self.executable(*args, names=self.input_names))
+            )
         bound, faults = self._bound(args, kwargs), dict[str, None]()
         for signature, executable in self._variants:
             try:
-                return signature.result.build(iter(executable(*signature.tensors_in(bound))))
+                results = executable(*signature.tensors_in(bound), names=self.input_names)
+                return signature.result.build(iter(results))
             except InputError as error:
                 faults[str(error)] = None
         raise InputError("; or ".join(faults))

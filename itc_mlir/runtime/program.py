@@ -1,17 +1,19 @@
 """A compiled model as plain data: machine code, weights and the plan of its memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from itc_mlir.sizes import Axes, Dim
 from itc_mlir.targets import Target
 
 
 @dataclass(frozen=True)
 class TensorSpec:
-    shape: tuple[int, ...]
+    shape: tuple[Dim, ...]
+    """An extent that varies is an expression, such as `tokens`."""
     dtype: np.dtype[Any]
 
     def __str__(self) -> str:
@@ -20,7 +22,7 @@ class TensorSpec:
 
 @dataclass(frozen=True)
 class Step:
-    """One launch of a kernel, as a profile describes it."""
+    """One launch of a kernel, as a profile describes it. Its figures are for the example's sizes."""
 
     kernel: str
     modules: tuple[str, ...]
@@ -34,7 +36,10 @@ class Step:
 
 @dataclass(frozen=True)
 class Program:
-    """The code finds buffers in a table of slots: inputs, outputs, constants, then the arena."""
+    """The code reads a table of slots: inputs, outputs, sizes, constants, then the arena.
+
+    Where sizes vary, the code itself lays out the arena and the scratch memory for each call.
+    """
 
     code: tuple[bytes, ...]
     """Object files that link with each other, and define the functions of `scheduler.ll`."""
@@ -55,6 +60,11 @@ class Program:
     failures: tuple[str, ...]
     """The message of each run-time check. A run returns the number of a failed one, from 1."""
     steps: tuple[Step, ...]
+    axes: Axes = field(default_factory=Axes)
+
+    @property
+    def example_inputs(self) -> tuple[TensorSpec, ...]:
+        return tuple(TensorSpec(self.axes.typical_shape(x.shape), x.dtype) for x in self.inputs)
 
     @property
     def most_tasks(self) -> int:

@@ -1,9 +1,11 @@
 """Checks a module, and names the op at fault."""
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
+from itc_mlir.dialects import varying
 from itc_mlir.dialects.module import is_at_loop_stage
 from itc_mlir.dialects.origin import describe
 from itc_mlir.errors import FormatError, InputError, ItcError
@@ -21,6 +23,11 @@ def verify(module: ModuleOp) -> None:
     if not isinstance(module, ModuleOp):
         raise InputError(f"expected a module, as import_torch gives, not {type(module).__name__}")
     _verify(module, set())
+    for function in module.ops:
+        # A kernel's sizes are those of @main.
+        if isinstance(function, FuncOp) and function.sym_name.data == "main":
+            for op, reason in varying.faults(function):
+                raise InvalidOpError(op, reason)
     if is_at_loop_stage(module):
         # Other stages do not pay for importing the dialects of this one.
         from itc_mlir.dialects.loop_stage import faults

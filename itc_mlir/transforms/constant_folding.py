@@ -17,7 +17,9 @@ from itc_mlir.dialects.itc import (
     constant_value,
 )
 from itc_mlir.dialects.types import Array, shape_of
+from itc_mlir.dialects.varying import sizes_in
 from itc_mlir.errors import ExecutionError
+from itc_mlir.sizes import is_fixed
 from itc_mlir.transforms.driver import apply_rules
 from itc_mlir.transforms.values import derived, made_by, parameter_name, size_of
 
@@ -40,6 +42,8 @@ class FoldConstants(ModulePass):
 
 def fold_constant(op: ItcOp) -> SSAValue | None:
     if not op.operands or len(op.results) != 1 or isinstance(op, DequantizeOp):
+        return None
+    if sizes_in(op) or not all(is_fixed(*shape_of(operand)) for operand in op.operands):
         return None
     sources = [_unbroadcast(operand) for operand in op.operands]
     arrays = [array for source in sources if (array := constant_value(source)) is not None]

@@ -3,6 +3,7 @@
 A rule is a function from an op to the value that replaces its result, or to None. The annotation
 of its parameter says which ops it sees. It checks everything first, and then builds ops without
 placing them: the driver inserts them, gives them locations, and erases what is no longer read.
+A rule that asks what only a call's sizes could answer has declined.
 Rules see the ops of function bodies, never those inside an `itc.fused`.
 """
 
@@ -17,6 +18,7 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 from itc_mlir.dialects.itc import ConstantOp, ItcOp, ParameterOp, Weight, WeightAttr, inputs_of
 from itc_mlir.dialects.origin import describe, merged_location
 from itc_mlir.errors import ItcError
+from itc_mlir.sizes import NeedsFixedSize
 
 Rule = Callable[[Any], SSAValue | None]
 
@@ -107,7 +109,10 @@ def _sweep(block: Block, rules_for: Callable[[type], list[Rule]], allowance: int
     while op is not None:
         following = op.next_op
         for rule in rules_for(type(op)):
-            if (value := rule(op)) is None:
+            try:
+                if (value := rule(op)) is None:
+                    continue
+            except NeedsFixedSize:
                 continue
             rewrites += 1
             if rewrites > allowance:

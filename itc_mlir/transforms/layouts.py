@@ -12,6 +12,7 @@ from xdsl.passes import ModulePass
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.strided import Strided, ViewOp
 from itc_mlir.dialects.types import Shape, shape_of
+from itc_mlir.sizes import magnitude
 from itc_mlir.transforms.driver import function_blocks
 from itc_mlir.transforms.values import readers
 
@@ -84,7 +85,7 @@ def _order_of_main_input(op: Operation, producer: Operation, views: ViewStrides)
         for value in inputs
         if len(shape_of(value)) == rank and not isinstance(value.owner, _CONSTANTS)
     ]
-    axes = list(max(candidates, key=lambda extents: prod(extents.values()), default={}))
+    axes = list(max(candidates, key=lambda extents: magnitude(prod(extents.values())), default={}))
     # Unit and broadcast axes could go anywhere, so prefer an order that kernels know.
     for usual in (tuple(range(rank)), _channels_last(rank)):
         if [axis for axis in usual if axis in axes] == axes:

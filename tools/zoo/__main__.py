@@ -10,10 +10,10 @@ from tools.zoo.check import LOWEST_SQNR_DB, check
 from tools.zoo.models import ZOO
 
 
-def _passes(name: str, small: bool) -> bool:
+def _passes(name: str, small: bool, dynamic: bool) -> bool:
     print(f"{name:22}", end="", flush=True)
     try:
-        outcome = check(ZOO[name], small)
+        outcome = check(ZOO[name], small, dynamic)
     except ItcError as error:
         print(f"FAILED  {error}")
         return False
@@ -29,10 +29,11 @@ def main() -> int:
     parser = argparse.ArgumentParser("python -m tools.zoo", description=__doc__)
     parser.add_argument("-m", "--models", nargs="+", choices=ZOO, default=list(ZOO))
     parser.add_argument("--small", action="store_true", help="small configurations, no downloads")
+    parser.add_argument("--dynamic", action="store_true", help="one compile, saved, for other shapes")
     options = parser.parse_args()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    results = [_passes(name, options.small) for name in options.models]
+    results = [_passes(name, options.small, options.dynamic) for name in options.models]
     print(f"{sum(results)} passed, {results.count(False)} failed")
     return 0 if all(results) else 1
 

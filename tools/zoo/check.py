@@ -1,16 +1,23 @@
 """Compile one model of the zoo and compare it with eager PyTorch."""
 
+import tempfile
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
+import numpy as np
 import torch
-from torch.utils._pytree import tree_flatten
+from torch.utils._pytree import tree_leaves
 
 import itc_mlir as itc
+from itc_mlir.frontend.probes import resized, tensors_of
 from itc_mlir.metrics import sqnr
-from tools.zoo.models import Entry
+from itc_mlir.runtime import load
+from tools.zoo.models import Entry, Keywords
 
 LOWEST_SQNR_DB = 80.0
+_UNSEEN = ((2, 1, 2), (3, -1, 0), (5, 4, -1))
+"""A batch size, and the steps by which each length or side changes."""
 
 
 @dataclass(frozen=True)
@@ -21,16 +28,29 @@ class Outcome:
     """Of the worst output, on an input other than the example."""
 
 
-def check(entry: Entry, small: bool) -> Outcome:
+def check(entry: Entry, small: bool, dynamic: bool = False) -> Outcome:
+    """With `dynamic`, it is the saved model that is compared, on three shapes that it has not seen."""
     model, weights = entry.model(small)
     torch.manual_seed(1)
-    example, other = entry.draw_inputs(small), entry.draw_inputs(small)
+    example, others = entry.draw_inputs(small), [entry.draw_inputs(small)]
     start = time.perf_counter()
-    fast = itc.compile(model, (), example)
+    fast = itc.compile(model, (), example, dynamic=dynamic)
     seconds = time.perf_counter() - start
+    if dynamic:
+        others = [_resized(entry, others[0], *change) for change in _UNSEEN]
+        with tempfile.TemporaryDirectory() as folder:
+            fast.save(path := Path(folder, "model.itc"))
+            fast = load(path)
     with torch.no_grad():
-        expected, structure = tree_flatten(model(**other))
-    got = structure.flatten_up_to(fast(**other))
-    scores = [sqnr(a.numpy(), b.numpy()) for a, b in zip(expected, got, strict=True)]
+        pairs = [zip(*(tree_leaves(run(**x)) for run in (model, fast)), strict=True) for x in others]
+    scores = [sqnr(np.asarray(a), np.asarray(b)) for pair in pairs for a, b in pair]
     # Unlike Python's `min`, this lets a NaN through.
-    return Outcome(weights, seconds, float(torch.tensor(scores).min()))
+    return Outcome(weights, seconds, float(np.min(scores)))
+
+
+def _resized(entry: Entry, inputs: Keywords, batch: int, *steps: int) -> Keywords:
+    def shape(tensor: torch.Tensor) -> list[int]:
+        kept, grown = tensor.shape[1 : 2 * (tensor.dim() > 2)], tensor.shape[1 + (tensor.dim() > 2) :]
+        return [batch, *kept, *(n + entry.step * by for n, by in zip(grown, steps, strict=False))]
+
+    return resized(((), inputs), [*map(shape, tensors_of(((), inputs)))])[1]

@@ -14,6 +14,8 @@ from tools.workloads import efficientnet_b0_config
 
 Keywords = dict[str, Any]
 _VOCABULARY = 100
+_STEPS = {"unet": 16, "mobilenetv2": 0, "vit-b16": 0, "whisper-tiny-encoder": 0}
+"""ViT and Whisper take one size. MobileNetV2 calls `int` on its sides, which fixes them in a trace."""
 _CLASSIFIER = hf.AutoModelForImageClassification
 
 
@@ -25,6 +27,11 @@ class Entry:
     small: Callable[[], nn.Module]
     seeded: Callable[[], nn.Module]
     pretrained: Callable[[], nn.Module] | None = None
+
+    @property
+    def step(self) -> int:
+        """By how much its lengths or sides can change."""
+        return _STEPS.get(self.name, 3)
 
     def model(self, small: bool) -> tuple[nn.Module, str]:
         """The model, and where its weights came from."""

@@ -8,7 +8,6 @@
 $messages
 
 declare ptr @calloc(i64, i64)
-declare i32 @madvise(ptr, i64, i32)
 
 ; These two run before the CPU is known to have the target's instructions.
 attributes #1 = { nounwind "target-features"="$baseline" }
@@ -104,16 +103,32 @@ entry:
 run:
   $store_arguments
   %team = load ptr, ptr %model
-  %check = call i32 @itc_team_run(ptr %team, ptr null)
+  %slots = getelementptr %Model, ptr %model, i32 0, i32 3
+  %fit = $fit
+  %fits = icmp eq i32 %fit, 0
+  br i1 %fits, label %compute, label %finish
+compute:
+  %ran = call i32 @itc_team_run(ptr %team, ptr null)
+  br label %finish
+finish:
+  %check = phi i32 [ %fit, %run ], [ %ran, %compute ]
   store atomic i32 0, ptr %running release, align 4
-  %passed = icmp eq i32 %check, 0
-  %failure = add i32 %check, $last_error
-  %code = select i1 %passed, i32 $OK, i32 %failure
+  %code = call i32 @error_code(i32 %check)
   ret i32 %code
 busy:
   ret i32 $BUSY
 invalid:
   ret i32 $INVALID_ARGUMENT
+}
+
+; From the number of a check that failed, or 0, or a negative one for a lack of memory.
+define internal i32 @error_code(i32 %check) #1 {
+  %failed = icmp sgt i32 %check, 0
+  %failure = add i32 %check, $last_error
+  %passed = icmp eq i32 %check, 0
+  %other = select i1 %passed, i32 $OK, i32 $OUT_OF_MEMORY
+  %code = select i1 %failed, i32 %failure, i32 %other
+  ret i32 %code
 }
 
 define void @PREFIX_destroy(ptr %model) nounwind {

@@ -6,7 +6,9 @@ from importlib.resources import files
 from math import prod
 from string import Template
 
+from itc_mlir.backends.llvm.sizes import checks
 from itc_mlir.runtime.program import Program
+from itc_mlir.sizes import is_fixed, print_condition
 
 ERRORS = {
     "OK": "no error",
@@ -35,7 +37,8 @@ def header(program: Program, input_names: Sequence[str], prefix: str) -> str:
             given = input_names[number] if role == "input" and number < len(input_names) else ""
             note = " ".join([*re.findall(r"[a-zA-Z0-9_]+", given), str(spec)])
             macro = f"{prefix}_{role}_{number}_elements".upper()
-            sizes.append(f"#define {macro} {prod(spec.shape)} /* {note} */")
+            define = f"#define {macro} {prod(spec.shape)} /* {note} */"
+            sizes.append(define if is_fixed(*spec.shape) else f"/* {role}_{number}: {note} */")
             type_ = _C_TYPES.get(spec.dtype.name, f"{spec.dtype.name}_t")
             parameters.append(f", {'const ' * (role == 'input')}{type_} *{role}_{number}")
     codes = (f"ITC_{name} = {code}, /* {ERRORS[name]} */" for code, name in enumerate(ERRORS))
@@ -46,5 +49,20 @@ def header(program: Program, input_names: Sequence[str], prefix: str) -> str:
         codes="\n    ".join(codes),
         first_check=len(ERRORS),
         sizes="\n".join(sizes),
-        parameters="".join(parameters),
+        parameters="".join([*(f", {size}" for size in _sizes(program)), *parameters]),
+        shapes=_shapes_function(program, prefix) if program.axes else "",
+    )
+
+
+def _sizes(program: Program) -> list[str]:
+    return [f"int64_t size_{name}" for name in program.axes.example]
+
+
+def _shapes_function(program: Program, prefix: str) -> str:
+    shapes = (f"int64_t *shape_{number}" for number in range(len(program.outputs)))
+    conditions = "".join(f"\n   {print_condition(margin)}" for margin in checks(program.axes))
+    return (
+        "\n/* Writes the extents of each output, or nothing where it gets NULL. Like the function\n"
+        f"   above, it fails with ITC_CHECK_FAILED or more unless these hold:{conditions} */\n"
+        f"int {prefix}_output_shapes({', '.join([*_sizes(program), *shapes])});\n"
     )

@@ -16,6 +16,8 @@ from string import Template
 from itc_mlir.backends.c.cpu_check import cpu_check
 from itc_mlir.backends.c.header import ERRORS, header
 from itc_mlir.backends.llvm.assembly import object_code
+from itc_mlir.backends.llvm.function import Function, Operand
+from itc_mlir.backends.llvm.sizes import I64, CheckedSizes, checks
 from itc_mlir.errors import FormatError, UnsupportedError
 from itc_mlir.files import PathLike, replacing
 from itc_mlir.runtime.memory import HUGE_PAGE, aligned
@@ -61,6 +63,9 @@ def _object_file(program: Program, prefix: str) -> bytearray:
     model = zlib.decompress(program.llvm_ir).decode()
     model = re.sub(r"^define (\w+ @itc_team_)", r"define internal \1", model, flags=re.MULTILINE)
     parts = [model, weights, _functions(program, offsets), cpu_check(program.target)]
+    if program.axes:
+        function, declarations = _output_shapes(program)
+        parts += [function, *sorted(line for line in declarations if line not in model)]
     text = "\n\n".join(parts).replace("@itc_", "@itc.").replace("@PREFIX", f"@{prefix}")
     code = bytearray(object_code(text, program.target))
     gap = code.index(marker) + CACHE_LINE
@@ -72,27 +77,29 @@ def _object_file(program: Program, prefix: str) -> bytearray:
 def _functions(program: Program, offsets: Sequence[int]) -> str:
     tensors = [*program.inputs, *program.outputs]
     messages = [*ERRORS.values(), *program.failures, "unknown error code"]
+    pointers, sizes = [f"ptr %tensor{n}" for n in range(len(tensors))], _size_parameters(program)
     store_arguments = (
         f"%slot{n} = getelementptr %Model, ptr %model, i32 0, i32 3, i64 {n}\n"
-        f"  store ptr %tensor{n}, ptr %slot{n}"
-        for n in range(len(tensors))
+        f"  store {argument}, ptr %slot{n}"
+        for n, argument in enumerate([*pointers, *sizes])
     )
     needed = ["%model", *(f"%tensor{n}" for n, spec in enumerate(tensors) if all(spec.shape))]
     template = Template((files("itc_mlir.backends.c") / "functions.ll").read_text("utf-8"))
     return template.substitute(
         {name: code for code, name in enumerate(ERRORS)},
-        parameters="".join(f", ptr %tensor{n}" for n in range(len(tensors))),
+        parameters="".join(f", {parameter}" for parameter in (*sizes, *pointers)),
+        fit="call i32 @itc_team_fit(ptr %team, ptr %slots)" if sizes else "add i32 0, 0",
         store_arguments="\n  ".join(store_arguments),
         check_arguments="\n  ".join(
             f"%null{n} = icmp eq ptr {name}, null\n"
             f"  br i1 %null{n}, label %invalid, label %given{n}\ngiven{n}:"
             for n, name in enumerate(needed)
         ),
-        tensor_count=len(tensors),
+        tensor_count=len(tensors) + len(sizes),
         constant_count=len(program.constants),
         offset_count=len(offsets),
         offsets=", ".join(f"i64 {offset}" for offset in offsets),
-        slot_count=len(tensors) + len(offsets),
+        slot_count=len(tensors) + len(sizes) + len(offsets),
         arena_bytes=aligned(program.arena_bytes),
         scratch_bytes=aligned(program.scratch_bytes),
         alignment=HUGE_PAGE if program.arena_bytes >= HUGE_PAGE // 2 else CACHE_LINE,
@@ -109,6 +116,31 @@ def _functions(program: Program, offsets: Sequence[int]) -> str:
         ),
         baseline="+sse2" if program.target.architecture == "x86_64" else "+fp-armv8",
     )
+
+
+def _size_parameters(program: Program) -> list[Operand]:
+    return [Operand(I64, f"%size{n}") for n in range(len(program.axes.example))]
+
+
+def _output_shapes(program: Program) -> tuple[str, set[str]]:
+    """The function, and its declarations."""
+    f, sizes = Function(program.target), _size_parameters(program)
+    size = CheckedSizes(f, program.axes, sizes)
+    shapes = [[*map(size, spec.shape)] for spec in program.outputs]
+    verdict = size.verdict(len(program.failures) - len(checks(program.axes)) + 1)
+    for n, shape in enumerate(shapes):
+        f.add(f"%null{n} = icmp eq ptr %shape{n}, null")
+        f.add(f"br i1 %null{n}, label %after{n}, label %write{n}")
+        f.start_block(f"write{n}")
+        for axis, extent in enumerate(shape):
+            f.add(f"%at{n}.{axis} = getelementptr i64, ptr %shape{n}, i64 {axis}")
+            f.add(f"store {extent}, ptr %at{n}.{axis}")
+        f.add(f"br label %after{n}")
+        f.start_block(f"after{n}")
+    f.add(f"%code = call i32 @error_code({verdict})")
+    parameters = ", ".join([*map(str, sizes), *(f"ptr %shape{n}" for n in range(len(shapes)))])
+    head = f"define i32 @PREFIX_output_shapes({parameters}) #1 {{\nentry:"
+    return "\n".join([head, *f.lines, "  ret i32 %code", "}"]), f.declarations
 
 
 def _bytes_constant(data: bytes) -> str:

@@ -26,7 +26,7 @@ int ${prefix}_create(int threads, ${prefix}_model **model);
 
 /* Tensors are dense and row-major. An output must not overlap another tensor. */
 int ${prefix}_run(${prefix}_model *model$parameters);
-
+$shapes
 /* Takes NULL too. Not to be called in a forked child on its parent's instance. */
 void ${prefix}_destroy(${prefix}_model *model);
 

@@ -13,6 +13,7 @@ from xdsl.dialects import func
 from itc_mlir.backends.llvm.emitter import emit_kernel
 from itc_mlir.backends.llvm.function import Function
 from itc_mlir.backends.llvm.intrinsics import relax
+from itc_mlir.backends.llvm.sizes import Layout
 from itc_mlir.errors import FormatError
 from itc_mlir.targets import Target, missing_features
 
@@ -30,9 +31,11 @@ class LlvmKernel:
     """A digest of the code, so that kernels that come out the same are linked once."""
     compressed_body: bytes
     declarations: tuple[str, ...]
-    scratch_bytes: int
+    scratch_bytes: str
+    """A size, as text."""
     failures: tuple[str, ...]
     """The messages of its run-time checks."""
+    symbols: tuple[str, ...]
 
     def definition(self, linkage: str = "") -> str:
         body = zlib.decompress(self.compressed_body).decode()
@@ -46,7 +49,7 @@ class LlvmKernel:
 class TableRow:
     kernel: LlvmKernel
     arguments: Sequence[int]
-    """The slot of each buffer, and then the number of run-time checks before this kernel's."""
+    """The slot of each buffer, the number of earlier run-time checks, and each symbol's slot."""
     tasks: int
 
 
@@ -57,8 +60,9 @@ def llvm_kernel(source: func.FuncOp, target: Target) -> LlvmKernel:
         f"@kernel.{xxhash.xxh3_128_hexdigest(body)}",
         zlib.compress(body, level=1),
         tuple(sorted(function.declarations)),
-        function.scratch_bytes,
+        str(function.scratch_bytes),
         tuple(function.failures),
+        tuple(function.symbols),
     )
 
 
@@ -67,17 +71,22 @@ def scheduler_object(target: Target) -> bytes:
     return object_code(_scheduler(target) + _TABLE_DECLARATIONS, target)
 
 
-def table_object(rows: Sequence[TableRow], target: Target) -> bytes:
-    declarations = (f"declare void {kernel.symbol}()" for kernel in _kernels(rows))
-    return object_code("\n".join([*declarations, _table(rows)]), target)
+def table_object(rows: Sequence[TableRow], layout: Layout | None, target: Target) -> bytes:
+    parts = [*(f"declare void {kernel.symbol}()" for kernel in _kernels(rows)), _table(rows)]
+    if layout:
+        fit, declarations = layout.function(target)
+        parts += [fit, *sorted(declarations), "declare ptr @itc_team_reserve(ptr, i64, i64)"]
+    return object_code("\n".join(parts), target)
 
 
-def whole_module(rows: Sequence[TableRow], target: Target) -> str:
+def whole_module(rows: Sequence[TableRow], layout: Layout | None, target: Target) -> str:
     """The same code as one module, from which a library for C is compiled."""
-    kernels = _kernels(rows)
-    declarations = sorted({line for kernel in kernels for line in kernel.declarations})
+    kernels, (fit, declared) = _kernels(rows), layout.function(target) if layout else ("", ())
+    declarations = sorted(
+        {*declared, *(line for kernel in kernels for line in kernel.declarations)}
+    )
     definitions = (kernel.definition("internal") for kernel in kernels)
-    parts = [*definitions, *declarations, _attributes(target), _table(rows, "private")]
+    parts = [*definitions, fit, *declarations, _attributes(target), _table(rows, "private")]
     return "\n\n".join([_scheduler(target), *parts])
 
 

@@ -5,17 +5,20 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects import arith, cf, func, memref, scf, vector
-from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, IndexType
+from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, IndexType, IntegerAttr
 from xdsl.dialects.utils.fast_math import FastMathFlag
 from xdsl.ir import Block, Operation, SSAValue
 
 from itc_mlir.backends.llvm import intrinsics
 from itc_mlir.backends.llvm.function import Function, Operand, Type, literal, splat
+from itc_mlir.backends.llvm.sizes import emit_size
 from itc_mlir.dialects import kernel
+from itc_mlir.dialects.dims import ExtentOp
 from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import dtype_of
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.runtime.memory import aligned
+from itc_mlir.sizes import Dim, lowest
 
 
 def _table(dialect: str, pairs: str) -> dict[str, str]:
@@ -66,6 +69,20 @@ def _argument(f: Function, position: int) -> Operand:
     return f.assign(_I32, f"load i32, {entry}")
 
 
+def _size(f: Function, dim: Dim) -> Operand:
+    """A symbol's value lies in a slot, whose number follows the kernel's other arguments."""
+
+    def load(name: str) -> Operand:
+        f.symbols += [] if name in f.symbols else [name]
+        position = f.buffer_count + 1 + f.symbols.index(name)
+        entry = f.compute(_POINTER, f"getelementptr i32, ptr %arguments, i64 {position}")
+        slot = f.compute(_I32, f"load i32, {entry}")
+        address = f.compute(_POINTER, f"getelementptr i64, ptr %slots, {slot}")
+        return f.compute(Type("i64"), f"load i64, {address}")
+
+    return emit_size(f, dim, load)
+
+
 def _emit_block(f: Function, block: Block) -> list[Operand]:
     """Emit a block's ops, and give what it yields."""
     for op in block.ops:
@@ -103,6 +120,11 @@ def _constant(f: Function, op: arith.ConstantOp) -> Operand:
     numbers = np.frombuffer(op.value.data.data, dtype_of(op.result)).tolist()
     lanes = (f"{type_.element} {literal(number, op.result.type)}" for number in numbers)
     return Operand(type_, f"<{', '.join(lanes)}>")
+
+
+@_emits("itc.extent")
+def _extent(f: Function, op: ExtentOp) -> Operand:
+    return _size(f, op.dim)
 
 
 @_emits(*_BINARY)
@@ -253,7 +275,7 @@ def _scratch(f: Function, op: memref.AllocaOp) -> Operand:
         f.scratch_bytes,
         f.scratch_bytes + aligned(kernel.byte_size(op.memref)),
     )
-    return f.compute(_POINTER, f"getelementptr i8, ptr %scratch, i64 {offset}")
+    return f.compute(_POINTER, f"getelementptr i8, ptr %scratch, {_size(f, offset)}")
 
 
 @_emits("memref.load", "vector.load")
@@ -315,6 +337,10 @@ def _for(f: Function, op: scf.ForOp) -> None:
     start, stop, step, *initial = _operands(f, op)
     bounds = [bound.name for bound in (start, stop, step)]
     rounds = len(range(*map(int, bounds))) if all(map(str.isdigit, bounds)) else None
+    varies, usually = op.ub.owner, op.attributes.get(kernel.USUAL_ROUNDS)
+    if isinstance(varies, ExtentOp) and start.name == "0" and lowest(varies.dim) > 0:
+        rounds = _UNKNOWN_ROUNDS
+    weight = max(1, usually.value.data) if isinstance(usually, IntegerAttr) else rounds
     # A way around the loop would keep each accumulator's first value alive beside it.
     if rounds:
         f.add(f"br label %{body}")
@@ -329,7 +355,7 @@ def _for(f: Function, op: scf.ForOp) -> None:
     following = f.binary("add nsw", f[arguments[0]], step)
     again = f.assign(Type("i1"), f"icmp slt {following}, {stop.name}")
     # Left to guess, LLVM gives the registers to the deepest loop instead of the busiest.
-    weights = f'!{{!"branch_weights", i32 {min(rounds or _UNKNOWN_ROUNDS, 1 << 16)}, i32 1}}'
+    weights = f'!{{!"branch_weights", i32 {min(weight or _UNKNOWN_ROUNDS, 1 << 16)}, i32 1}}'
     f.add(f"br {again}, label %{body}, label %{done}, !prof {weights}")
     last = f.label
     f.lines[phis_at:phis_at] = [

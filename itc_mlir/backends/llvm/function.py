@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import IntegerType, MemRefType, VectorType
 from xdsl.ir import Attribute, SSAValue
 
 from itc_mlir.dialects.types import BF16, F16, F32, F64, dtype_of, shape_of
+from itc_mlir.sizes import Dim
 from itc_mlir.targets import Target
 
 # bfloat16 is only moved and converted by hand, and LLVM would call a library even for that.
@@ -50,7 +51,9 @@ class Function:
     lines: list[str] = field(default_factory=list)
     values: dict[SSAValue, Operand] = field(default_factory=dict)
     label: str = "entry"
-    scratch_bytes: int = 0
+    scratch_bytes: Dim = 0
+    symbols: list[str] = field(default_factory=list)
+    """The sizes that it reads."""
     _numbers: count = field(default_factory=count)
     _types: dict[int, Type] = field(default_factory=dict)
     _computed: dict[tuple[str, str], Operand] = field(default_factory=dict)
@@ -101,6 +104,12 @@ class Function:
             return self.assign(type_, call)
         self.add(call)
         return Operand(type_, "")
+
+    def pure_call(self, name: str, type_: Type, *arguments: Operand) -> Operand:
+        key = (self.label, f"{name}{arguments}")
+        if key not in self._computed:
+            self._computed[key] = self.call(name, type_, *arguments)
+        return self._computed[key]
 
     def shuffle(self, first: Operand, second: Operand, picks: Sequence[int]) -> Operand:
         mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"

@@ -11,17 +11,22 @@
 
 ; Whatever is written during a run has 128 bytes to itself.
 %Member = type { i64, ptr, i64, i64, [96 x i8] } ; next unclaimed task, team, number, thread
+; Where sizes vary, the team owns its arena and scratch.
+%Memory = type { ptr, i64, [64 x i8] }          ; start, bytes
 %Team = type {
   i64, [120 x i8],                              ; 0: tasks done
   i64, i64, i64, [104 x i8],                    ; 2: runs started, 3: sleepers, 4: stopping
-  i64, ptr, ptr, i64, i64, i32, [84 x i8],      ; 6: size, 7: slots, 8: scratch, 9: scratch bytes,
-                                                ; 10: tasks per run, 11: failure
+  i64, ptr, ptr, i64, i64, i32, %Memory,        ; 6: size, 7: slots, 8: scratch, 9: scratch bytes,
+                                                ; 10: tasks per run, 11: failure, 12: memory
   [128 x i8], [128 x i8],                       ; 13: mutex, 14: condition
   [0 x %Member]                                 ; 15
 }
 
 declare ptr @aligned_alloc(i64, i64)
 declare void @free(ptr)
+declare ptr @mmap(ptr, i64, i32, i32, i32, i64)
+declare i32 @munmap(ptr, i64)
+declare i32 @madvise(ptr, i64, i32)
 declare i32 @sched_yield()
 declare i32 @clock_gettime(i32, ptr)
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
@@ -292,6 +297,63 @@ exit:
   ret ptr %team
 }
 
+define internal void @release(ptr %team) nounwind {
+entry:
+  %start.at = getelementptr %Team, ptr %team, i32 0, i32 12, i32 0
+  %bytes.at = getelementptr %Team, ptr %team, i32 0, i32 12, i32 1
+  %start = load ptr, ptr %start.at
+  %bytes = load i64, ptr %bytes.at
+  %held = icmp ne i64 %bytes, 0
+  br i1 %held, label %unmap, label %exit
+unmap:
+  %unmapped = call i32 @munmap(ptr %start, i64 %bytes)
+  store i64 0, ptr %bytes.at
+  br label %exit
+exit:
+  ret void
+}
+
+; Between runs, make room for an arena and for each member's scratch. Give the arena, or null.
+; The mapping only grows. It is larger than needed, but pages that no call touches cost nothing.
+define ptr @itc_team_reserve(ptr %team, i64 %arena, i64 %scratch) nounwind {
+entry:
+  %start.at = getelementptr %Team, ptr %team, i32 0, i32 12, i32 0
+  %bytes.at = getelementptr %Team, ptr %team, i32 0, i32 12, i32 1
+  %size.at = getelementptr %Team, ptr %team, i32 0, i32 6
+  %size = load i64, ptr %size.at
+  %scratches = mul i64 %size, %scratch
+  %needed = add i64 %arena, %scratches
+  %held = load i64, ptr %bytes.at
+  %enough = icmp ult i64 %needed, %held
+  br i1 %enough, label %place, label %grow
+grow:
+  call void @release(ptr %team)
+  %half = lshr i64 %needed, 1
+  %ample = add i64 %needed, %half
+  %is.large = icmp uge i64 %needed, 1048576
+  %last = select i1 %is.large, i64 2097151, i64 65535 ; Whole huge pages, which Linux then aligns.
+  %end = or i64 %ample, %last
+  %bytes = add i64 %end, 1
+  %mapped = call ptr @mmap(ptr null, i64 %bytes, i32 3, i32 34, i32 -1, i64 0) ; private, anonymous
+  %failed = icmp eq ptr %mapped, inttoptr (i64 -1 to ptr)
+  br i1 %failed, label %none, label %keep
+keep:
+  %advised = call i32 @madvise(ptr %mapped, i64 %bytes, i32 14) ; MADV_HUGEPAGE
+  store ptr %mapped, ptr %start.at
+  store i64 %bytes, ptr %bytes.at
+  br label %place
+place:
+  %start = load ptr, ptr %start.at
+  %scratch.at = getelementptr %Team, ptr %team, i32 0, i32 8
+  store ptr %start, ptr %scratch.at
+  %each.at = getelementptr %Team, ptr %team, i32 0, i32 9
+  store i64 %scratch, ptr %each.at
+  %result = getelementptr i8, ptr %start, i64 %scratches
+  ret ptr %result
+none:
+  ret ptr null
+}
+
 ; Run the model once. The result is 0, or the number of a run-time check that failed.
 define i32 @itc_team_run(ptr %team, ptr %times) nounwind {
   %failure.at = getelementptr %Team, ptr %team, i32 0, i32 11
@@ -324,6 +386,7 @@ join:
   %joined = call i32 @pthread_join(i64 %thread, ptr null)
   br label %next
 exit:
+  call void @release(ptr %team)
   call void @free(ptr %team)
   ret void
 }

@@ -41,6 +41,7 @@ class _Record(msgspec.Struct):
     announcement: Announcement | None = None
     plan: str | None = None
     """The key of the quantization plan, which further shapes need."""
+    notes: tuple[str, ...] = ()
 
 
 @dataclass
@@ -61,6 +62,8 @@ class Entry:
     """
     after: str | None = None
     """The key of the model's first entry, whose quantization plan this one uses."""
+    notes: tuple[str, ...] = ()
+    """Warnings of the compile, which a warm start repeats."""
     _fingerprint: Fingerprint = field(default_factory=Fingerprint, init=False)
 
     def __post_init__(self) -> None:
@@ -91,6 +94,7 @@ class Entry:
             return None
         if self.driver.quantization and record.announcement and isinstance(plan, bytes):
             self.driver.quantization.restore(record.announcement, plan)
+        self.notes = record.notes
         return compiled
 
     def keep(self, executables: Executables) -> None:
@@ -100,7 +104,7 @@ class Entry:
             return
         with suppress(ItcError), progress("Writing the cache"):
             if tape := self._taped[1]:
-                record = _Record(self.key, tape, *self._keep_plan())
+                record = _Record(self.key, tape, *self._keep_plan(), self.notes)
                 artifact = Artifact("cache", executables, record)
                 MODELS.write(
                     self.key,

@@ -1,7 +1,8 @@
-"""The `itc` dialect: a model as ops on statically shaped tensors."""
+"""The `itc` dialect: a model as ops on tensors."""
 
 from xdsl.ir import Dialect
 
+from itc_mlir.dialects.dims import DimsAttr, ExtentOp
 from itc_mlir.dialects.itc.base import ItcOp
 from itc_mlir.dialects.itc.cache import CachedAttentionOp, UpdateCacheOp
 from itc_mlir.dialects.itc.constants import (
@@ -66,6 +67,7 @@ from itc_mlir.dialects.itc.fused import FusedOp, YieldOp, inputs_of
 from itc_mlir.dialects.itc.indexing import CheckIndexOp, GatherOp, ScatterOp
 from itc_mlir.dialects.itc.layout import layout_of, set_layout
 from itc_mlir.dialects.itc.movement import (
+    ArangeOp,
     BroadcastOp,
     ConcatOp,
     PadOp,
@@ -89,9 +91,12 @@ from itc_mlir.dialects.itc.quantization import (
     QuantizeOp,
     ScaledOp,
 )
+from itc_mlir.dialects.itc.recurrent import RecurrentOp
 from itc_mlir.dialects.itc.reduction import ArgReduceOp, ReduceOp, ScanOp, SortOp
 from itc_mlir.dialects.itc.window import Window
 
 _OPS = [item for item in globals().values() if isinstance(item, type) and "name" in vars(item)]
 
-ITC = Dialect("itc", [op for op in _OPS if issubclass(op, ItcOp | YieldOp)], [WeightAttr])
+ITC = Dialect(
+    "itc", [op for op in _OPS if issubclass(op, ItcOp | YieldOp | ExtentOp)], [WeightAttr, DimsAttr]
+)

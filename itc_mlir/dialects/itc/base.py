@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
+from itertools import zip_longest
 
 import numpy as np
 from xdsl.dialects.builtin import (
@@ -22,6 +23,7 @@ from xdsl.utils.exceptions import VerifyException
 from itc_mlir.dialects.itc.layout import LAYOUT, layout_of
 from itc_mlir.dialects.types import DType, Shape, dtype_of, shape_of
 from itc_mlir.limits import MOST_AXES
+from itc_mlir.sizes import Dim, Expr, NeedsFixedSize, highest, is_fixed, symbols_in
 
 Property = Attribute | bool | int | float | Iterable[int] | None
 TYPES = "attr-dict `:` functional-type(operands, results)"
@@ -31,7 +33,7 @@ _NOT_YET_INFERRED = TensorType(f32, [])
 
 
 class ItcOp(IRDLOperation, ABC):
-    """An op on statically shaped tensors, with value semantics."""
+    """An op on tensors whose shapes follow from those of the inputs, with value semantics."""
 
     traits = traits_def(Pure())
 
@@ -61,11 +63,15 @@ class ItcOp(IRDLOperation, ABC):
     def shape_rule(self) -> TensorType | tuple[TensorType, ...]:
         """Check the operands and properties, and give the result types that follow from them."""
 
+    def conditions(self) -> Iterable[Dim]:
+        """What must not be negative, where the shape rule cannot tell. Each call checks these."""
+        return ()
+
     def verify_(self) -> None:
         for value in (*self.operands, *self.results):
             # Printing a type is slow, so the message is not built in advance.
-            if min(shape_of(value), default=0) < 0:
-                raise VerifyException(f"{value.type} has no static shape")
+            if any(is_fixed(extent) and extent < 0 for extent in shape_of(value)):
+                raise VerifyException(f"{value.type} has no static shape, and no #itc.dims")
             require(len(shape_of(value)) <= MOST_AXES, f"a tensor has over {MOST_AXES} axes")
         if LAYOUT in self.attributes:
             for result in self.results:
@@ -82,6 +88,11 @@ class ItcOp(IRDLOperation, ABC):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise VerifyException(message)
+
+
+def possibly(*margins: Dim) -> bool:
+    """False if one of them is negative whatever the sizes are."""
+    return all(highest(margin) >= 0 for margin in margins)
 
 
 def require_dtype(value: SSAValue, allowed: Collection[DType], role: str = "input") -> DType:
@@ -110,11 +121,12 @@ def common_dtype(*values: SSAValue | None) -> DType:
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
+    """An axis that varies does not broadcast, even in a call where its size is 1."""
+    extents = [{*column} - {1} for column in zip_longest(*map(reversed, shapes), fillvalue=1)]
+    if any(len(distinct) > 1 for distinct in extents):
         listed = " and ".join(str(list(shape)) for shape in shapes)
-        raise VerifyException(f"shapes {listed} do not broadcast") from None
+        raise VerifyException(f"shapes {listed} do not broadcast")
+    return tuple(distinct.pop() if distinct else 1 for distinct in reversed(extents))
 
 
 def require_broadcast(value: SSAValue | None, shape: Shape, role: str) -> None:
@@ -134,7 +146,9 @@ def _attribute(value: Property) -> Attribute | None:
             return UnitAttr() if value else None
         case int() | np.integer():
             return IntegerAttr(int(value), i64)
+        case Expr():
+            raise NeedsFixedSize(symbols_in(value))
         case float():
             return FloatAttr(float(value), f64)
         case _:
-            return DenseArrayBase.from_list(i64, [int(item) for item in value])
+            return DenseArrayBase.from_list(i64, [*map(int, value)])

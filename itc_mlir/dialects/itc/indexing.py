@@ -10,6 +10,7 @@ from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, result_def
 
 from itc_mlir.dialects import types
+from itc_mlir.dialects.dims import DimsAttr
 from itc_mlir.dialects.itc.base import (
     TYPES,
     ItcOp,
@@ -20,7 +21,9 @@ from itc_mlir.dialects.itc.base import (
     require_shape,
 )
 from itc_mlir.dialects.itc.elementwise import NUMBERS, UnaryOp
+from itc_mlir.dialects.itc.syntax import Size, size_attribute, size_in
 from itc_mlir.dialects.types import dtype_of, shape_of, tensor_type
+from itc_mlir.sizes import Dim
 
 _INDICES = (types.I32, types.I64)
 
@@ -31,12 +34,19 @@ class CheckIndexOp(UnaryOp):
 
     name = "itc.check_index"
     DTYPES: ClassVar = _INDICES
-    bound = prop_def(IntegerAttr[I64])
+    bound = prop_def(IntegerAttr[I64] | DimsAttr)
     wrap = opt_prop_def(UnitAttr)
-    assembly_format = "$input `bound` $bound (`wrap` $wrap^)? attr-dict `:` type($input)"
+    custom_directives = (Size,)
+    assembly_format = (
+        "$input `bound` custom<Size>($bound) (`wrap` $wrap^)? attr-dict `:` type($input)"
+    )
 
     def __init__(self, input: SSAValue, bound: int, wrap: bool = False) -> None:
-        self._build([input], bound=bound, wrap=wrap)
+        self._build([input], bound=size_attribute(bound), wrap=wrap)
+
+    @property
+    def extent(self) -> Dim:
+        return size_in(self.bound)
 
 
 @irdl_op_definition

@@ -1,8 +1,10 @@
 """Ops that rearrange elements without computing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from math import prod
 
+import numpy as np
 from xdsl.dialects.builtin import I64, DenseArrayBase, IntegerAttr, TensorType
 from xdsl.ir import SSAValue
 from xdsl.irdl import (
@@ -14,18 +16,22 @@ from xdsl.irdl import (
     var_operand_def,
 )
 
+from itc_mlir.dialects.dims import DimsAttr, dims_attribute
 from itc_mlir.dialects.itc.base import (
     TYPES,
     ItcOp,
     common_dtype,
+    possibly,
     require,
     require_axis,
     require_broadcast,
     require_shape,
     with_extent,
 )
+from itc_mlir.dialects.itc.syntax import Size, Sizes, size_attribute, size_in
 from itc_mlir.dialects.itc.window import unless_all
 from itc_mlir.dialects.types import Shape, dtype_of, shape_of, tensor_type
+from itc_mlir.sizes import Dim
 
 
 @irdl_op_definition
@@ -89,15 +95,16 @@ class SliceOp(ItcOp):
     name = "itc.slice"
     input = operand_def(TensorType)
     result = result_def(TensorType)
-    start = prop_def(DenseArrayBase[I64])
+    start = prop_def(DenseArrayBase[I64] | DimsAttr)
     step = opt_prop_def(DenseArrayBase[I64])
-    assembly_format = f"$input `start` $start (`step` $step^)? {TYPES}"
+    custom_directives = (Sizes,)
+    assembly_format = f"$input `start` custom<Sizes>($start) (`step` $step^)? {TYPES}"
 
     def __init__(
         self, input: SSAValue, start: Shape, shape: Shape, step: Shape | None = None
     ) -> None:
         declared = tensor_type(shape, dtype_of(input))
-        self._build([input], declared, start=start, step=unless_all(step, 1))
+        self._build([input], declared, start=dims_attribute(start), step=unless_all(step, 1))
 
     @property
     def steps(self) -> Shape:
@@ -106,11 +113,18 @@ class SliceOp(ItcOp):
     def shape_rule(self) -> TensorType:
         columns = shape_of(self.input), shape_of(self.result), self.start.get_values(), self.steps
         require(len({*map(len, columns)}) == 1, "start, step and result need the input's rank")
-        for axis, (extent, count, start, step) in enumerate(zip(*columns, strict=True)):
-            require(step > 0, "steps must be positive")
-            end = start + (count - 1) * step + 1 if count else start
-            require(start >= 0 and end <= extent, f"the slice leaves the input along axis {axis}")
+        require(min(self.steps, default=1) > 0, "steps must be positive")
+        for axis, margins in enumerate(self._margins()):
+            require(possibly(*margins), f"the slice leaves the input along axis {axis}")
         return tensor_type(shape_of(self.result), dtype_of(self.input))
+
+    def conditions(self) -> Iterable[Dim]:
+        return chain(*self._margins())
+
+    def _margins(self) -> Iterator[tuple[Dim, Dim]]:
+        columns = shape_of(self.input), shape_of(self.result), self.start.get_values(), self.steps
+        for extent, count, start, step in zip(*columns, strict=True):
+            yield start, extent - (start + (count - 1) * step + 1 if count else start)
 
 
 @irdl_op_definition
@@ -143,11 +157,12 @@ class PadOp(ItcOp):
     input = operand_def(TensorType)
     fill = operand_def(TensorType)
     result = result_def(TensorType)
-    padding = prop_def(DenseArrayBase[I64])
-    assembly_format = f"$input `,` $fill `padding` $padding {TYPES}"
+    padding = prop_def(DenseArrayBase[I64] | DimsAttr)
+    custom_directives = (Sizes,)
+    assembly_format = f"$input `,` $fill `padding` custom<Sizes>($padding) {TYPES}"
 
     def __init__(self, input: SSAValue, fill: SSAValue, before: Shape, after: Shape) -> None:
-        self._build([input, fill], padding=(*before, *after))
+        self._build([input, fill], padding=dims_attribute((*before, *after)))
 
     @property
     def before(self) -> Shape:
@@ -160,7 +175,35 @@ class PadOp(ItcOp):
     def shape_rule(self) -> TensorType:
         shape = shape_of(self.input)
         require(len(self.padding) == 2 * len(shape), f"padding needs {2 * len(shape)} values")
-        require(min(self.before + self.after, default=0) >= 0, "padding must not be negative")
+        require(possibly(*self.conditions()), "padding must not be negative")
         require_shape(self.fill, (), "fill value")
         padded = map(sum, zip(self.before, shape, self.after, strict=True))
         return tensor_type(padded, common_dtype(self.input, self.fill))
+
+    def conditions(self) -> Iterable[Dim]:
+        return self.before + self.after
+
+
+@irdl_op_definition
+class ArangeOp(ItcOp):
+    """The `i64` numbers from `start` on, as a vector, or `start` alone as a scalar.
+
+    It stands where a model of fixed shapes would have a constant.
+    """
+
+    name = "itc.arange"
+    result = result_def(TensorType)
+    start = prop_def(IntegerAttr[I64] | DimsAttr)
+    custom_directives = (Size,)
+    assembly_format = "`start` custom<Size>($start) attr-dict `:` type($result)"
+
+    def __init__(self, shape: Shape, start: Dim = 0) -> None:
+        self._build([], tensor_type(shape, np.int64), start=size_attribute(start))
+
+    @property
+    def first(self) -> Dim:
+        return size_in(self.start)
+
+    def shape_rule(self) -> TensorType:
+        require(len(shape_of(self.result)) <= 1, "the result is a vector or a scalar")
+        return tensor_type(shape_of(self.result), np.int64)

@@ -2,6 +2,7 @@
 
 from abc import ABC
 from functools import reduce
+from math import prod
 
 import numpy as np
 from xdsl.dialects.builtin import I64, DenseArrayBase, IntegerAttr, TensorType, UnitAttr
@@ -94,11 +95,17 @@ class AvgPoolOp(PoolOp):
         require(self.divisor is None or self.divisor.value.data, "the divisor must not be zero")
         return tensor_type(self._pooled_shape(), require_dtype(self.input, REALS))
 
+    @property
+    def has_whole_windows(self) -> bool:
+        return self.ceil_mode is None and (self.padding is None or self.count_padding is not None)
+
     def divisors(self) -> Array:
-        """What each window's sum is divided by, shaped like the result's space."""
+        """What each window's sum is divided by, which broadcasts to the result's space."""
         space, dtype = shape_of(self.result)[2:], dtype_of(self.result)
         if self.divisor is not None:
-            return np.full(space, self.divisor.value.data, dtype)
+            return np.full((1,) * len(space), self.divisor.value.data, dtype)
+        if self.has_whole_windows:
+            return np.full((1,) * len(space), prod(self.window.size), dtype)
         window, counts = self.window, list[Array]()
         for axis, extent in enumerate(shape_of(self.input)[2:]):
             before, after = window.pad_before[axis], window.pad_after[axis]
@@ -124,7 +131,7 @@ class AdaptiveAvgPoolOp(ItcOp):
     def shape_rule(self) -> TensorType:
         shape, pooled = shape_of(self.input), shape_of(self.result)
         require(3 <= len(shape) == len(pooled) <= 5, "input and result need one rank, from 3 to 5")
-        require(min(shape[2:]) > 0, "the input's space must not be empty")
+        require(0 not in shape[2:], "the input's space must not be empty")
         return tensor_type((*shape[:2], *pooled[2:]), require_dtype(self.input, REALS))
 
     def bounds(self, axis: int) -> tuple[Array, Array]:

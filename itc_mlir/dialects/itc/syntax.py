@@ -1,6 +1,9 @@
 """Pieces of custom syntax that xDSL's own directives do not print exactly."""
 
-from xdsl.dialects.builtin import FloatAttr, f64
+from typing import Any, cast
+
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, f64, i64
+from xdsl.ir import Attribute
 from xdsl.irdl import IRDLOperation
 from xdsl.irdl.declarative_assembly_format import (
     AttributeVariable,
@@ -11,6 +14,9 @@ from xdsl.irdl.declarative_assembly_format import (
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
+
+from itc_mlir.dialects.dims import DimsAttr, dims_attribute, parse_dims
+from itc_mlir.sizes import Dim, is_fixed
 
 
 def float_literal(digits: str) -> str:
@@ -41,3 +47,44 @@ class Real(CustomDirective):
 
     def is_anchorable(self) -> bool:
         return self.number.is_anchorable()
+
+
+@irdl_custom_directive
+class Sizes(CustomDirective):
+    """A list of sizes, such as `[0, tokens - 1]`."""
+
+    sizes: AttributeVariable
+
+    def parse(self, parser: Parser, state: ParsingState) -> None:
+        self.sizes.set(state, dims_attribute(parse_dims(parser)))
+
+    def print(self, printer: Printer, state: PrintingState, op: IRDLOperation) -> None:
+        state.print_whitespace(printer)
+        printer.print_string(str([*cast(DimsAttr, self.sizes.get(op)).get_values()]))
+
+
+@irdl_custom_directive
+class Size(CustomDirective):
+    """A bare integer, or in brackets a size that varies."""
+
+    size: AttributeVariable
+
+    def parse(self, parser: Parser, state: ParsingState) -> None:
+        number = parser.parse_optional_integer(allow_boolean=False)
+        dims = parse_dims(parser) if number is None else (number,)
+        if len(dims) != 1:
+            parser.raise_error("expected one size")
+        self.size.set(state, size_attribute(dims[0]))
+
+    def print(self, printer: Printer, state: PrintingState, op: IRDLOperation) -> None:
+        size = size_in(self.size.get(op))
+        state.print_whitespace(printer)
+        printer.print_string(str(size if is_fixed(size) else [size]))
+
+
+def size_attribute(size: Dim) -> Attribute:
+    return IntegerAttr(int(size), i64) if is_fixed(size) else DimsAttr((size,))
+
+
+def size_in(attribute: Any) -> Dim:
+    return attribute.data[0] if isinstance(attribute, DimsAttr) else attribute.value.data

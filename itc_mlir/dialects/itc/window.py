@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 from xdsl.dialects.builtin import I64, DenseArrayBase
 
-from itc_mlir.dialects.itc.base import require
+from itc_mlir.dialects.itc.base import possibly, require
 from itc_mlir.dialects.types import Shape
+from itc_mlir.sizes import greatest, highest, is_fixed, least
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,10 @@ class Window:
         pads = (0,) * 2 * rank if padding is None else padding.get_values()
         require(len(strides) == len(dilations) == rank, f"stride and dilation need {rank} values")
         require(len(pads) == 2 * rank, f"padding needs {2 * rank} values")
-        require(min(size + strides + dilations) > 0, "window, stride and dilation must be positive")
+        require(
+            min(map(int, size + strides + dilations)) > 0,
+            "window, stride and dilation must be positive",
+        )
         require(min(pads) >= 0, "padding must not be negative")
         return Window(size, strides, dilations, pads[:rank], pads[rank:], ceil_mode)
 
@@ -46,11 +50,15 @@ class Window:
     def output_size(self, input_size: Shape) -> Shape:
         require(len(input_size) == len(self.size), f"the input needs rank {len(self.size) + 2}")
         sizes = tuple(self._positions(axis, extent) for axis, extent in enumerate(input_size))
-        require(min(sizes) > 0, f"window {[*self.span]} exceeds the padded input {[*input_size]}")
+        fits = possibly(*(size - 1 for size in sizes))
+        require(fits, f"window {[*self.span]} exceeds the padded input {[*input_size]}")
         return sizes
 
     def reach_after(self, input_size: Shape) -> Shape:
-        """How far the windows reach past the end of the input, with the overhang of `ceil_mode`."""
+        """How far the windows reach past the end of the input, with the overhang of `ceil_mode`.
+
+        Where that depends on the sizes, it is the furthest that they ever reach.
+        """
         last_starts = (
             (count - 1) * stride - before
             for count, stride, before in zip(
@@ -58,8 +66,10 @@ class Window:
             )
         )
         return tuple(
-            max(0, start + span - extent)
-            for start, span, extent in zip(last_starts, self.span, input_size, strict=True)
+            int(max(0, min(highest(start + span - extent), after + (stride - 1) * self.ceil_mode)))
+            for start, span, extent, after, stride in zip(
+                last_starts, self.span, input_size, self.pad_after, self.stride, strict=True
+            )
         )
 
     def trimmed_to(self, input_size: Shape) -> "Window":
@@ -70,7 +80,7 @@ class Window:
         size, stride = list(self.size), list(self.stride)
         for axis, count in enumerate(self.output_size(input_size)):
             padded = self.pad_before[axis] + input_size[axis] + self.pad_after[axis]
-            if count == 1 and 0 < padded < self.span[axis]:
+            if count == 1 and is_fixed(padded) and 0 < padded < self.span[axis]:
                 size[axis], stride[axis] = (padded - 1) // self.dilation[axis] + 1, padded
         return replace(self, size=tuple(size), stride=tuple(stride))
 
@@ -79,9 +89,9 @@ class Window:
         room = before + extent + self.pad_after[axis] - self.span[axis]
         if not self.ceil_mode:
             return room // stride + 1
-        last = -(-room // stride)
         # As in PyTorch, a window that would start past the input is dropped.
-        return last + 1 if last * stride < before + extent else last
+        whole, inside = (room + stride - 1) // stride + 1, (before + extent - 1) // stride + 1
+        return greatest(least(whole, inside), whole - 1)
 
 
 def unless_all(values: Shape | None, default: int) -> Shape | None:

@@ -48,7 +48,7 @@ def _check_index(op: itc.CheckIndexOp, b: OnnxBuilder, x: Tensor) -> Tensor:
     """ONNX has no assertion. What an index out of range does is up to the runtime."""
     if op.wrap is None:
         return x
-    zero, bound = (b.constant(number, dtype_of(op.input)) for number in (0, op.bound.value.data))
+    zero, bound = (b.constant(number, dtype_of(op.input)) for number in (0, op.extent))
     return b("Where", b("Less", x, zero), b("Add", x, bound), x)
 
 

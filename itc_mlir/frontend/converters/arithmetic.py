@@ -190,9 +190,12 @@ def shift(call: Call, a: Operand, b: Operand) -> Value:
 
 @converts(_tensor_and_scalar(" ".join(itc.CompareOp.PREDICATES)))
 def compare(call: Call, a: Value, b: Operand) -> Value:
-    dtype = torch.result_type(*call.fake_args)
+    kinds = {torch.SymInt: 0, torch.SymFloat: 0.0}
+    dtype = torch.result_type(*(kinds.get(type(fake), fake) for fake in call.fake_args))  # pyright: ignore[reportArgumentType]
     left, right = (
-        x if isinstance(x, Value) and fake.dtype == dtype else call.rounded(x, dtype)
+        x
+        if isinstance(x, Value) and getattr(fake, "dtype", None) == dtype
+        else call.rounded(x, dtype)
         for x, fake in zip((a, b), call.fake_args, strict=True)
     )
     return left.compare(call.name, right)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
+from operator import mul
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from itc_mlir.dialects.itc import Window
 from itc_mlir.dialects.types import Array, Shape
 from itc_mlir.frontend.converters.registry import Call, converts, per_axis, refuse_if
 from itc_mlir.frontend.values import Value
+from itc_mlir.sizes import highest
 
 Ints = Sequence[int]
 
@@ -81,9 +83,9 @@ def _transposed(
     filters = _filters_by_phase(weight, window, groups)
     if bias is not None:
         bias = bias.reshape([groups, 1, outputs]).broadcast([groups, phases, outputs]).flatten()
-    ends = np.add(window.pad_before, space)
-    after = np.maximum(-(-ends // window.stride) - x.shape[2:], 0)
-    padding = (*(taps - 1 for taps in filters.shape[2:]), *after.tolist())
+    axes = zip(window.pad_before, space, window.stride, x.shape[2:], strict=True)
+    after = (int(max(highest(-(-(a + n) // step) - extent), 0)) for a, n, step, extent in axes)
+    padding = (*(taps - 1 for taps in filters.shape[2:]), *after)
     y = x.apply(itc.ConvOp, filters, bias, padding=padding, groups=groups)
 
     batch, coarse = y.shape[0], y.shape[2:]
@@ -91,9 +93,9 @@ def _transposed(
         y = y.reshape([batch, groups, *window.stride, outputs, *coarse])
         interleaved = (2 + axis + n for axis in range(rank) for n in (rank + 1, 0))
         y = y.transpose([0, 1, 2 + rank, *interleaved])
-        y = y.reshape([batch, groups * outputs, *np.multiply(coarse, window.stride).tolist()])
-    for axis, (start, end) in enumerate(zip(window.pad_before, ends.tolist(), strict=True)):
-        y = y.slice(2 + axis, start, end)
+        y = y.reshape([batch, groups * outputs, *map(mul, coarse, window.stride)])
+    for axis, (start, count) in enumerate(zip(window.pad_before, space, strict=True)):
+        y = y.narrow(2 + axis, start, count)
     return y
 
 

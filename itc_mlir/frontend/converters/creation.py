@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from itc_mlir.dialects.types import F64, FLOATS, I64
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.frontend.converters.registry import Call, converts
 from itc_mlir.frontend.tensors import computed_array
@@ -53,8 +54,17 @@ def full(call: Call, *shape_then_fill: Any) -> Value:
 @converts("bartlett_window blackman_window hamming_window hann_window kaiser_window")
 @converts("bartlett_window.periodic blackman_window.periodic hamming_window.periodic")
 @converts("hann_window.periodic kaiser_window.periodic kaiser_window.beta")
-def table(call: Call, *_numbers: Any, **_keywords: Any) -> Value:
-    """An op on numbers alone runs now, in PyTorch."""
+def table(call: Call, *numbers: Any, **named: Any) -> Value:
+    """An op on fixed numbers alone runs now, in PyTorch."""
+    if call.symbols and call.name in ("arange", "iota"):
+        start, _, step = (0, 0, 1) if len(numbers) == 1 else (*numbers, 1)[:3]
+        steps = call.builder.arange(call.shape[0]).cast(F64 if call.dtype in FLOATS else I64)
+        start, step = named.get("start", start), named.get("step", step)
+        return call.rounded((steps if step == 1 else steps * step) + start, call.results[0].dtype)
+    if call.symbols and call.name == "eye":
+        rows, columns = map(call.builder.arange, call.shape)
+        return call.promote(rows.along(0, 2).eq(columns))
+    call.require_fixed_sizes()
     keywords = {**call.fake_kwargs, "dtype": call.results[0].dtype}
     return call.builder.constant(computed_array(call.op(*call.fake_args, **keywords), copy=False))
 

@@ -12,6 +12,8 @@ from itc_mlir.dialects.types import BOOL, I64, U8, Shape, integer_range
 from itc_mlir.frontend.converters.arithmetic import floor_divide
 from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
 from itc_mlir.frontend.values import Operand, Value
+from itc_mlir.sizes import is_fixed, lowest
+from itc_mlir.transforms.positions import positions_in
 
 Indices = Sequence[Value | None]
 _COMBINES = {
@@ -27,6 +29,13 @@ _COMBINES = {
 
 
 def checked(index: Value, bound: int, wrap: bool = False) -> Value:
+    counting = None if is_fixed(bound, *index.shape) else positions_in(index.ssa)
+    if (
+        counting
+        and lowest(counting.low) >= 0
+        and index.builder.symbols.assume(bound - 1 - counting.high)
+    ):
+        return index  # The sizes decide, so a bad call is refused before it runs.
     return index.cast(I64).apply(itc.CheckIndexOp, bound, wrap)
 
 
@@ -122,7 +131,7 @@ def _flat_elements(x: Value, dim: int, index: Value) -> Value:
     x, index, axis = x.with_rank(1), index.with_rank(1), x.axis(dim)
     flat = checked(index, x.shape[axis]) * prod(x.shape[axis + 1 :])
     for other in range(x.rank):
-        if other != axis and index.shape[other] > 1:
+        if other != axis and index.shape[other] != 1:
             flat = flat + index.positions(other) * prod(x.shape[other + 1 :])
     return flat
 

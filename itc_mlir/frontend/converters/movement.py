@@ -12,8 +12,7 @@ from itc_mlir.dialects.itc.base import with_extent
 from itc_mlir.dialects.types import BOOL, Array
 from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
 from itc_mlir.frontend.values import Value, concat
-
-_NUMPY_PADDING = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+from itc_mlir.sizes import Dim, greatest, least
 
 
 @converts("view reshape _unsafe_view view_copy view_as reshape_as flatten.using_ints")
@@ -55,18 +54,20 @@ def transpose(call: Call, x: Value, first: int = 0, second: int = -1) -> Value:
 
 @converts("slice.Tensor")
 def slice_(call: Call, x: Value, dim: int, start: int | None, end: int | None, step: int) -> Value:
+    if call.symbols:  # PyTorch has worked out the count, with no more conditions than it needs.
+        return x.narrow(dim, x.clipped(dim, start or 0), call.shape[dim], step)
     return x.slice(dim, start, end, step)
 
 
 @converts("select.int")
 def select(call: Call, x: Value, dim: int, index: int) -> Value:
-    return x.slice(dim, index, index + 1 or None).reshape(call.shape)
+    return x.narrow(dim, x.clipped(dim, index), 1).reshape(call.shape)
 
 
 @converts("split.Tensor split_with_sizes chunk unsafe_split.Tensor unsafe_split_with_sizes")
 def split(call: Call, x: Value, _sizes: Any, dim: int) -> list[Value]:
-    bounds = accumulate((part.shape[dim] for part in call.results), initial=0)
-    return [x.slice(dim, start, stop) for start, stop in pairwise(bounds)]
+    bounds = accumulate((shape[dim] for shape in call.shapes), initial=0)
+    return [x.narrow(dim, start, stop - start) for start, stop in pairwise(bounds)]
 
 
 @converts("unbind.int")
@@ -91,13 +92,12 @@ def slice_scatter(
     call: Call, x: Value, source: Value, dim: int, start: int | None, end: int | None, step: int
 ) -> Value:
     source, extent = call.promote(source), x.shape[dim]
-    written = range(extent)[start:end:step]
-    if not written:
+    first, count = x.clipped(dim, start or 0), source.shape[dim]
+    if count == 0:
         return x
     if step == 1:
-        return concat(
-            [x.slice(dim, 0, written.start), source, x.slice(dim, written.stop, None)], dim
-        )
+        return concat([x.slice(dim, 0, first), source, x.slice(dim, first + count, None)], dim)
+    written = range(extent)[start:end:step]
     rows = np.full(extent, -1)
     rows[written] = np.arange(len(written))
     is_written = x.builder.constant(rows >= 0).along(x.axis(dim), x.rank)
@@ -112,8 +112,8 @@ def select_scatter(call: Call, x: Value, source: Value, dim: int, index: int) ->
 
 @converts("flip prims::rev")
 def flip(call: Call, x: Value, dims: Sequence[int]) -> Value:
-    for dim in dims if x.size > 1 else ():
-        x = x.gather(np.arange(x.shape[dim])[::-1], dim)
+    for dim in () if x.size in (0, 1) else dims:
+        x = x.gather(x.shape[dim] - 1 - x.builder.arange(x.shape[dim]), dim)
     return x
 
 
@@ -121,7 +121,9 @@ def flip(call: Call, x: Value, dims: Sequence[int]) -> Value:
 def roll(call: Call, x: Value, shifts: Sequence[int], dims: Sequence[int]) -> Value:
     rolled = x if dims and x.rank else x.flatten()
     for shift, dim in zip(shifts, dims or [0], strict=True) if x.size else ():
-        cut = -shift % rolled.shape[dim]
+        extent, assume = rolled.shape[dim], x.builder.symbols.assume
+        is_short = assume(extent - 1 - greatest(shift, -shift))
+        cut = (-shift if assume(-shift) else extent - shift) if is_short else -shift % extent
         rolled = concat([rolled.slice(dim, cut, None), rolled.slice(dim, 0, cut)], dim)
     return rolled.reshape(call.shape)
 
@@ -135,8 +137,8 @@ def triangle(call: Call, x: Value, diagonal: int) -> Value:
 @converts("unfold")
 def unfold(call: Call, x: Value, dim: int, size: int, step: int) -> Value:
     vector, axis = x.with_rank(1), x.axis(dim)
-    starts = np.arange(0, vector.shape[axis] - size + 1, step)
-    windows = vector.gather(starts[:, None] + np.arange(size), axis)
+    starts = x.builder.arange((vector.shape[axis] - size) // step + 1) * step
+    windows = vector.gather(starts.along(0, 2) + x.builder.arange(size), axis)
     return windows.move_axis(axis + 1, -1).reshape(call.shape)
 
 
@@ -157,11 +159,13 @@ def _viewed_elements(fake: Any, shape: Sequence[int], strides: Sequence[int], of
 
 @converts("as_strided as_strided_copy prims::as_strided")
 def as_strided(call: Call, x: Value, *view: Any) -> Value:
+    call.require_fixed_sizes()
     return x.flatten().gather(_viewed_elements(call.fake_args[0], *view), 0)
 
 
 @converts("as_strided_scatter")
 def as_strided_scatter(call: Call, x: Value, source: Value, *view: Any) -> Value:
+    call.require_fixed_sizes()
     return _overwrite(x, _viewed_elements(call.fake_args[0], *view), source)
 
 
@@ -189,11 +193,14 @@ def _overwrite(x: Value, elements: Array, source: Value) -> Value:
 @converts("constant_pad_nd")
 def constant_pad(call: Call, x: Value, widths: Sequence[int], fill: float | None) -> Value:
     before, after = ((0,) * (x.rank - len(widths) // 2) + tuple(widths[i::2][::-1]) for i in (0, 1))
-    if max(widths, default=0) > 0:
-        grown = (tuple(max(width, 0) for width in side) for side in (before, after))
+    assume = x.builder.symbols.assume
+    grown = [tuple(width if assume(width) else 0 for width in side) for side in (before, after)]
+    if any(grown[0] + grown[1]):
         x = x.apply(itc.PadOp, x.like(bool(fill) if x.dtype == BOOL else fill or 0), *grown)
-    for axis, (start, end) in enumerate(zip(before, after, strict=True)):
-        x = x.slice(axis, max(-start, 0), min(end, 0) or None)
+    for axis, (start, added) in enumerate(zip(before, grown[0], strict=True)):
+        x = x.narrow(
+            axis, added - start, x.shape[axis] + start - added + after[axis] - grown[1][axis]
+        )
     return x
 
 
@@ -205,16 +212,19 @@ def pad(call: Call, x: Value, widths: Sequence[int], mode: str, fill: float | No
         range(-1, -x.rank - 1, -1), widths[::2], widths[1::2], strict=False
     ):
         if before or after:
-            x = x.gather(_padded_indices(x.shape[axis], before, after, mode), axis)
+            x = x.gather(_padded_indices(x, x.shape[axis], before, after, mode), axis)
     return x
 
 
-def _padded_indices(extent: int, before: int, after: int, mode: str) -> Array:
-    kept, grown = slice(max(-before, 0), min(after, 0) or None), (max(before, 0), max(after, 0))
+def _padded_indices(x: Value, extent: Dim, before: Dim, after: Dim, mode: str) -> Value:
+    at = x.builder.arange(before + extent + after) - before
+    if mode == "replicate":
+        return at.maximum(0).minimum(extent - 1)
+    if mode == "reflect":
+        return extent - 1 - abs(extent - 1 - abs(at))
     # A negative width crops before a circular pad, but after the others.
-    if mode == "circular":
-        return np.pad(np.arange(extent)[kept], grown, "wrap")
-    return np.pad(np.arange(extent), grown, _NUMPY_PADDING[mode])[kept]  # pyright: ignore[reportCallIssue, reportArgumentType]
+    first, kept = greatest(-before, 0), extent + least(before, 0) + least(after, 0)
+    return (at + (kept - first)).fmod(kept) + first
 
 
 @converts("reflection_pad1d reflection_pad2d reflection_pad3d")

@@ -33,7 +33,7 @@ def _as_rows(x: Value, count: int) -> Value:
 def _with_statistics(call: Call, y: Value, rows: Value, eps: float) -> tuple[Value, Value, Value]:
     """The results of a `native_` norm: the output, the mean and the inverse deviation."""
     mean, variance = mean_and_variance(rows, [-1], correction=0)
-    shape = call.results[1].shape
+    shape = call.shapes[1]
     return y, mean.reshape(shape), (variance + eps).apply(itc.RsqrtOp).reshape(shape)
 
 

@@ -10,6 +10,7 @@ from itc_mlir.dialects.itc import Window
 from itc_mlir.dialects.types import I64, Array, Shape
 from itc_mlir.frontend.converters.registry import Call, converts, per_axis
 from itc_mlir.frontend.values import Value
+from itc_mlir.sizes import Dim, is_fixed
 
 Ints = Sequence[int]
 
@@ -62,7 +63,20 @@ def avg_pool(
 ) -> Value:
     window = _window(call, size, stride, padding, [1], ceil_mode)
     batched = x.with_rank(_rank(call) + 2)
-    return _unbatched_like(x, batched.apply(itc.AvgPoolOp, window, bool(count_padding), divisor))
+    space, is_padded = batched.shape[2:], any(window.pad_before)
+    if is_fixed(*space) or divisor or not (ceil_mode or (is_padded and not count_padding)):
+        return _unbatched_like(
+            x, batched.apply(itc.AvgPoolOp, window, bool(count_padding), divisor)
+        )
+    rooms = (size - extent for size, extent in zip(window.size, space, strict=True))
+    if ceil_mode and not is_padded and all(map(x.builder.symbols.assume, rooms)):
+        return _unbatched_like(x, batched.reduce("mean", range(2, batched.rank)))
+    sums, counts = batched.apply(itc.AvgPoolOp, window, False, 1), x.builder.constant(1, I64)
+    for axis, (extent, pad) in enumerate(zip(space, window.pad_before, strict=True)):
+        low, high = (-pad, extent + pad) if count_padding else (0, extent)
+        starts = sums.positions(2 + axis) * window.stride[axis] - pad
+        counts = counts * ((starts + window.size[axis]).minimum(high) - starts.maximum(low))
+    return _unbatched_like(x, sums / counts)
 
 
 @converts("adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d")
@@ -75,13 +89,21 @@ def adaptive_avg_pool(call: Call, x: Value, _size: Ints) -> Value:
 
 @converts("adaptive_max_pool2d adaptive_max_pool3d")
 def adaptive_max_pool(call: Call, x: Value, _size: Ints) -> tuple[Value, Value]:
+    if call.symbols and prod(call.shape[-_rank(call) :]) == 1:
+        flat = x.reshape([*x.shape[: -_rank(call)], prod(x.shape[-_rank(call) :])])
+        places, largest = flat.positions(-1), flat.reduce("max", [-1])
+        return largest.reshape(call.shape), _position_of_maximum(
+            flat, places, flat.shape[-1]
+        ).reshape(call.shape)
     pooled, taps = x, list[Array]()
     for axis in range(-_rank(call), 0):
         extent, count = x.shape[axis], call.shape[axis]
         edges = np.arange(count + 1) * extent
         taps.append(_taps(edges[:-1] // count, (edges[1:] - 1) // count, 1))
         windows = pooled.gather(taps[-1], axis).reduce("max", [axis])
-        pooled = windows.reshape(np.delete(windows.shape, axis).tolist())
+        pooled = windows.reshape(
+            [n for at, n in enumerate(windows.shape) if at != windows.axis(axis)]
+        )
     return pooled, _positions_of_maxima(x, taps)
 
 
@@ -102,7 +124,11 @@ def _positions_of_maxima(x: Value, taps: list[Array]) -> Value:
     flat = np.ravel_multi_index(np.broadcast_arrays(*grids), space)
     positions = x.builder.constant(flat.reshape(*flat.shape[:rank], prod(flat.shape[rank:])), I64)
     windows = x.reshape([*x.shape[:-rank], prod(space)]).gather(positions, -1)
+    return _position_of_maximum(windows, positions, prod(space))
+
+
+def _position_of_maximum(windows: Value, positions: Value, count: Dim) -> Value:
     is_largest = windows.eq(windows.reduce("max", [-1]))
-    first = positions.where(is_largest, prod(space)).reduce("min", [-1])
+    first = positions.where(is_largest, count).reduce("min", [-1])
     last_nan = positions.where(windows.is_nan(), -1).reduce("max", [-1])
     return last_nan.where(last_nan >= 0, first).reshape(windows.shape[:-1])

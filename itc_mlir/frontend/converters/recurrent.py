@@ -1,12 +1,18 @@
-"""LSTM, GRU and plain recurrent layers, unrolled over time."""
+"""LSTM, GRU and plain recurrent layers: a loop over time, or for a few steps, unrolled."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from itc_mlir.dialects import itc
+from itc_mlir.dialects.types import F32
 from itc_mlir.frontend.converters.activations import TRAINING
 from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
+from itc_mlir.frontend.loops import MOST_UNROLLED_STEPS
 from itc_mlir.frontend.values import Value, concat
+from itc_mlir.sizes import is_fixed
 
 State = Sequence[Value]
 """The hidden state, and for an LSTM the cell state after it."""
@@ -49,7 +55,7 @@ _CELLS = {
 class _Layer:
     """One direction of one layer."""
 
-    cell: Cell
+    cell: str
     input_weight: Value
     hidden_weight: Value
     input_bias: Value | None = None
@@ -61,22 +67,42 @@ class _Layer:
 
     def step(self, from_input: Value, state: State) -> State:
         from_hidden = state[0].apply(itc.LinearOp, self.hidden_weight, self.hidden_bias)
-        hidden, *rest = self.cell(from_input, from_hidden, state)
+        hidden, *rest = _CELLS[self.cell](from_input, from_hidden, state)
         return [hidden.apply(itc.LinearOp, self.projection) if self.projection else hidden, *rest]
 
     def run(self, x: Value, state: State, backward: bool) -> tuple[Value, State]:
         """The hidden states for `[time, batch, features]`, and the last state."""
         # The inputs do not depend on the state, so one product serves every step.
         projected, hiddens, order = self.project(x), list[Value](), -1 if backward else 1
+        is_long = not is_fixed(x.shape[0]) or x.shape[0] > MOST_UNROLLED_STEPS
+        if is_long and x.dtype == F32:
+            return self._loop(projected, state, backward)
         for time in range(x.shape[0])[::order]:
             state = self.step(projected.slice(0, time, time + 1), state)
             hiddens.append(state[0])
         return concat(hiddens[::order], 0), state
 
+    def _loop(self, projected: Value, state: State, backward: bool) -> tuple[Value, State]:
+        initial, size = concat(state, -1), state[0].shape[-1]
+        bias = self.hidden_bias or projected.like(np.zeros(projected.shape[-1]))
+        operands = projected, initial.reshape(initial.shape[1:]), self.hidden_weight, bias
+        states = projected.builder.add(
+            itc.RecurrentOp, self.cell, *operands, self.projection, backward
+        )
+        last = states.narrow(0, 0 if backward else states.shape[0] - 1, 1)
+        finals = [last.slice(-1, 0, size), last.slice(-1, size, None)]
+        return states.slice(-1, 0, size), finals[: len(state)]
+
 
 @converts("lstm.input gru.input rnn_tanh.input rnn_relu.input")
-def recurrent(
+def recurrent(call: Call, *arguments: Any) -> list[Value]:
+    return stack_of_layers(call, call.name, *arguments)
+
+
+@converts("itc::recurrent")
+def stack_of_layers(
     call: Call,
+    cell: str,
     x: Value,
     initial: Value | State,
     weights: Sequence[Value],
@@ -96,7 +122,7 @@ def recurrent(
         for n in range(first, first + directions):
             own = weights[n * per_layer : (n + 1) * per_layer]
             no_biases = [] if has_biases else [None, None]
-            layer = _Layer(_CELLS[call.name], own[0], own[1], *no_biases, *own[2:])
+            layer = _Layer(cell, own[0], own[1], *no_biases, *own[2:])
             state = [part.slice(0, n, n + 1) for part in _as_state(initial)]
             output, final = layer.run(x, state, backward=n > first)
             outputs.append(output)
@@ -108,7 +134,7 @@ def recurrent(
 
 @converts("lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell")
 def single_step(call: Call, x: Value, state: Value | State, *weights: Value) -> State:
-    layer = _Layer(_CELLS[call.name.removesuffix("_cell")], *weights)
+    layer = _Layer(call.name.removesuffix("_cell"), *weights)
     return layer.step(layer.project(x), _as_state(state))
 
 

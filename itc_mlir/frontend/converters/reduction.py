@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import prod
 
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.types import BOOL
+from itc_mlir.dialects.types import BOOL, F64
 from itc_mlir.frontend.converters.registry import Call, converts
 from itc_mlir.frontend.values import Value
 
@@ -66,7 +66,7 @@ def mean_and_variance(x: Value, dims: Dims, correction: float | None) -> tuple[V
     count = prod(x.with_rank(1).shape[axis] for axis in axes)
     mean = x.reduce("mean", axes)
     deviation = x - mean
-    freedom = max(count - (1 if correction is None else correction), 0)
+    freedom = (x.builder.value(count, F64) - (1 if correction is None else correction)).maximum(0)
     return mean, (deviation * deviation).reduce("sum", axes) / freedom
 
 

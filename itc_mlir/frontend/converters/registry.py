@@ -16,6 +16,7 @@ from itc_mlir.dialects.types import DType, Shape
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.frontend.tensors import computed_dtype, stored_dtype
 from itc_mlir.frontend.values import GraphBuilder, Operand, Value
+from itc_mlir.sizes import NeedsFixedSize
 
 Converter = TypeVar("Converter", bound=Callable[..., Any])
 
@@ -41,7 +42,22 @@ class Call:
     @property
     def shape(self) -> Shape:
         """The shape of the first result."""
-        return tuple(self.results[0].shape)
+        return self.shapes[0]
+
+    @property
+    def shapes(self) -> list[Shape]:
+        return [() if fake is None else self.builder.symbols.shape(fake) for fake in self.results]
+
+    @property
+    def symbols(self) -> set[str]:
+        """Those in its arguments and results. Running PyTorch on them would fix their sizes."""
+        return self.builder.symbols.names_among(
+            (self.results, self.fake_args, {**self.fake_kwargs})
+        )
+
+    def require_fixed_sizes(self) -> None:
+        if self.symbols:
+            raise NeedsFixedSize(self.symbols)
 
     @property
     def dtype(self) -> DType:

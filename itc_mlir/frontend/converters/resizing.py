@@ -2,18 +2,21 @@
 
 Which inputs an output reads, and with what weights, is measured by running PyTorch's own kernel on
 comb-shaped inputs. That keeps its roundings and short cuts, which differ between modes and sizes.
+Where the sizes vary, the model computes them by the same formulas.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
 import numpy as np
 import torch
 
-from itc_mlir.dialects.types import F32, U8, Array, Shape
+from itc_mlir.dialects import itc
+from itc_mlir.dialects.types import F32, F64, I64, U8, Array, Shape
 from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
 from itc_mlir.frontend.values import Value
+from itc_mlir.sizes import NeedsFixedSize, is_fixed, symbols_in
 
 _OPS = """
     upsample_nearest1d upsample_nearest2d upsample_nearest3d
@@ -22,12 +25,15 @@ _OPS = """
     _upsample_bilinear2d_aa _upsample_bicubic2d_aa
 """
 _EXACT_IN_FLOAT32 = 2**24
+_CUBIC = -0.75
 
 
 @converts(_OPS + " ".join(f"{name}.vec" for name in _OPS.split()))
 def interpolate(call: Call, x: Value, *options: Any) -> Value:
     is_nearest, space = "nearest" in call.name, x.shape[2:]
     refuse_if(x.dtype == U8 and not is_nearest, "PyTorch interpolates uint8 in fixed point")
+    if not is_fixed(*space, *call.shape[2:]):
+        return _computed(call, x, options)
     refuse_if(max(space) > _EXACT_IN_FLOAT32, "the input is too long")
 
     def resize(probe: Array) -> Array:
@@ -84,3 +90,44 @@ def _measure(
 def _gather(x: Value, positions: Array, axis: int) -> Value:
     is_identity = np.array_equal(positions, np.arange(x.shape[axis]))
     return x if is_identity else x.gather(positions, axis)
+
+
+def _computed(call: Call, x: Value, options: Sequence[Any]) -> Value:
+    is_nearest, rank = "nearest" in call.name, x.rank - 2
+    if call.name.endswith("_aa") or not (is_nearest or x.is_float):
+        raise NeedsFixedSize(symbols_in(*x.shape[2:], *call.shape[2:]))
+    aligned, *factors = (False, *options[1:]) if is_nearest else options[1:]
+    factors = (factors[0] or [None] * rank) if call.op._overloadname == "vec" else factors
+    real = F64 if x.dtype == F64 and not is_nearest else F32
+    for axis, factor in zip(range(2, x.rank), factors, strict=True):
+        extent, size = x.shape[axis], call.shape[axis]
+        at, before, after = (
+            x.builder.value(n, real) for n in (x.builder.arange(size), extent, size)
+        )
+        scale = (1 / x.builder.value(factor, F64)).cast(real) if factor else before / after
+        if aligned:
+            source = at * ((before - 1) / (after - 1).maximum(1))
+        elif "exact" in call.name or not is_nearest:
+            source = (at + 0.5) * scale - (0 if is_nearest else 0.5)
+        else:
+            source = (at * 0.5).where(after.eq(2 * before), at * scale)
+        is_cubic = "cubic" in call.name
+        source = source if is_cubic else at.where(after.eq(before), source.maximum(0))
+        whole = source.apply(itc.FloorOp).minimum(before - 1)
+        taps = {0: None} if is_nearest else _weights((source - whole).minimum(1), is_cubic)
+        terms = []
+        for offset, weight in taps.items():
+            term = x.gather((whole.cast(I64) + offset).maximum(0).minimum(extent - 1), axis)
+            terms.append(term if weight is None else term * weight.along(axis, x.rank))
+        x = reduce(Value.__add__, terms)
+    return x
+
+
+def _weights(t: Value, is_cubic: bool) -> Mapping[int, Value]:
+    """Of the neighbours of the input that lies `t` before an output."""
+    if not is_cubic:
+        return {0: 1 - t, 1: t}
+    near, far = [t, 1 - t], [t + 1, 2 - t]
+    near = [((_CUBIC + 2) * d - (_CUBIC + 3)) * d * d + 1 for d in near]
+    far = [((_CUBIC * d - 5 * _CUBIC) * d + 8 * _CUBIC) * d - 4 * _CUBIC for d in far]
+    return {-1: far[0], 0: near[0], 1: near[1], 2: far[1]}

@@ -8,11 +8,15 @@ from itc_mlir.frontend.converters.indexing import take_along
 from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
 from itc_mlir.frontend.tensors import computed_dtype
 from itc_mlir.frontend.values import Operand, Value
+from itc_mlir.sizes import NeedsFixedSize, is_fixed, symbols_in
 
 
 def _sorted_rows(x: Value, dim: int, descending: bool = False) -> list[Value]:
     """The values and their indices, with `dim` moved last."""
-    values = x.with_rank(1).move_axis(dim, -1).apply(itc.SortOp, bool(descending))
+    rows = x.with_rank(1).move_axis(dim, -1)
+    if not is_fixed(rows.shape[-1]):  # The number of passes follows from it.
+        raise NeedsFixedSize(symbols_in(rows.shape[-1]))
+    values = rows.apply(itc.SortOp, bool(descending))
     return [Value(x.builder, result) for result in values.ssa.owner.results]  # pyright: ignore[reportAttributeAccessIssue]
 
 

@@ -9,5 +9,6 @@ from itc_mlir.interpreter.itc import (  # noqa: F401
     normalization,
     pooling,
     quantization,
+    recurrent,
     reduction,
 )

@@ -18,7 +18,7 @@ def checked_indices(op: Operation, indices: Array, bound: int, wrap: bool = Fals
 
 @semantics.register
 def _check_index(op: itc.CheckIndexOp, indices: Array) -> Array:
-    return checked_indices(op, indices, op.bound.value.data, op.wrap is not None)
+    return checked_indices(op, indices, op.extent, op.wrap is not None)
 
 
 @semantics.register

@@ -1,5 +1,7 @@
 """Constants, and the ops that rearrange elements."""
 
+from math import prod
+
 import numpy as np
 
 from itc_mlir.dialects import itc
@@ -59,3 +61,9 @@ def _concat(op: itc.ConcatOp, *parts: Array) -> Array:
 @semantics.register
 def _pad(op: itc.PadOp, x: Array, fill: Array) -> Array:
     return pad(x, op.before, op.after, fill)
+
+
+@semantics.register
+def _arange(op: itc.ArangeOp) -> Array:
+    shape = shape_of(op.result)
+    return np.arange(op.first, op.first + prod(shape), dtype=np.int64).reshape(shape)

@@ -7,7 +7,6 @@ from xdsl.context import Context
 from xdsl.dialects import func, memref
 from xdsl.dialects.builtin import (
     IntegerAttr,
-    MemRefType,
     ModuleOp,
     SymbolRefAttr,
     UnitAttr,
@@ -20,7 +19,8 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.kernel import LaunchOp
 from itc_mlir.dialects.loop_stage import record_tiling
 from itc_mlir.dialects.module import input_types, is_at_loop_stage, main_function, output_types
-from itc_mlir.dialects.types import dtype_of, element_type, shape_of
+from itc_mlir.dialects.types import dtype_of, element_type, memref_type, shape_of
+from itc_mlir.dialects.varying import axes_of, state_axes
 from itc_mlir.lowering.kernels.builder import Buffer, View
 from itc_mlir.lowering.kernels.choices import Choices
 from itc_mlir.lowering.kernels.dispatch import plan_main
@@ -28,6 +28,7 @@ from itc_mlir.lowering.kernels.naming import name_values
 from itc_mlir.lowering.kernels.plan import Launch, Plan
 from itc_mlir.lowering.kernels.spec import KernelSpec
 from itc_mlir.runtime.threads import thread_count
+from itc_mlir.sizes import is_fixed
 from itc_mlir.targets import Target, resolve_target
 
 
@@ -69,7 +70,7 @@ def plan_kernels(
 def _write(plan: Plan, module: ModuleOp) -> None:
     main = main_function(module)
     inputs, outputs = (
-        [MemRefType(element_type(dtype_of(type_)), shape_of(type_)) for type_ in types]
+        [memref_type(shape_of(type_), element_type(dtype_of(type_))) for type_ in types]
         for types in (main.function_type.inputs, main.function_type.outputs)
     )
     block, output_type = Block(arg_types=inputs), dict(zip(plan.outputs, outputs, strict=True))
@@ -80,8 +81,12 @@ def _write(plan: Plan, module: ModuleOp) -> None:
             if buffer.is_constant:
                 op = itc.ParameterOp(buffer.name, buffer.read())
             else:
-                flat = MemRefType(element_type(buffer.dtype), [buffer.size])
-                op = memref.AllocOp([], [], output_type.get(buffer, flat))
+                type_ = output_type.get(
+                    buffer, memref_type([buffer.size], element_type(buffer.dtype))
+                )
+                sizes = [itc.ExtentOp(dim) for dim in shape_of(type_) if not is_fixed(dim)]
+                block.add_ops(sizes)
+                op = memref.AllocOp([size.result for size in sizes], [], type_)
             block.add_op(op)
             values[buffer] = op.results[0]
         return values[buffer]
@@ -92,6 +97,7 @@ def _write(plan: Plan, module: ModuleOp) -> None:
     lowered = func.FuncOp(
         "main", (inputs, outputs), Region(block), arg_attrs=main.arg_attrs, res_attrs=main.res_attrs
     )
+    state_axes(lowered, plan.axes)
     specs = {
         each.name: each.kernel for each in plan.launches if isinstance(each.kernel, KernelSpec)
     }
@@ -115,7 +121,8 @@ def _read(module: ModuleOp) -> Plan:
     main = main_function(module)
     kernels = {op.sym_name.data: op for op in module.ops if isinstance(op, func.FuncOp)}
     *ops, terminator = main.body.ops
-    values: list[SSAValue] = [*main.args, *(result for op in ops for result in op.results)]
+    made = (result for op in ops if not isinstance(op, itc.ExtentOp) for result in op.results)
+    values: list[SSAValue] = [*main.args, *made]
     buffers = {value: _buffer(value) for value in values}
     launches = [
         Launch(
@@ -134,6 +141,7 @@ def _read(module: ModuleOp) -> Plan:
         {buffers[x]: type_ for x, type_ in zip(main.args, input_types(module), strict=True)},
         {buffers[x]: t for x, t in zip(terminator.operands, output_types(module), strict=True)},
         launches,
+        axes_of(module),
     )
 
 

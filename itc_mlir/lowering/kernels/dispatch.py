@@ -13,7 +13,9 @@ from itc_mlir.dialects.module import (
     output_types,
     updated_arguments,
 )
+from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.strided import ViewOp
+from itc_mlir.dialects.varying import axes_of
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.lowering.kernels import row_norms
 from itc_mlir.lowering.kernels.attention import blocks, cache, rotary, token
@@ -25,8 +27,9 @@ from itc_mlir.lowering.kernels.general.linalg_ops import lower_general
 from itc_mlir.lowering.kernels.image.chains import chain_from, lower_chain
 from itc_mlir.lowering.kernels.plan import Plan
 from itc_mlir.lowering.kernels.planner import KernelPlanner
-from itc_mlir.lowering.kernels.products import dynamic_quantize, grouped
+from itc_mlir.lowering.kernels.products import dynamic_quantize, grouped, recurrent
 from itc_mlir.lowering.linalg import lower_op
+from itc_mlir.sizes import NeedsFixedSize
 from itc_mlir.targets import Target
 
 _TUNED: list[tuple[Callable[[Operation], bool], Callable[[KernelPlanner, Operation], None]]] = [
@@ -36,6 +39,7 @@ _TUNED: list[tuple[Callable[[Operation], bool], Callable[[KernelPlanner, Operati
     (blocks.is_attention, blocks.lower_attention),
     (dynamic_quantize.is_dynamic_quantize, dynamic_quantize.lower_dynamic_quantize),
     (grouped.is_grouped_linear, grouped.lower_grouped_linear),
+    (recurrent.is_recurrent, recurrent.lower_recurrent),
     (row_norms.is_row_norm, row_norms.lower_row_norm),
 ]
 """For each tuned kernel, a test of an op's producer, and the function that plans it."""
@@ -47,7 +51,7 @@ def plan_main(
     module: ModuleOp, target: Target, threads: int, choices: Choices, in_place: bool
 ) -> Plan:
     main = main_function(module)
-    planner = KernelPlanner(target, threads, choices)
+    planner = KernelPlanner(target, threads, choices, axes_of(module))
     arguments = [planner.argument(value) for value in main.args]
     updates = updated_arguments(module) if in_place else {}
     state = {
@@ -56,7 +60,10 @@ def plan_main(
     }
     op = main.body.block.first_op
     while op is not None and not isinstance(op, func.ReturnOp):
-        op = _lower(planner, op)
+        try:
+            op = _lower(planner, op)
+        except NeedsFixedSize as error:
+            raise NeedsFixedSize(error.symbols, describe(op)) from None
     assert op is not None
     planner.covered = ()
     inputs = dict(zip((view.buffer for view in arguments), input_types(module), strict=True))
@@ -67,7 +74,7 @@ def plan_main(
             outputs[_own_buffer(planner, view, inputs.keys() | outputs.keys())] = type_
         elif view is not state[number]:
             raise UnsupportedError(f"result {number} cannot be computed in its argument's memory")
-    return Plan(inputs, outputs, planner.launches)
+    return Plan(inputs, outputs, planner.launches, planner.axes)
 
 
 def _lower(planner: KernelPlanner, op: Operation) -> Operation | None:

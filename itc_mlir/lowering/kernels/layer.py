@@ -51,6 +51,8 @@ class RowLayer(ABC):
 
     kind: str
     geometry: Geometry
+    usual: Geometry
+    """What to tile for, where sizes vary."""
     dtype: DType
     """The input's."""
     fill: Number

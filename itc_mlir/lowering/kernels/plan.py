@@ -1,13 +1,14 @@
 """What the planner gives: buffers, and the kernels to launch on them in order."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import LocationAttr, TensorType
 
 from itc_mlir.lowering.kernels.builder import Buffer
 from itc_mlir.lowering.kernels.spec import KernelSpec
+from itc_mlir.sizes import Axes
 
 Kernel = KernelSpec | func.FuncOp
 """A kernel that is yet to be generated, or one that a module at the loop stage spells out."""
@@ -30,6 +31,7 @@ class Plan:
     inputs: dict[Buffer, TensorType]
     outputs: dict[Buffer, TensorType]
     launches: Sequence[Launch]
+    axes: Axes = field(default_factory=Axes)
 
     @property
     def kernels(self) -> list[Kernel]:

@@ -12,24 +12,31 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Operation, SSAValue
 
 from itc_mlir.dialects import itc
+from itc_mlir.dialects.itc.base import possibly
 from itc_mlir.dialects.itc.constants import dense_array
 from itc_mlir.dialects.origin import merged_location
 from itc_mlir.dialects.types import Shape, dtype_of, shape_of
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.lowering.kernels.builder import Buffer, View
+from itc_mlir.lowering.kernels.builder.index import ceil_div
 from itc_mlir.lowering.kernels.choices import Choices
 from itc_mlir.lowering.kernels.plan import Launch
 from itc_mlir.lowering.kernels.spec import Generator, KernelSpec
+from itc_mlir.sizes import Axes, Dim, greatest, highest, is_fixed, least, lowest
 from itc_mlir.targets import Target
 
 _Option = TypeVar("_Option")
 _LEAST_PARALLEL_CYCLES = 4000
 """Below this, handing work to other threads costs more than it saves."""
+_MOST_TASKS_PER_THREAD = 16
 
 
 class KernelPlanner:
-    def __init__(self, target: Target, threads: int, choices: Choices) -> None:
+    def __init__(
+        self, target: Target, threads: int, choices: Choices, axes: Axes | None = None
+    ) -> None:
         self.target, self.threads, self._choices = target, threads, choices
+        self.axes = axes or Axes()
         self.launches: list[Launch] = []
         self.covered: Sequence[Operation] = ()
         """The ops that the next kernels compute."""
@@ -73,9 +80,15 @@ class KernelPlanner:
             reader in self.lowered or reader in self.covered for reader in readers
         )
 
-    def threads_for(self, cycles: float) -> int:
+    def require(self, margins: Sequence[Dim]) -> bool:
+        """Have each call check that none is negative. False if one always is."""
+        if undecided := [margin for margin in margins if lowest(margin) < 0]:
+            self.axes = self.axes.requiring(undecided)
+        return possibly(*undecided)
+
+    def threads_for(self, cycles: Dim) -> Dim:
         """How many threads are worth using for work that takes about that long on one."""
-        return max(1, min(self.threads, int(2 * cycles / _LEAST_PARALLEL_CYCLES)))
+        return greatest(1, least(self.threads, 2 * cycles // _LEAST_PARALLEL_CYCLES))
 
     def choose(self, problem: object, options: Sequence[_Option]) -> _Option:
         """One of the ways to build the next kernel, which are ordered from the most promising."""
@@ -92,12 +105,20 @@ class KernelPlanner:
         integer: bool = False,
     ) -> None:
         """Run the kernel that `generator(k, *arguments)` builds, once for each point of `grid`."""
-        spec, buffers = KernelSpec.of(generator, self.target, grid, arguments)
+        tasks = self._tasks_for(prod(grid))
+        spec, buffers = KernelSpec.of(generator, self.target, grid, tasks, self.axes, arguments)
         name = self._names.setdefault(spec, f"{kind}_{len(self.launches)}")
-        location = merged_location(self.covered)
-        self.launches.append(
-            Launch(name, spec, prod(grid), buffers, multiply_adds, integer, location)
+        work, location = self.axes.typical(multiply_adds), merged_location(self.covered)
+        self.launches.append(Launch(name, spec, tasks, buffers, work, integer, location))
+
+    def _tasks_for(self, points: Dim) -> int:
+        """The number never varies, so a thread that is late for one call cannot upset the next."""
+        if is_fixed(points):
+            return points
+        each = min(
+            max(2, ceil_div(self.axes.typical(points), self.threads)), _MOST_TASKS_PER_THREAD
         )
+        return 1 if self.threads == 1 else int(min(highest(points), each * self.threads))
 
 
 def _top_level(op: Operation) -> Operation:

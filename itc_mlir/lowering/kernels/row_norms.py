@@ -15,6 +15,7 @@ from itc_mlir.lowering.kernels.general.reduction import Combiner, Elements, redu
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.kernels.products.tiles import vector_widths
 from itc_mlir.lowering.scalar import Element
+from itc_mlir.sizes import least
 
 _SUM, _MAX = Combiner("sum", F32), Combiner("max", F32)
 _CYCLES_PER_VECTOR = 4
@@ -36,7 +37,7 @@ def lower_row_norm(planner: KernelPlanner, op: Operation) -> None:
     )
     epilogue = Expression.epilogue(planner, op).arranged(planner, order, (rows, width))
     output = allocate_output(planner, op, order, (rows, width))
-    tasks = min(rows, planner.threads_for(rows * width / lanes * _CYCLES_PER_VECTOR))
+    tasks = least(rows, planner.threads_for(rows * width * _CYCLES_PER_VECTOR // lanes))
     kind = norm.name.removeprefix("itc.")
     planner.launch(kind, (tasks,), _normalize, tasks, norm, source, epilogue, output)
 

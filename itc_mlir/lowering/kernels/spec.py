@@ -19,12 +19,13 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import FLOATS, DType, Shape, dtype_of, storage_dtype
 from itc_mlir.lowering.kernels.builder import Buffer, KernelBuilder
+from itc_mlir.sizes import Axes, Expr
 from itc_mlir.targets import Target
 
 Generator = Callable[..., None]
 """A module-level function of a `KernelBuilder`, and of dataclasses, views, ops and numbers."""
 
-_LEAVES = (NoneType, int, float, str, frozenset, np.dtype, Attribute)
+_LEAVES = (NoneType, int, Expr, float, str, frozenset, np.dtype, Attribute)
 
 
 @dataclass(frozen=True)
@@ -34,25 +35,34 @@ class KernelSpec:
     generator: Generator = field(compare=False)
     target: Target = field(compare=False)
     grid: Shape = field(compare=False)
+    tasks: int = field(compare=False)
+    axes: Axes = field(compare=False)
     arguments: Hashable = field(compare=False)
 
     @staticmethod
     def of(
-        generator: Generator, target: Target, grid: Shape, arguments: Sequence[object]
+        generator: Generator,
+        target: Target,
+        grid: Shape,
+        tasks: int,
+        axes: Axes,
+        arguments: Sequence[object],
     ) -> tuple["KernelSpec", list[Buffer]]:
         """The spec of `generator(k, *arguments)`, and the buffers to launch that kernel with."""
         assert isinstance(generator, FunctionType) and generator.__closure__ is None
         freezer = _Freezer()
         frozen = freezer.freeze(arguments)
-        text = repr((generator.__module__, generator.__qualname__, target, grid, frozen))
-        spec = KernelSpec(xxhash.xxh3_128_hexdigest(text.encode()), generator, target, grid, frozen)
+        parts = target, grid, tasks, Axes(axes.example), frozen
+        text = repr((generator.__module__, generator.__qualname__, *parts))
+        spec = KernelSpec(xxhash.xxh3_128_hexdigest(text.encode()), generator, *parts)
         return spec, list(freezer.buffers)
 
     def generate(self, name: str = "kernel") -> func.FuncOp:
         thawer = _Thawer()
         arguments = thawer.thaw(self.arguments)
-        k = KernelBuilder(self.target, self.grid, list(thawer.buffers.values()))
-        self.generator(k, *arguments)
+        k = KernelBuilder(self.target, list(thawer.buffers.values()), self.axes)
+        for _ in k.points(self.grid, self.tasks):
+            self.generator(k, *arguments)
         return k.finish(name)
 
 

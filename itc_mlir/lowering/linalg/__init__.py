@@ -5,7 +5,8 @@ Only these ops are emitted, so that a back end has little to cover:
 - `linalg.generic` with linear indexing maps, whose leading loops are parallel and index its
   one result, and whose body holds arith, math, `linalg.index`, `tensor.extract` and `cf.assert`;
 - `linalg.fill`, `tensor.empty` and `arith.constant`;
-- static `tensor.collapse_shape`, `expand_shape`, `extract_slice` and `insert_slice`;
+- `tensor.collapse_shape`, `expand_shape`, `extract_slice` and `insert_slice`;
+- `itc.extent` for each size that varies, and an `scf.for` of these ops over time steps that vary;
 - from `lower_op` alone, for scans and scatters, `scf.for` nests of scalar `tensor.extract` and
   `tensor.insert`, which carry a tensor that nothing else reads.
 """
@@ -19,6 +20,7 @@ from itc_mlir.lowering.linalg import (  # noqa: F401 (registers the rules)
     normalization,
     pooling,
     quantization,
+    recurrent,
     reduction,
     scanning,
     sorting,

@@ -12,6 +12,7 @@ from xdsl.ir.affine import AffineDimExpr, AffineExpr
 from itc_mlir.dialects.types import I64, DType, Shape, shape_of
 from itc_mlir.lowering.scalar import Element, ScalarBuilder, signless_type
 from itc_mlir.lowering.scalar.builder import Number
+from itc_mlir.sizes import Expr
 
 Subscripts = tuple[AffineExpr, ...]
 Position = Element | SSAValue
@@ -49,6 +50,8 @@ class Code(ScalarBuilder):
         return Tensor(self.add(tensor.InsertOp(element.ssa, target.ssa, indices)), target.dtype)
 
     def as_index(self, position: Position | int) -> SSAValue:
+        if isinstance(position, Expr):
+            return self.extent(position)
         if isinstance(position, int):
             return self.add(arith.ConstantOp(IntegerAttr(position, IndexType())))
         if isinstance(position, Element):

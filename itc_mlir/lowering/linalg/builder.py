@@ -1,6 +1,6 @@
 """Builds linalg and tensor ops from what they compute."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import singledispatch
 from itertools import accumulate, pairwise
 from math import prod
@@ -8,6 +8,7 @@ from operator import mul
 
 from xdsl.dialects import arith, tensor
 from xdsl.dialects.builtin import (
+    DYNAMIC_INDEX,
     AffineMapAttr,
     ArrayAttr,
     IntegerAttr,
@@ -17,9 +18,11 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.dialects.linalg import ops as linalg
 from xdsl.dialects.linalg.attrs import IteratorTypeAttr
-from xdsl.ir import Block, Operation, Region
+from xdsl.dialects.utils import split_dynamic_index_list
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
 
+from itc_mlir.dialects.dims import split_shape
 from itc_mlir.dialects.itc.constants import dense_attribute
 from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import F32, F64, Array, DType, Shape, dtype_of
@@ -27,13 +30,15 @@ from itc_mlir.errors import UnsupportedError
 from itc_mlir.lowering.linalg.bodies import Body, Code, Elements, Tensor
 from itc_mlir.lowering.scalar import Element, combine, identity_of, signless_type
 from itc_mlir.lowering.scalar.builder import Number
+from itc_mlir.sizes import Dim, Expr, highest
 
 # Added one by one, this many f32 terms lose about two of their seven digits.
 _MOST_SINGLE_PRECISION_TERMS = 4096
+Start = Sequence[Dim | SSAValue]
 
 
 def signless_tensor(shape: Shape, dtype: DType) -> TensorType:
-    return TensorType(signless_type(dtype), shape)
+    return TensorType(signless_type(dtype), *split_shape(shape))
 
 
 def signless_array(array: Array) -> Array:
@@ -61,7 +66,8 @@ class TensorBuilder:
         return Tensor(self.code.add(constant), array.dtype)
 
     def empty(self, shape: Shape, dtype: DType) -> Tensor:
-        return Tensor(self.code.add(tensor.EmptyOp([], signless_tensor(shape, dtype))), dtype)
+        empty = tensor.EmptyOp(self._varying(shape), signless_tensor(shape, dtype))
+        return Tensor(self.code.add(empty), dtype)
 
     def fill(self, shape: Shape, number: Number, dtype: DType) -> Tensor:
         target = self.empty(shape, dtype)
@@ -98,10 +104,10 @@ class TensorBuilder:
         return self._generic(body, start, combined)
 
     def sum(self, shape: Shape, reduced: Shape, term: Callable[[Body], Element]) -> Tensor:
-        """A `reduce` that gives `f64` if it has too many terms for `f32`."""
+        """A `reduce` that gives `f64` if it may have too many terms for `f32`."""
 
         def widened(body: Body) -> Element:
-            value, long = term(body), prod(reduced) > _MOST_SINGLE_PRECISION_TERMS
+            value, long = term(body), highest(prod(reduced)) > _MOST_SINGLE_PRECISION_TERMS
             return value.to(F64) if long and value.dtype == F32 else value
 
         return self.reduce("sum", shape, reduced, widened)
@@ -116,8 +122,8 @@ class TensorBuilder:
             # xDSL's verifier rejects an expansion from rank 0.
             origin = [AffineExpr.constant(0)] * len(source.shape)
             return self.map(shape, lambda body: body.read(source, origin))
-        cuts = {1} | {*accumulate(source.shape, mul)} & {*accumulate(shape, mul)}
-        common = tuple(after // before for before, after in pairwise(sorted(cuts)))
+        shared = [end for end in accumulate(shape, mul) if end in accumulate(source.shape, mul)]
+        common = tuple(after // before for before, after in pairwise(dict.fromkeys([1, *shared])))
         value = source.ssa
         if source.shape != common:
             collapse = tensor.CollapseShapeOp.create(
@@ -128,23 +134,35 @@ class TensorBuilder:
             value = self.code.add(collapse)
         if shape != common:
             groups, type_ = _reassociation(shape, common), signless_tensor(shape, source.dtype)
-            value = self.code.add(tensor.ExpandShapeOp(value, [], groups, shape, type_))
+            sizes, extents = self._varying(shape), type_.get_shape()
+            value = self.code.add(tensor.ExpandShapeOp(value, sizes, groups, extents, type_))
         return Tensor(value, source.dtype)
 
-    def slice(self, source: Tensor, start: Shape, shape: Shape, steps: Shape) -> Tensor:
-        if source.shape == shape:
+    def slice(self, source: Tensor, start: Start, shape: Shape, steps: Shape) -> Tensor:
+        if source.shape == shape and all(first == 0 for first in start):
             return source
         type_ = signless_tensor(shape, source.dtype)
-        part = tensor.ExtractSliceOp(source.ssa, start, shape, steps, type_)
+        part = tensor.ExtractSliceOp(
+            source.ssa, self._mixed(start), self._mixed(shape), steps, type_
+        )
         return Tensor(self.code.add(part), source.dtype)
 
-    def insert(self, part: Tensor, target: Tensor, start: Shape) -> Tensor:
+    def insert(self, part: Tensor, target: Tensor, start: Start) -> Tensor:
         if 0 in part.shape:
             return target
-        inserted = tensor.InsertSliceOp.from_static_parameters(
-            part.ssa, target.ssa, start, part.shape, (1,) * len(start)
+        (starts, offsets), (shape, sizes) = (
+            split_dynamic_index_list(self._mixed(row), DYNAMIC_INDEX) for row in (start, part.shape)
+        )
+        inserted = tensor.InsertSliceOp.get(
+            part.ssa, target.ssa, shape, starts, [1] * len(start), offsets, sizes
         )
         return Tensor(self.code.add(inserted), target.dtype)
+
+    def _mixed(self, row: Start) -> list[int | SSAValue]:
+        return [self.code.extent(item) if isinstance(item, Expr) else item for item in row]
+
+    def _varying(self, shape: Shape) -> list[SSAValue]:
+        return [self.code.extent(extent) for extent in shape if isinstance(extent, Expr)]
 
     def _generic(self, body: Body, target: Tensor, value: Element) -> Tensor:
         if 0 in body.extents:
@@ -176,7 +194,8 @@ def lowering(op: Operation, b: TensorBuilder, *operands: Tensor) -> Lowered:
 def _reassociation(expanded: Shape, collapsed: Shape) -> ArrayAttr[ArrayAttr[IntegerAttr]]:
     """The axes of `expanded` that make up each axis of `collapsed`, which has no extent of 1."""
     groups: list[list[int]] = [[] for _ in collapsed]
-    ends = list(accumulate(collapsed, mul))
-    for axis, size in enumerate(accumulate(expanded, mul)):
-        groups[sum(end < size for end in ends)].append(axis)
+    ends, group = list(accumulate(collapsed, mul)), 0
+    for axis, (before, after) in enumerate(pairwise(accumulate(expanded, mul, initial=1))):
+        group += before == ends[group] and after != before
+        groups[group].append(axis)
     return ArrayAttr(ArrayAttr(IntegerAttr(axis, i64) for axis in group) for group in groups)

@@ -34,7 +34,7 @@ def _conv(
     filters, depth = weight.shape[:2]
     padded = pad_for_window(b, x, window, op.zero_point.value.data)
     # A subscript cannot divide, so a group needs its own loop unless it has a single filter.
-    split = 1 < groups < filters
+    split = groups not in (1, filters)
     channels = (groups, filters // groups) if split else (filters,)
     weight = b.reshape(weight, channels + weight.shape[1:])
 

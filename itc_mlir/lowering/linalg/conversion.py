@@ -22,12 +22,14 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.itc.constants import dense_array
 from itc_mlir.dialects.itc.layout import LAYOUT
 from itc_mlir.dialects.module import ELEMENT_TYPE
-from itc_mlir.dialects.origin import merged_location
+from itc_mlir.dialects.origin import describe, merged_location
 from itc_mlir.dialects.types import dtype_of, shape_of
+from itc_mlir.dialects.varying import axes_of, state_axes
 from itc_mlir.interpreter import values_read
 from itc_mlir.lowering.linalg.bodies import Tensor
 from itc_mlir.lowering.linalg.builder import TensorBuilder, lowering, signless_tensor
 from itc_mlir.lowering.scalar.builder import Number
+from itc_mlir.sizes import NeedsFixedSize
 from itc_mlir.transforms.quantization.integers import LowerQuantization
 
 _SCAFFOLDING = (UnrealizedConversionCastOp, arith.ConstantOp)
@@ -55,9 +57,13 @@ def lower_op(op: Operation, portable: bool = False) -> None:
     if isinstance(op, itc.ParameterOp) and op.result.type == _signless(op.result.type):
         return
     b = TensorBuilder(portable)
+    try:
+        lowered = _lower(b, op)
+    except NeedsFixedSize as error:
+        raise NeedsFixedSize(error.symbols, describe(op)) from None
     results = [
-        _converted(b, lowered.ssa, result.type)
-        for lowered, result in zip(_lower(b, op), op.results, strict=True)
+        _converted(b, made.ssa, result.type)
+        for made, result in zip(lowered, op.results, strict=True)
     ]
     created = b.take_ops(merged_location([op]) if op.regions else op.location)
     _copy_layout(op, created)
@@ -107,6 +113,8 @@ def _copy_layout(original: Operation, created: Sequence[Operation]) -> None:
 
 
 def _convert_function(function: func.FuncOp) -> None:
+    if function.sym_name.data == "main" and isinstance(module := function.parent_op(), ModuleOp):
+        state_axes(function, axes_of(module))
     block = function.body.block
     inputs, outputs = function.function_type.inputs.data, function.function_type.outputs.data
     for argument in block.args:

@@ -11,6 +11,8 @@ from itc_mlir.lowering.linalg.builder import Lowered, TensorBuilder, lowering
 from itc_mlir.lowering.linalg.scanning import scan_by_doubling
 from itc_mlir.lowering.linalg.sorting import permuted, sorted_order
 from itc_mlir.lowering.scalar import Element, checked_index, combine
+from itc_mlir.lowering.scalar.functions import identity_of
+from itc_mlir.sizes import is_fixed
 
 
 @lowering.register
@@ -32,7 +34,41 @@ def _scatter(
 ) -> Lowered:
     if 0 in indices.shape:
         return x
-    return (_scatter_by_sorting if b.portable else _scatter_in_loops)(op, b, x, indices, updates)
+    portable = _scatter_by_sorting if is_fixed(*indices.shape) else _scatter_by_matching
+    return (portable if b.portable else _scatter_in_loops)(op, b, x, indices, updates)
+
+
+def _scatter_by_matching(
+    op: itc.ScatterOp, b: TensorBuilder, x: Tensor, indices: Tensor, updates: Tensor
+) -> Elements:
+    """The number of passes of a sort would vary, so each row looks at every index."""
+    kind = op.combine.data
+
+    def if_own(body: Body, element: Element, otherwise: float) -> Element:
+        row = checked_index(body, op, body.read(indices, body.taps), x.shape[0])
+        return body.select(body.compare("eq", row, body.position(body.axes[0])), element, otherwise)
+
+    def update(body: Body) -> Element:
+        element = body.read(updates, [*body.taps, *body.axes[1:]])
+        return if_own(body, element, identity_of(kind, x.dtype))
+
+    if kind != "replace":
+        total = b.reduce(kind, x.shape, indices.shape, update)
+        return Elements(x.shape, lambda body: combine(body, kind, body.read(x), body.read(total)))
+    last = b.reduce(
+        "max",
+        x.shape[:1],
+        indices.shape,
+        lambda body: if_own(body, body.position(body.taps[0]), -1),
+    )
+
+    def replaced(body: Body) -> Element:
+        source = body.read(last, body.axes[:1])
+        return body.select(
+            source >= 0, _in_row(body, updates, body.maximum(source, 0)), body.read(x)
+        )
+
+    return Elements(x.shape, replaced)
 
 
 def _scatter_in_loops(

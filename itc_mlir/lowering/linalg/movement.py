@@ -6,7 +6,7 @@ from operator import and_
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.itc.base import with_extent
-from itc_mlir.dialects.types import Shape, dtype_of, shape_of
+from itc_mlir.dialects.types import I64, Shape, dtype_of, shape_of
 from itc_mlir.lowering.linalg.bodies import Body, Elements, Position, Tensor
 from itc_mlir.lowering.linalg.builder import (
     TensorBuilder,
@@ -102,3 +102,11 @@ def _concat(op: itc.ConcatOp, b: TensorBuilder, *parts: Tensor) -> Tensor:
 @lowering.register
 def _pad(op: itc.PadOp, b: TensorBuilder, x: Tensor, fill: Tensor) -> Tensor:
     return pad(b, x, shape_of(op.result), op.before, fill if fill.known is None else fill.known)
+
+
+@lowering.register
+def _arange(op: itc.ArangeOp, b: TensorBuilder) -> Elements:
+    def element(body: Body) -> Element:
+        return body.position(body.axes[0]) + op.first if body.axes else body.constant(op.first, I64)
+
+    return Elements(shape_of(op.result), element)

@@ -14,6 +14,7 @@ from itc_mlir.lowering.linalg.builder import TensorBuilder, lowering
 from itc_mlir.lowering.linalg.movement import pad
 from itc_mlir.lowering.scalar import Element, identity_of
 from itc_mlir.lowering.scalar.builder import Number
+from itc_mlir.sizes import Dim, is_fixed
 
 
 def pad_for_window(b: TensorBuilder, x: Tensor, window: itc.Window, fill: Number) -> Tensor:
@@ -59,8 +60,8 @@ def _avg_pool(op: itc.AvgPoolOp, b: TensorBuilder, x: Tensor) -> Elements:
 @lowering.register
 def _adaptive_avg_pool(op: itc.AdaptiveAvgPoolOp, b: TensorBuilder, x: Tensor) -> Elements:
     shape, space = shape_of(op.result), range(2, len(x.shape))
-    sizes = tuple(int((ends - starts).max()) for starts, ends in map(op.bounds, space))
-    if all(x.shape[axis] % shape[axis] == 0 for axis in space):
+    sizes = tuple(_widest_window(op, axis) for axis in space)
+    if is_fixed(*sizes) and all(x.shape[axis] % shape[axis] == 0 for axis in space):
         ones, zeros = (1,) * len(space), (0,) * len(space)
         element = _window_element(b, x, itc.Window(sizes, sizes, ones, zeros, zeros), 0)
         return _averages(b.sum(shape, sizes, element), x, lambda body: prod(sizes))
@@ -88,6 +89,14 @@ def _adaptive_avg_pool(op: itc.AdaptiveAvgPoolOp, b: TensorBuilder, x: Tensor) -
         x,
         lambda body: reduce(mul, (end - start for start, end in bounds(body))).to(sums.dtype),
     )
+
+
+def _widest_window(op: itc.AdaptiveAvgPoolOp, axis: int) -> Dim:
+    extent, count = shape_of(op.input)[axis], shape_of(op.result)[axis]
+    if not is_fixed(extent, count):
+        return extent // count if extent % count == 0 else extent // count + 2
+    starts, ends = op.bounds(axis)
+    return int((ends - starts).max())
 
 
 def _averages(sums: Tensor, x: Tensor, count: Callable[[Body], Element | Number]) -> Elements:

@@ -9,6 +9,7 @@ from itc_mlir.dialects.types import F64, FLOATS, DType
 from itc_mlir.lowering.linalg.bodies import Body, Code, Elements, Tensor
 from itc_mlir.lowering.linalg.builder import Lowered, TensorBuilder, lowering
 from itc_mlir.lowering.scalar import Element, combine, identity_of
+from itc_mlir.sizes import is_fixed
 
 
 @lowering.register
@@ -19,6 +20,8 @@ def _scan(op: itc.ScanOp, b: TensorBuilder, x: Tensor) -> Lowered:
     # IREE miscompiles `tensor.insert` of elements that are wider than a byte.
     if not b.portable:
         return _scan_in_loops(b, kind, x, axis, working)
+    if not is_fixed(x.shape[axis]):
+        return _scan_by_masking(b, kind, x, axis, working)
     if working == x.dtype:
         return scan_by_doubling(b, kind, x, axis)
     totals = scan_by_doubling(b, kind, b.map(x.shape, lambda body: body.read(x).to(working)), axis)
@@ -46,6 +49,19 @@ def scan_by_doubling(
     for level in range((x.shape[axis] - 1).bit_length()):
         x = b.map(x.shape, partial(extend, x, 1 << level))
     return x
+
+
+def _scan_by_masking(b: TensorBuilder, kind: str, x: Tensor, axis: int, working: DType) -> Elements:
+    """The number of doublings would vary, so each element reduces all that come before it."""
+
+    def term(body: Body) -> Element:
+        (tap,), own = body.taps, body.axes[axis]
+        element = body.read(x, [tap if loop is own else loop for loop in body.axes]).to(working)
+        is_before = body.position(tap) <= body.position(own)
+        return body.select(is_before, element, identity_of(kind, working))
+
+    totals = b.reduce(kind, x.shape, (x.shape[axis],), term)
+    return Elements(x.shape, lambda body: body.read(totals).to(x.dtype))
 
 
 def _scan_in_loops(b: TensorBuilder, kind: str, x: Tensor, axis: int, working: DType) -> Tensor:

@@ -9,6 +9,7 @@ from xdsl.dialects import arith, cf, math
 from xdsl.dialects.builtin import AnyFloat, FloatAttr, IntegerAttr, IntegerType, i64
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
+from itc_mlir.dialects.dims import ExtentOp
 from itc_mlir.dialects.types import (
     BF16,
     BOOL,
@@ -25,6 +26,7 @@ from itc_mlir.dialects.types import (
     storage_dtype,
 )
 from itc_mlir.dialects.upstream import RemfOp
+from itc_mlir.sizes import Dim, Expr
 
 Number = bool | int | float
 OpClass = type[Operation]
@@ -148,7 +150,14 @@ class ScalarBuilder:
         self.block.add_op(created)
         return Element(self, created.results[0], dtype)
 
+    def extent(self, dim: Dim) -> SSAValue:
+        self.block.add_op(op := ExtentOp(dim))
+        return op.result
+
     def constant(self, number: Number, dtype: DType) -> Element:
+        """A size that varies is a constant of each call."""
+        if isinstance(number, Expr):
+            return self.emit(arith.IndexCastOp, [self.wrap(self.extent(number))], I64).to(dtype)
         type_ = signless_type(dtype)
         if isinstance(type_, IntegerType):
             attribute = IntegerAttr(number := int(number), type_)

@@ -161,4 +161,22 @@ def _cast(op: itc.CastOp, b: ScalarBuilder, x: Element) -> Element:
 
 @_element.register
 def _check_index(op: itc.CheckIndexOp, b: ScalarBuilder, index: Element) -> Element:
-    return checked_index(b, op, index, op.bound.value.data, op.wrap is not None).to(index.dtype)
+    return checked_index(b, op, index, op.extent, op.wrap is not None).to(index.dtype)
+
+
+def recurrent_cell(
+    cell: str, from_input: Sequence[Element], from_hidden: Sequence[Element], carried: Element
+) -> list[Element]:
+    """The hidden state before any projection, and then an LSTM's memory, from each gate's sums.
+
+    `carried` is an LSTM's memory so far, or else the hidden state.
+    """
+    sums = [a + b for a, b in zip(from_hidden, from_input, strict=True)]
+    sigmoid = _FORMULAS[itc.SigmoidOp]
+    if cell == "lstm":
+        memory = sigmoid(sums[1]) * carried + sigmoid(sums[0]) * sums[2].apply(math.TanhOp)
+        return [sigmoid(sums[3]) * memory.apply(math.TanhOp), memory]
+    if cell == "gru":
+        candidate = (from_input[2] + sigmoid(sums[0]) * from_hidden[2]).apply(math.TanhOp)
+        return [(carried - candidate) * sigmoid(sums[1]) + candidate]
+    return [sums[0].apply(math.TanhOp) if cell == "rnn_tanh" else _FORMULAS[itc.ReluOp](sums[0])]

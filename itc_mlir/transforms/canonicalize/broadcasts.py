@@ -1,6 +1,5 @@
 """Moves broadcasts toward the ops that do them for free, so that work is done on small tensors."""
 
-import numpy as np
 from xdsl.ir import SSAValue
 
 from itc_mlir.dialects.itc import (
@@ -15,6 +14,7 @@ from itc_mlir.dialects.itc import (
     TransposeOp,
     constant_value,
 )
+from itc_mlir.dialects.itc.base import broadcast_shape
 from itc_mlir.dialects.strided import Strided
 from itc_mlir.dialects.types import Shape, shape_of
 from itc_mlir.transforms.driver import Rule
@@ -64,7 +64,7 @@ def sink_below_elementwise(op: ElementwiseOp) -> SSAValue | None:
         operands = [essence(v) if made_by(v, BroadcastOp) else v for v in op.operands]
     elif any(shape_of(v) == shape and constant_value(v) is None for v in op.operands):
         return None
-    elif np.broadcast_shapes(*map(essential_shape, op.operands)) != shape:
+    elif broadcast_shape(*map(essential_shape, op.operands)) != shape:
         operands = [essence(operand) for operand in op.operands]
     else:
         return None
@@ -82,8 +82,8 @@ def sink_below_view(op: ReshapeOp | TransposeOp | SliceOp) -> SSAValue | None:
     value = reshaped(source.input, small)
     if isinstance(op, TransposeOp):
         return broadcast(with_operands(op, [value]), target)
-    start = tuple(at if n > 1 else 0 for at, n in zip(op.start.get_values(), small, strict=True))
-    shape = tuple(map(min, small, target))
+    start = tuple(0 if n == 1 else at for at, n in zip(op.start.get_values(), small, strict=True))
+    shape = tuple(1 if n == 1 else extent for n, extent in zip(small, target, strict=True))
     return broadcast(SliceOp(value, start, shape, op.steps).result, target)
 
 

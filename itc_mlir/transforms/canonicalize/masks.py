@@ -3,11 +3,26 @@
 import numpy as np
 from xdsl.ir import SSAValue
 
-from itc_mlir.dialects.itc import AndOp, AttentionOp, BroadcastOp, constant_value
+from itc_mlir.dialects.itc import (
+    AndOp,
+    AttentionOp,
+    BroadcastOp,
+    CompareOp,
+    ConstantOp,
+    constant_value,
+)
 from itc_mlir.dialects.types import BOOL, dtype_of, shape_of
+from itc_mlir.sizes import Dim, highest, lowest
 from itc_mlir.transforms.canonicalize.broadcasts import essence
 from itc_mlir.transforms.driver import Rule
-from itc_mlir.transforms.values import either_order, made_by, uniform_value, with_operands
+from itc_mlir.transforms.positions import margin_of
+from itc_mlir.transforms.values import (
+    broadcast,
+    either_order,
+    made_by,
+    uniform_value,
+    with_operands,
+)
 
 
 def shrink_mask(op: AttentionOp) -> SSAValue | None:
@@ -26,10 +41,7 @@ def mask_to_causal(op: AttentionOp) -> SSAValue | None:
     both = made_by(op.mask, AndOp)
     queries, keys = shape_of(op.query)[2], shape_of(op.key)[2]
     for candidate, rest in either_order(both) if both else [(op.mask, None)]:
-        array = constant_value(candidate)
-        if array is None or array.shape[-2:] != (queries, keys):
-            continue
-        if (array == np.tri(queries, keys, dtype=bool)).all():
+        if _is_lower_triangle(candidate, queries, keys):
             return AttentionOp(
                 op.query,
                 op.key,
@@ -42,4 +54,22 @@ def mask_to_causal(op: AttentionOp) -> SSAValue | None:
     return None
 
 
-RULES: list[Rule] = [shrink_mask, mask_to_causal]
+def _is_lower_triangle(mask: SSAValue, queries: Dim, keys: Dim) -> bool:
+    if shape_of(mask)[-2:] != (queries, keys):
+        return False
+    if (array := constant_value(mask)) is not None:
+        return bool((array == np.tri(queries, keys, dtype=bool)).all())
+    margin = margin_of(mask)
+    return bool(
+        margin and margin.first == 0 and margin.steps == (*[0] * (len(margin.steps) - 2), 1, -1)
+    )
+
+
+def decide_comparison(op: CompareOp) -> SSAValue | None:
+    """Such as `arange(tokens) >= 0`, with which a mask is given its axis of queries."""
+    if (margin := margin_of(op.result)) is None or lowest(margin.low) < 0 <= highest(margin.high):
+        return None
+    return broadcast(ConstantOp(lowest(margin.low) >= 0).result, margin.shape)
+
+
+RULES: list[Rule] = [decide_comparison, shrink_mask, mask_to_causal]

@@ -9,8 +9,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 from xdsl.dialects.builtin import ModuleOp
 
-from itc_mlir.dialects.module import input_types
-from itc_mlir.dialects.types import Array, shape_of
+from itc_mlir.dialects.types import Array
+from itc_mlir.dialects.varying import accepts
 from itc_mlir.errors import FormatError, InputError
 from itc_mlir.files import PathLike, replacing
 from itc_mlir.transforms.quantization.layers import Layer
@@ -72,8 +72,7 @@ def statistics_of(calibration: Calibration, layer: Layer) -> Statistics:
 
 def kept_samples(calibration: Calibration, module: ModuleOp) -> list[Sample]:
     """There are none if the calibration was loaded, or made for other input shapes."""
-    shapes = list(map(shape_of, input_types(module)))
-    return [sample for sample in calibration._samples if [a.shape for a in sample] == shapes]
+    return [sample for sample in calibration._samples if accepts(module, sample)]
 
 
 def _read(file: Any, layer: str) -> Statistics:

@@ -31,6 +31,7 @@ from itc_mlir.dialects.types import (
     integer_range,
     shape_of,
 )
+from itc_mlir.sizes import NeedsFixedSize
 from itc_mlir.transforms.driver import apply_rules
 from itc_mlir.transforms.values import (
     either_order,
@@ -133,7 +134,10 @@ class _Requantizer:
         op = steps.value.owner
         if self.dtype in (I4, U4) or not isinstance(op, itc.ItcOp):
             return None
-        if not (parts := _carried_back(op, steps)):
+        try:
+            if not (parts := _carried_back(op, steps)):
+                return None
+        except NeedsFixedSize:
             return None
         fill = self._fill(op, steps) if isinstance(op, itc.PadOp) else []
         if fill is None:

@@ -80,6 +80,9 @@ def find_layers(module: ModuleOp) -> list[Layer]:
     for block in function_blocks(module):
         followed = _followed_by_a_layer(block)
         for op in block.ops:
+            if isinstance(op, itc.RecurrentOp):
+                # Unrolled, its weights would be layers. Later ones are numbered as if they were.
+                namesakes[next((o.module for o in origins(op)), "")] += 2 if op.projection else 1
             if not isinstance(op, itc.WeightedOp) or not _is_quantizable(op):
                 continue
             path = _path(op)

@@ -10,6 +10,7 @@ from xdsl.ir import Operation
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import main_function
 from itc_mlir.dialects.types import F64, FLOATS, Array, dtype_of, shape_of
+from itc_mlir.dialects.varying import axes_of
 from itc_mlir.metrics import decibels
 from itc_mlir.transforms.quantization.quality import QuantizationReport
 from itc_mlir.transforms.quantization.statistics import is_mask
@@ -39,7 +40,9 @@ def worst_sqnr(trials: Sequence[tuple[Sequence[Array], Sequence[Array]]]) -> flo
     ratios = list[float]()
     for pairs in zip(*(zip(*trial, strict=True) for trial in trials), strict=True):
         if pairs[0][0].dtype in FLOATS:
-            signal, other = (np.stack(side).astype(F64) for side in zip(*pairs, strict=True))
+            signal, other = (
+                np.concatenate(side, None).astype(F64) for side in zip(*pairs, strict=True)
+            )
             real = ~is_mask(signal)
             noise = np.nan_to_num(np.square(signal[real] - other[real]).sum(), nan=np.inf)
             ratios.append(decibels(float(np.square(signal[real]).sum()), float(noise)))
@@ -48,7 +51,8 @@ def worst_sqnr(trials: Sequence[tuple[Sequence[Array], Sequence[Array]]]) -> flo
 
 def integer_share(module: ModuleOp) -> float:
     """Of a module whose layers have been converted to integers."""
-    counts = [(_multiply_adds(op), op) for op in main_function(module).walk()]
+    typical = axes_of(module).typical
+    counts = [(typical(_multiply_adds(op)), op) for op in main_function(module).walk()]
     integer = sum(count for count, op in counts if count and dtype_of(op.operands[0]) not in FLOATS)
     return integer / max(1, sum(count for count, _ in counts))
 
@@ -57,6 +61,8 @@ def _multiply_adds(op: Operation) -> int:
     match op:
         case itc.WeightedOp() | itc.GroupedLinearOp():
             return size_of(op.result) * prod(shape_of(op.weight)[1:])
+        case itc.RecurrentOp():
+            return size_of(op.input) * op.hidden_size
         case itc.MatmulOp():
             return size_of(op.result) * shape_of(op.lhs)[-1]
         case itc.AttentionOp():

@@ -9,8 +9,10 @@ from xdsl.dialects.builtin import ModuleOp, TensorType
 
 from itc_mlir.dialects.module import input_names, input_types
 from itc_mlir.dialects.types import FLOATS, Array, dtype_of, shape_of
+from itc_mlir.dialects.varying import axes_of
 from itc_mlir.errors import InputError
 from itc_mlir.interpreter import as_array
+from itc_mlir.sizes import bind, is_fixed, may_be
 from itc_mlir.storage.arrays import read_arrays
 
 Sample = tuple[Array, ...]
@@ -34,15 +36,29 @@ def items_of(data: Any, role: str = "calibration") -> Iterable[Any]:
 def samples_for(
     module: ModuleOp, items: Iterable[Any], role: str = "calibration"
 ) -> Iterator[Sample]:
-    """Check each item, and cut or join batches of other sizes to the size that `module` takes."""
-    types, names = input_types(module), input_names(module)
+    """Check each item, and cut or join batches of other sizes to the size that `module` takes.
+
+    Where that size varies, a batch is only cut, so that memory does not grow with it.
+    """
+    types, names, axes = input_types(module), input_names(module), axes_of(module)
     size, waiting = _batch_size(types), list[Sample]()
     for index, item in enumerate(items):
         place = f"{role} sample {index}"
         sample = _checked(_arrays(item, names, len(types), place), types, place)
-        if size is None or len(sample[0]) == size:
-            yield sample
+        parts = [sample] if size is None or is_fixed(size) else _cut(sample, axes.typical(size))
+        for part in parts if axes else ():
+            given = [array.shape for array in part]
+            given = [(size, *shape[1:]) for shape in given] if size and is_fixed(size) else given
+            try:
+                bind(axes, list(map(shape_of, types)), given, names)
+            except InputError as error:
+                raise InputError(f"{place}: {error}") from None
+        if size is None or not is_fixed(size) or len(sample[0]) == size:
+            yield from parts
             continue
+        if waiting and [row.shape for row in waiting[0]] != [array.shape[1:] for array in sample]:
+            yield _stacked(waiting, size)
+            waiting.clear()
         for row in zip(*sample, strict=True):
             waiting.append(row)
             if len(waiting) == size:
@@ -50,6 +66,12 @@ def samples_for(
                 waiting.clear()
     if waiting and size:
         yield _stacked(waiting, size)
+
+
+def _cut(sample: Sample, size: int) -> list[Sample]:
+    """Into parts of at least the example's size, and so of sizes that the module takes."""
+    count = max(1, len(sample[0]) // size)
+    return list(zip(*(np.array_split(array, count) for array in sample), strict=True))
 
 
 def _batch_size(types: Sequence[TensorType]) -> int | None:
@@ -94,7 +116,7 @@ def _checked(arrays: Sequence[Array], types: Sequence[TensorType], place: str) -
     batch = arrays[0].shape[:1] if _batch_size(types) else ()
     for position, (array, type_) in enumerate(zip(arrays, types, strict=True)):
         shape, dtype = shape_of(type_), dtype_of(type_)
-        if (array.shape, array.dtype) != ((*batch, *shape[len(batch) :]), dtype):
+        if array.dtype != dtype or not may_be(array.shape, (*batch, *shape[len(batch) :])):
             raise InputError(
                 f"input {position} of {place} must be {dtype} of shape {[*shape]}, "
                 f"not {array.dtype} of shape {[*array.shape]}"

@@ -12,6 +12,7 @@ from itc_mlir.dialects.types import F32
 from itc_mlir.lowering.kernels import plan_kernels
 from itc_mlir.lowering.kernels.builder import View
 from itc_mlir.lowering.kernels.spec import KernelSpec
+from itc_mlir.sizes import Axes
 from itc_mlir.targets import TARGETS
 
 
@@ -71,13 +72,14 @@ def nothing(k, *arguments):
 
 def test_a_generator_is_given_nothing_that_the_spec_cannot_hold():
     with pytest.raises(TypeError, match="ndarray"):
-        KernelSpec.of(nothing, TARGETS["avx2"], (1,), [np.zeros(3)])
+        KernelSpec.of(nothing, TARGETS["avx2"], (1,), 1, Axes(), [np.zeros(3)])
 
 
 def test_two_views_of_one_buffer_are_not_views_of_two():
     a, b = View.allocate([8], F32), View.allocate([8], F32)
     (same, one), (other, two) = (
-        KernelSpec.of(nothing, TARGETS["avx2"], (1,), views) for views in ([a, a], [a, b])
+        KernelSpec.of(nothing, TARGETS["avx2"], (1,), 1, Axes(), views)
+        for views in ([a, a], [a, b])
     )
     assert same != other
     assert (one, two) == ([a.buffer], [a.buffer, b.buffer])

@@ -4,6 +4,7 @@ Scores are held as `[keys, queries]`. With queries in the lanes, softmax needs n
 lanes, and keys are only broadcast, so they can stay wherever the projection left them.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf, nan
 
@@ -11,16 +12,17 @@ from xdsl.dialects import math
 from xdsl.ir import Operation
 
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.types import BOOL, F32, I32, dtype_of
+from itc_mlir.dialects.types import BOOL, F32, I32, dtype_of, shape_of
 from itc_mlir.lowering.kernels.attention.cache import checked_position
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, Span, Variable, View
 from itc_mlir.lowering.kernels.builder.approximations import exp_of_nonpositive
 from itc_mlir.lowering.kernels.builder.index import ceil_div, round_up
 from itc_mlir.lowering.kernels.expression import Expression, allocate_output, members_of
-from itc_mlir.lowering.kernels.general.copies import in_layout, with_dense_rows
+from itc_mlir.lowering.kernels.general.copies import in_layout, with_dense_rows, with_padded_rows
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.kernels.products.tiles import Accumulators, best_tile, vector_widths
 from itc_mlir.lowering.scalar import Element
+from itc_mlir.sizes import Dim, is_fixed
 
 _QUERY_VECTORS = 2
 _KEY_BLOCK = 128
@@ -40,7 +42,10 @@ class _Operands:
 
 
 def is_attention(producer: Operation) -> bool:
-    return isinstance(producer, _Attention) and dtype_of(producer.query) == F32
+    if not isinstance(producer, _Attention) or dtype_of(producer.query) != F32:
+        return False
+    (_, heads, _, depth), (_, key_heads, _, width) = map(shape_of, producer.operands[0:3:2])
+    return is_fixed(heads // key_heads, depth, width)
 
 
 def lower_attention(planner: KernelPlanner, op: Operation) -> None:
@@ -57,7 +62,8 @@ def lower_attention(planner: KernelPlanner, op: Operation) -> None:
         Expression.epilogue(planner, op),
     )
     output = allocate_output(planner, op, (0, 1, 2, 3), (batch, heads, queries, width))
-    size = min(_QUERY_VECTORS * planner.target.lanes, round_up(queries, planner.target.lanes))
+    size = _QUERY_VECTORS * planner.target.lanes
+    size = min(size, round_up(queries, planner.target.lanes)) if is_fixed(queries) else size
     grid = (batch, heads, ceil_div(queries, size))
     work = batch * heads * queries * keys * (depth + width)
     arguments = attention, operands, size, epilogue, output
@@ -86,18 +92,19 @@ def _attend(
         past = checked_position(k, op, given.position)
     scratch = _Scratch(
         queries=k.scratch([depth, size], F32),
-        scores=k.scratch([min(keys, _KEY_BLOCK), size], F32),
+        scores=k.scratch([min(keys, _KEY_BLOCK) if is_fixed(keys) else _KEY_BLOCK, size], F32),
         weighted=k.scratch([size, width], F32),
         factors=k.scratch([size], F32),
     )
-    for start, count in k.tiles(
-        queries, size, k.share(block, ceil_div(queries, size), queries, size)
-    ):
+    # Where their number varies, the last query is repeated to fill its vector.
+    padded = queries if is_fixed(queries) else round_up(queries, k.target.lanes)
+    share = k.share(block, ceil_div(queries, size), padded, size)
+    for start, count in k.tiles(padded, size, share):
         state = _QueryBlock(k, op, scratch, start, count, past)
         state.load_queries(given.query[n, head])
         mask = given.mask and given.mask[n, head]
         state.attend(given.key[n, key_head], given.value[n, key_head], mask)
-        for row in k.loop(count):
+        for row in k.loop(count if is_fixed(queries) else k.least(count, queries - start)):
             place = (n, head, start + row)
             factor = k.load(scratch.factors, row)
             vectors = [
@@ -115,6 +122,8 @@ def _mask_by_key(
         return None
     by_key = planner.view(op.mask).broadcast_to(scores).permuted((0, 1, 3, 2))
     distinct = by_key.unbroadcast()
+    if not is_fixed(distinct.shape[3]):
+        return with_padded_rows(planner, distinct, planner.target.lanes).broadcast_to(by_key.shape)
     return (
         by_key if distinct.is_dense(3) else in_layout(planner, distinct).broadcast_to(by_key.shape)
     )
@@ -156,11 +165,11 @@ class _QueryBlock:
     def load_queries(self, queries: View) -> None:
         k, scale = self.k, self.op.scale.value.data
         for first, count in self.vectors:
+            numbers = [self.start + first + row for row in range(count)]
+            if not is_fixed(queries.shape[0]):
+                numbers = [k.least(number, queries.shape[0] - 1) for number in numbers]
             for feature, width in k.tiles(queries.shape[1], self.lanes):
-                rows = [
-                    self._widened(k.load(queries, self.start + first + row, feature, lanes=width))
-                    for row in range(count)
-                ]
+                rows = [self._widened(k.load(queries, n, feature, lanes=width)) for n in numbers]
                 columns = k.transposed(rows + [self.zero] * (self.lanes - count))
                 for offset, column in enumerate(columns[:width]):
                     k.store(column * scale, self.scratch.queries, feature + offset, first)
@@ -170,19 +179,27 @@ class _QueryBlock:
         for row in k.loop(self.count):
             for at, lanes in vector_widths(values.shape[1], self.lanes):
                 k.store(k.constant(0, F32), self.scratch.weighted, row, at, lanes=lanes)
-        span = self._key_span(length)
-        for first, size in k.tiles(length, _KEY_BLOCK, span):
-            cached = isinstance(self.op, itc.CachedAttentionOp)
-            count = k.least(size, span.stop - first) if cached else size
+        for first, size, count in self._key_blocks(length):
             before = [peak.value for peak in self.peaks]
             self._score(keys, mask, first, size, count)
-            self._exponentiate(before, count)
+            self._exponentiate(before, count, size)
             self._weigh(values.narrowed(0, first, size), count)
         is_strict = isinstance(self.op, itc.AttentionOp) and self.op.nan_if_blind is not None
         if_blind = nan if is_strict else 0
         for (at, _), total in zip(self.vectors, self.sums, strict=True):
             factor = k.select(k.compare("eq", total.value, 0), if_blind, 1 / total.value)
             k.store(factor, self.scratch.factors, at)
+
+    def _key_blocks(self, length: Dim) -> Iterator[tuple[Position, int, Position]]:
+        """The start and the size of each block, and how many of its keys count."""
+        k, span = self.k, self._key_span(length)
+        if not is_fixed(length):
+            for first in k.loop(span.start, span.stop, _KEY_BLOCK):
+                yield first, _KEY_BLOCK, k.least(_KEY_BLOCK, span.stop - first)
+            return
+        cached = isinstance(self.op, itc.CachedAttentionOp)
+        for first, size in k.tiles(length, _KEY_BLOCK, span):
+            yield first, size, k.least(size, span.stop - first) if cached else size
 
     def _key_span(self, length: int) -> Span:
         """From the start of the first block that any of the queries sees, to the last key."""
@@ -203,7 +220,9 @@ class _QueryBlock:
                 self.vectors[column : column + width],
                 self.peaks[column : column + width],
             )
-            for top, rows in k.tiles(size, height, Span(0, count)):
+            for top, rows in k.tiles(
+                size if is_fixed(keys.shape[0]) else count, height, Span(0, count)
+            ):
                 totals = Accumulators(k, [[self.zero] * len(vectors)] * rows)
                 for feature in k.loop(keys.shape[1]):
                     queries = [
@@ -236,7 +255,7 @@ class _QueryBlock:
             score = k.select(sees, score, -inf)
         return score
 
-    def _exponentiate(self, peaks_before: list[Element], count: Position) -> None:
+    def _exponentiate(self, peaks_before: list[Element], count: Position, size: int) -> None:
         k, scores = self.k, self.scratch.scores
         # Until a query has seen a key its peak is -inf, and subtracting that would give NaN.
         shifts = [k.select(k.compare("eq", p.value, -inf), 0, p.value) for p in self.peaks]
@@ -248,7 +267,7 @@ class _QueryBlock:
             decay = exp_of_nonpositive(before - shift)
             k.store(decay, self.scratch.factors, at)
             total.value *= decay
-        for key in k.loop(count):
+        for key in k.loop(count, usually=size):
             for at, shift, total in columns:
                 weight = exp_of_nonpositive(k.load(scores, key, at, lanes=self.lanes) - shift)
                 k.store(weight, scores, key, at)
@@ -269,7 +288,7 @@ class _QueryBlock:
                     for row in range(rows)
                 ]
                 totals = Accumulators(k, decayed)
-                for key in k.loop(keys):
+                for key in k.loop(keys, usually=values.shape[0]):
                     loaded = [k.load(values, key, at, lanes=lanes) for at, lanes in vectors]
                     for row in range(rows):
                         totals.multiply_add(row, k.load(scratch.scores, key, top + row), loaded)

@@ -21,7 +21,7 @@ def lower_rotary(planner: KernelPlanner, op: Operation) -> None:
     x, cos, sin = (planner.view(value).broadcast_to(shape) for value in members_of(op)[0].operands)
     epilogue = Expression.epilogue(planner, op)
     output = allocate_output(planner, op, tuple(range(len(shape))), shape)
-    tasks = planner.threads_for(x.size / planner.target.lanes * _CYCLES_PER_VECTOR)
+    tasks = planner.threads_for(x.size * _CYCLES_PER_VECTOR // planner.target.lanes)
     planner.launch("rotary", (tasks,), _rotate, tasks, x, cos, sin, epilogue, output)
 
 

@@ -3,18 +3,23 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from math import gcd
 
 from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import IndexType, IntegerAttr
 from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
 
+from itc_mlir.dialects.kernel import USUAL_ROUNDS
 from itc_mlir.dialects.types import I64
 from itc_mlir.lowering.kernels.builder.index import Index, Position, ceil_div
 from itc_mlir.lowering.kernels.builder.vectors import VectorBuilder
 from itc_mlir.lowering.scalar import Element, signless_type
+from itc_mlir.sizes import Axes, Expr, common_factor, least
 from itc_mlir.targets import Target
 
 _INDEX = IndexType()
+_TAIL_RATIO = 4
+"""Each size of tile has its own code. Halving them would take longer to compile than it saves."""
 
 
 class Variable:
@@ -67,8 +72,9 @@ class Span:
 class ControlBuilder(VectorBuilder):
     """The body of each loop runs once in Python, to emit the body of an `scf.for`."""
 
-    def __init__(self, block: Block, target: Target) -> None:
+    def __init__(self, block: Block, target: Target, axes: Axes) -> None:
         super().__init__(block, target)
+        self.typical = axes.typical
         self.scopes = [Scope(block)]
         self._indices: dict[int, SSAValue] = {}
 
@@ -76,9 +82,9 @@ class ControlBuilder(VectorBuilder):
         return Variable(self, initial)
 
     def loop(
-        self, start: Position, stop: Position | None = None, step: int = 1
+        self, start: Position, stop: Position | None = None, step: int = 1, usually: int = 0
     ) -> Iterator[Position]:
-        """Like `range`."""
+        """Like `range`. `usually` is about how many rounds it makes, where that is not known."""
         start, stop = (0, start) if stop is None else (start, stop)
         length = stop - start
         if isinstance(length, int) and length <= step:
@@ -94,7 +100,10 @@ class ControlBuilder(VectorBuilder):
         carried = list(scope.entering)
         scope.block.add_op(scf.YieldOp(*(scope.values[variable].ssa for variable in carried)))
         initial = [scope.entering[variable].ssa for variable in carried]
-        self._close(scf.ForOp(bounds[0], bounds[1], bounds[2], initial, scope.block), carried)
+        loop = scf.ForOp(bounds[0], bounds[1], bounds[2], initial, scope.block)
+        if usually := self.typical(length) // step if isinstance(length, Expr) else usually:
+            loop.attributes[USUAL_ROUNDS] = IntegerAttr(usually, _INDEX)
+        self._close(loop, carried)
 
     def unrolled(self, count: int, factor: int) -> Iterator[Position]:
         """Count to `count`, with `factor` copies of the body in each round."""
@@ -104,13 +113,16 @@ class ControlBuilder(VectorBuilder):
         yield from range(rounds * factor, count)
 
     def tiles(
-        self, extent: int, size: int, span: Span | None = None
+        self, extent: Position, size: int, span: Span | None = None
     ) -> Iterator[tuple[Position, int]]:
         """The start and size of each tile of an axis, or of those in a span of whole tiles.
 
         A short last tile gets its own copy of the body, so every size is a constant.
         """
         span = span or Span(0, extent)
+        if isinstance(extent, Index | Expr):
+            yield from self._tiles_and_tails(extent, size, span)
+            return
         whole = extent - extent % size
         if whole:
             stop = span.stop if whole == extent else self.least(span.stop, whole)
@@ -118,6 +130,19 @@ class ControlBuilder(VectorBuilder):
         if whole < extent and not (isinstance(span.stop, int) and span.stop <= whole):
             with self.when(True if isinstance(span.stop, int) else self.number(span.stop) > whole):
                 yield whole, extent - whole
+
+    def _tiles_and_tails(
+        self, extent: Position, size: int, span: Span
+    ) -> Iterator[tuple[Position, int]]:
+        """Where the extent varies, what whole tiles leave goes to ever smaller ones."""
+        unit = 1 if isinstance(extent, Index) else gcd(size, common_factor(extent))
+        start = span.start
+        usually = 0 if isinstance(extent, Index) else self.typical(extent) // size
+        while size > unit:
+            stop = start + (span.stop - start) // size * size
+            yield from ((at, size) for at in self.loop(start, stop, size, usually))
+            start, size, usually = stop, ceil_div(size // unit, _TAIL_RATIO) * unit, 1
+        yield from ((at, size) for at in self.loop(start, span.stop, size, usually))
 
     def share(self, part: Position, parts: int, extent: int, unit: int = 1) -> Span:
         """One of `parts` nearly equal spans of an axis, each made of whole units."""
@@ -148,6 +173,8 @@ class ControlBuilder(VectorBuilder):
         return self.index(self.pure(op, [self.index_value(lhs), self.index_value(rhs)], _INDEX))
 
     def least(self, a: Position, b: Position) -> Position:
+        if not isinstance(a, Index) and not isinstance(b, Index):
+            return least(a, b)
         gap = a - b
         return (a if gap < 0 else b) if isinstance(gap, int) else self.index_op(arith.MinSIOp, a, b)
 
@@ -156,6 +183,8 @@ class ControlBuilder(VectorBuilder):
 
     def index_value(self, position: Position) -> SSAValue:
         """Emit a position. The constant comes last, where an address can absorb it."""
+        if isinstance(position, Expr):
+            return self.extent(position)
         if isinstance(position, int):
             if position not in self._indices:
                 value = IntegerAttr(position, _INDEX)
@@ -172,9 +201,13 @@ class ControlBuilder(VectorBuilder):
             total = self.pure(arith.AddiOp, [total, part], _INDEX)
         return total
 
+    def settled(self, position: Position) -> Position:
+        """The position as one value, computed here and not in the loops that add to it."""
+        return self.index(self.index_value(position))
+
     def number(self, position: Position) -> Element:
         """A position as an `i64` value."""
-        if isinstance(position, int):
+        if not isinstance(position, Index):
             return self.constant(position, I64)
         cast = self.pure(arith.IndexCastOp, [self.index_value(position)], signless_type(I64))
         return Element(self, cast, I64)

@@ -7,6 +7,8 @@ from typing import Protocol
 from xdsl.dialects import arith
 from xdsl.ir import Operation, SSAValue
 
+from itc_mlir.sizes import Dim
+
 
 class IndexEmitter(Protocol):
     def index_op(self, op: type[Operation], lhs: "Position", rhs: "Position") -> "Index": ...
@@ -17,11 +19,11 @@ class Index:
     """`sum(value * factor) + constant`. It emits no op until something needs its value."""
 
     emitter: IndexEmitter
-    terms: Mapping[SSAValue, int]
-    constant: int = 0
+    terms: Mapping[SSAValue, Dim]
+    constant: Dim = 0
 
     def __add__(self, other: "Position") -> "Position":
-        if isinstance(other, int):
+        if not isinstance(other, Index):
             return Index(self.emitter, self.terms, self.constant + other)
         terms = dict(self.terms)
         for value, factor in other.terms.items():
@@ -59,8 +61,8 @@ class Index:
         return all(factor % divisor == 0 for factor in self.terms.values())
 
 
-Position = Index | int
-"""An index that is known at run time, or already at compile time."""
+Position = Index | Dim
+"""An index that is known only inside a task, or from the call's sizes, or at compile time."""
 
 
 def fixed(position: Position) -> int:
@@ -82,7 +84,7 @@ def unravel(position: Position, extents: tuple[int, ...]) -> tuple[Position, ...
 
 
 def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
+    return (count + size - 1) // size
 
 
 def round_up(count: int, multiple: int) -> int:

@@ -1,19 +1,21 @@
 """A kernel's access to memory."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
+from math import prod
 
 from xdsl.dialects import func, memref, vector
 from xdsl.dialects.builtin import IndexType, IntegerAttr, MemRefType, i64
 from xdsl.ir import Block, Region, SSAValue
 
 from itc_mlir.dialects import kernel
-from itc_mlir.dialects.types import BOOL, I8, DType, Shape, storage_dtype
+from itc_mlir.dialects.types import BOOL, I8, DType, Shape, memref_type, storage_dtype
 from itc_mlir.lowering.kernels.builder.control import ControlBuilder
-from itc_mlir.lowering.kernels.builder.index import Position, unravel
+from itc_mlir.lowering.kernels.builder.index import Position, ceil_div, unravel
 from itc_mlir.lowering.kernels.builder.vectors import lanes_of, value_type
 from itc_mlir.lowering.kernels.builder.view import Buffer, View
 from itc_mlir.lowering.scalar import Element
+from itc_mlir.sizes import Axes, is_fixed
 from itc_mlir.targets import CACHE_LINE, Target
 
 
@@ -23,12 +25,21 @@ class KernelBuilder(ControlBuilder):
     Loads and stores take a view and a full index. Their lanes run along the view's last axis.
     """
 
-    def __init__(self, target: Target, grid: Shape, buffers: Sequence[Buffer]) -> None:
+    def __init__(self, target: Target, buffers: Sequence[Buffer], axes: Axes) -> None:
         types = [_memref_type(buffer.dtype, buffer.size) for buffer in buffers]
-        super().__init__(Block(arg_types=[IndexType(), *types]), target)
-        self.task = unravel(self.index(self._entry.args[0]), grid)
-        """The coordinates of the running task in the launch's grid."""
+        super().__init__(Block(arg_types=[IndexType(), *types]), target, axes)
+        self.task: tuple[Position, ...] = ()
+        """The coordinates of the present point of the launch's grid."""
         self._memrefs = dict[Buffer, SSAValue](zip(buffers, self._entry.args[1:], strict=True))
+
+    def points(self, grid: Shape, tasks: int) -> Iterator[None]:
+        """A fixed grid has a task for each point. The tasks share out one that varies."""
+        number, count = self.index(self._entry.args[0]), prod(grid)
+        # Rounding up gives a lone point to the calling thread.
+        first, stop = (ceil_div((number + end) * count, tasks) for end in (0, 1))  # pyright: ignore[reportArgumentType]
+        for point in self.loop(first, stop):
+            self.task = unravel(point, grid)
+            yield
 
     def finish(self, name: str) -> func.FuncOp:
         self._entry.add_op(func.ReturnOp())
@@ -38,8 +49,9 @@ class KernelBuilder(ControlBuilder):
     def scratch(self, shape: Sequence[int], dtype: DType) -> View:
         """Memory of this task alone, with room to read one vector past its end."""
         view = View.allocate(shape, dtype)
-        element = value_type(_stored(dtype), 0)
-        allocation = memref.AllocaOp.get(element, shape=[view.size + CACHE_LINE])
+        size = view.size + CACHE_LINE
+        operands = [[] if is_fixed(size) else [self.extent(size)], []]
+        allocation = memref.AllocaOp(operands=operands, result_types=[_memref_type(dtype, size)])
         self._entry.add_op(allocation)
         self._memrefs[view.buffer] = allocation.memref
         return view
@@ -94,4 +106,4 @@ def _stored(dtype: DType) -> DType:
 
 @cache
 def _memref_type(dtype: DType, size: int) -> MemRefType:
-    return MemRefType(value_type(_stored(dtype), 0), [size])
+    return memref_type([size], value_type(_stored(dtype), 0))

@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import (
     BytesAttr,
     DenseArrayBase,
     DenseIntOrFPElementsAttr,
+    IndexType,
     StringAttr,
     VectorType,
     i64,
@@ -18,10 +19,12 @@ from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, Block, SSAValue
 
 from itc_mlir.dialects import kernel
+from itc_mlir.dialects.dims import DimsAttr, ExtentOp
 from itc_mlir.dialects.types import BF16, F32, I16, I32, I64, U8, U16, U32, DType, integer_range
 from itc_mlir.lowering.kernels.builder import approximations
 from itc_mlir.lowering.scalar import Element, ScalarBuilder, signless_type
 from itc_mlir.lowering.scalar.builder import Number, OpClass
+from itc_mlir.sizes import Dim, Expr
 from itc_mlir.targets import Target
 
 _SCALAR_ONLY = {
@@ -36,6 +39,7 @@ _APPROXIMATIONS: dict[OpClass, Callable[[Element], Element]] = {
 }
 _CONTRACT = arith.FastMathFlagsAttr([FastMathFlag.ALLOW_CONTRACT])
 _FEW_REGISTERS = 16
+_INDEX = IndexType()
 
 
 def lanes_of(value: Element) -> int:
@@ -93,7 +97,12 @@ class VectorBuilder(ScalarBuilder):
         widened = [self.broadcast(operand, lanes).ssa for operand in operands]
         return Element(self, self.pure(op, widened, value_type(dtype, lanes), **properties), dtype)
 
+    def extent(self, dim: Dim) -> SSAValue:
+        return self.pure(ExtentOp, [], _INDEX, size=DimsAttr((dim,)))
+
     def constant(self, number: Number, dtype: DType) -> Element:
+        if isinstance(number, Expr):
+            return super().constant(number, dtype)
         # The text tells 0.0 from -0.0, and lets NaN find itself.
         key = (repr(number), dtype)
         if key not in self._constants:

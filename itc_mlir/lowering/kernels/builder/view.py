@@ -8,7 +8,8 @@ import numpy as np
 
 from itc_mlir.dialects.strided import Strided
 from itc_mlir.dialects.types import Array, DType, Shape, storage_dtype
-from itc_mlir.lowering.kernels.builder.index import Position, fixed
+from itc_mlir.lowering.kernels.builder.index import Index, Position, fixed
+from itc_mlir.sizes import is_fixed
 
 
 @dataclass(eq=False)
@@ -39,6 +40,10 @@ class Buffer:
         assert self.contents is not None
         return np.ascontiguousarray(self.contents(), storage_dtype(self.dtype)).reshape(self.size)
 
+    def move_to(self, data: Array) -> None:
+        """Its bytes now lie there, so what they were computed from can be freed."""
+        self.contents = lambda: data.view(storage_dtype(self.dtype))
+
 
 @dataclass(frozen=True, eq=False)
 class View(Strided):
@@ -64,6 +69,12 @@ class View(Strided):
         view = View.allocate(shape, dtype)
         view.buffer.contents, view.buffer.name = contents, name
         return view
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether its elements are known at compile time. A slice of a constant may vary."""
+        is_placed = not isinstance(self.offset, Index) and is_fixed(self.offset)
+        return self.buffer.is_constant and is_placed and is_fixed(*self.shape, *self.strides)
 
     def read(self) -> Array:
         """The elements of a view of a constant."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from itc_mlir.dialects.types import Shape
 from itc_mlir.lowering.kernels.builder import KernelBuilder, View
+from itc_mlir.lowering.kernels.builder.index import round_up
 from itc_mlir.lowering.kernels.general.loop_nest import LoopNest, Point, run_nest
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.scalar import Element
@@ -28,7 +29,7 @@ def in_layout(planner: KernelPlanner, view: View, layout: Shape | None = None) -
     layout = layout or tuple(range(len(view.shape)))
     if view.permuted(layout).is_dense():
         return view
-    if view.buffer.is_constant:
+    if view.is_constant:
         source = view.permuted(layout)
         moved = View.deferred(source.shape, view.dtype, view.buffer.name, source.read)
         return moved.permuted([layout.index(axis) for axis in range(len(layout))])
@@ -41,6 +42,16 @@ def in_layout(planner: KernelPlanner, view: View, layout: Shape | None = None) -
     return made[key]
 
 
+def with_padded_rows(planner: KernelPlanner, view: View, multiple: int) -> View:
+    """A row-major copy, in which a vector may be read past the end of each row."""
+    made = planner.copies[view.buffer]
+    if (key := (view.offset, view.shape, view.strides, view.dtype, multiple)) not in made:
+        *outer, width = view.shape
+        padded = View.allocate((*outer, round_up(width, multiple)), view.dtype)
+        made[key] = copy(planner, view, padded.narrowed(len(outer), 0, width))
+    return made[key]
+
+
 def reshaped(planner: KernelPlanner, view: View, shape: Sequence[int]) -> View:
     return view.reshaped(shape) or in_layout(planner, view).in_shape(*shape)
 
@@ -49,12 +60,12 @@ def reshaped_in_any_layout(planner: KernelPlanner, view: View, shape: Shape) -> 
     """Where it takes a copy, keep the contiguous axis innermost, so that whole vectors move."""
     if (same := view.reshaped(shape)) is not None:
         return same
-    contiguous = [axis for axis, n in enumerate(view.shape) if n > 1 and view.strides[axis] == 1]
-    for innermost in range(len(shape) - 1) if contiguous and not view.buffer.is_constant else ():
+    contiguous = [axis for axis, n in enumerate(view.shape) if n != 1 and view.strides[axis] == 1]
+    for innermost in range(len(shape) - 1) if contiguous and not view.is_constant else ():
         layout = (*(axis for axis in range(len(shape)) if axis != innermost), innermost)
         result = View.allocate(shape, view.dtype, layout)
         split = result.reshaped(view.shape)
-        if split is not None and shape[innermost] > 1 and split.strides[contiguous[-1]] == 1:
+        if split is not None and shape[innermost] != 1 and split.strides[contiguous[-1]] == 1:
             copy(planner, view, split)
             return result
     return reshaped(planner, view, shape)

@@ -2,10 +2,17 @@
 
 from dataclasses import replace
 from functools import singledispatch
+from operator import mul
 
 import numpy as np
 from xdsl.dialects import arith, scf, tensor
-from xdsl.dialects.builtin import FloatAttr, IntegerAttr, TensorType, UnrealizedConversionCastOp
+from xdsl.dialects.builtin import (
+    DYNAMIC_INDEX,
+    FloatAttr,
+    IntegerAttr,
+    TensorType,
+    UnrealizedConversionCastOp,
+)
 from xdsl.dialects.linalg import ops as linalg
 from xdsl.ir import Operation, SSAValue
 from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineDimExpr, AffineMap
@@ -20,6 +27,7 @@ from itc_mlir.lowering.kernels.general.loop_nest import LoopNest, run_nest
 from itc_mlir.lowering.kernels.general.reduction import Combiner
 from itc_mlir.lowering.kernels.general.scalar_code import LinalgBody, run_sequentially
 from itc_mlir.lowering.kernels.planner import KernelPlanner
+from itc_mlir.sizes import Dim
 
 _COMBINER_KINDS: dict[type[Operation], str] = {
     **dict.fromkeys((arith.AddfOp, arith.AddiOp), "sum"),
@@ -36,7 +44,7 @@ def lower_general(op: Operation, planner: KernelPlanner) -> None:
 
 @lower_general.register
 def _constant(
-    op: arith.ConstantOp | itc.ConstantOp | itc.ParameterOp, planner: KernelPlanner
+    op: arith.ConstantOp | itc.ConstantOp | itc.ParameterOp | itc.ExtentOp, planner: KernelPlanner
 ) -> None:
     """Whatever reads a constant looks it up."""
 
@@ -74,14 +82,14 @@ def _view(op: itc.TransposeOp | itc.BroadcastOp | itc.SliceOp, planner: KernelPl
 
 @lower_general.register
 def _extract_slice(op: tensor.ExtractSliceOp, planner: KernelPlanner) -> None:
-    part = _static_slice(op, planner.view(op.source))
+    part = _sliced(op, planner, planner.view(op.source))
     planner.alias(op.result, reshaped(planner, part, shape_of(op.result)))
 
 
 @lower_general.register
 def _insert_slice(op: tensor.InsertSliceOp, planner: KernelPlanner) -> None:
     source = planner.view(op.source)
-    part = _static_slice(op, _updatable(op.dest, op.result, planner))
+    part = _sliced(op, planner, _updatable(op.dest, op.result, planner))
     copy(planner, reshaped(planner, source, part.shape), part)
 
 
@@ -92,7 +100,7 @@ def _sequential(op: scf.ForOp, planner: KernelPlanner) -> None:
         for initial, result in zip(op.iter_args, op.results, strict=True)
         if isinstance(initial.type, TensorType)
     }
-    outside = {x: updated.get(x) or _operand_view(x, planner) for x in itc.inputs_of(op)}
+    outside = {x: updated.get(x) or _outside(x, planner) for x in itc.inputs_of(op)}
     planner.launch("sequential", (1,), run_sequentially, outside, op)
 
 
@@ -103,11 +111,12 @@ def _generic(op: linalg.GenericOp, planner: KernelPlanner) -> None:
 
     def over_loops(views: list[View], maps: list[AffineMap]) -> list[View]:
         return [
-            _over_loops(op, view, map_, extents) for view, map_ in zip(views, maps, strict=True)
+            _over_loops(op, planner, view, map_, extents)
+            for view, map_ in zip(views, maps, strict=True)
         ]
 
     read = (value for inner in block.ops for value in itc.inputs_of(inner))
-    outside = {x: _operand_view(x, planner) for x in read if not op.is_ancestor(x.owner)}
+    outside = {x: _outside(x, planner) for x in read if not op.is_ancestor(x.owner)}
     reductions = {n for n, kind in enumerate(op.iterator_types) if kind.data.value != "parallel"}
     reads_outputs = reductions or any(argument.first_use for argument in block.args[count:])
     initial = [planner.view(output) for output in op.outputs]
@@ -128,6 +137,12 @@ def _generic(op: linalg.GenericOp, planner: KernelPlanner) -> None:
     run_nest(planner, "reduce" if reductions else "map", nest)
 
 
+def _outside(value: SSAValue, planner: KernelPlanner) -> View | Dim:
+    return (
+        value.owner.dim if isinstance(value.owner, itc.ExtentOp) else _operand_view(value, planner)
+    )
+
+
 def _operand_view(value: SSAValue, planner: KernelPlanner) -> View:
     match value.owner:
         case arith.ConstantOp(value=IntegerAttr() | FloatAttr() as number):
@@ -143,14 +158,20 @@ def _updatable(value: SSAValue, result: SSAValue, planner: KernelPlanner) -> Vie
     return copy(planner, view, planner.allocate(result, itc.layout_of(value)))
 
 
-def _static_slice(op: tensor.ExtractSliceOp | tensor.InsertSliceOp, whole: View) -> View:
-    if op.offsets or op.sizes or op.strides:
-        raise UnsupportedError(f"{describe(op)} must be static")
+def _sliced(
+    op: tensor.ExtractSliceOp | tensor.InsertSliceOp, planner: KernelPlanner, whole: View
+) -> View:
+    given = [value.owner for value in (*op.offsets, *op.sizes)]
+    sizes = [owner.dim for owner in given if isinstance(owner, itc.ExtentOp)]
+    if op.strides or len(sizes) < len(given):
+        raise UnsupportedError(f"{describe(op)} must be static, or take itc.extent")
     start, shape, step = (
-        row.get_values() for row in (op.static_offsets, op.static_sizes, op.static_strides)
+        [sizes.pop(0) if n == DYNAMIC_INDEX else n for n in row.get_values()]
+        for row in (op.static_offsets, op.static_sizes, op.static_strides)
     )
     for first, count, by, extent in zip(start, shape, step, whole.shape, strict=True):
-        if count and not (0 <= first < extent and 0 <= first + (count - 1) * by < extent):
+        last = first + (count - 1) * by
+        if count and not planner.require([first, last, extent - 1 - first, extent - 1 - last]):
             raise FormatError(f"{describe(op)} reaches outside its tensor")
     return whole.sliced(start, shape, step)
 
@@ -168,7 +189,9 @@ def _loop_extents(op: linalg.GenericOp, maps: list[AffineMap]) -> Shape:
     return tuple(found[loop] for loop in range(len(found)))
 
 
-def _over_loops(op: Operation, view: View, map_: AffineMap, extents: Shape) -> View:
+def _over_loops(
+    op: Operation, planner: KernelPlanner, view: View, map_: AffineMap, extents: Shape
+) -> View:
     """The view with one axis for each loop, read through a linear indexing map."""
     linear = (AffineBinaryOpKind.Add, AffineBinaryOpKind.Mul)
     parts = (part for subscript in map_.results for part in subscript.dfs())
@@ -180,11 +203,13 @@ def _over_loops(op: Operation, view: View, map_: AffineMap, extents: Shape) -> V
         np.array([map_.eval(unit, []) for unit in units], int).reshape(len(extents), len(origin))
         - origin
     )
-    reach = steps * (np.array(extents, int)[:, None] - 1)
-    lowest, highest = origin + reach.clip(max=0).sum(0), origin + reach.clip(min=0).sum(0)
-    if 0 not in extents and ((lowest < 0).any() or (highest >= view.shape).any()):
-        raise FormatError(f"{describe(op)}: the indexing map {map_} reaches outside its tensor")
-    strides = tuple((steps @ np.array(view.strides, int)).tolist())
+    for first, row, extent in zip(origin.tolist(), steps.T.tolist(), view.shape, strict=True):
+        reaches = [(step, step * (count - 1)) for step, count in zip(row, extents, strict=True)]
+        low = first + sum(reach for step, reach in reaches if step < 0)
+        high = first + sum(reach for step, reach in reaches if step > 0)
+        if 0 not in extents and not planner.require([low, extent - 1 - high]):
+            raise FormatError(f"{describe(op)}: the indexing map {map_} reaches outside its tensor")
+    strides = tuple(sum(map(mul, row, view.strides)) for row in steps.tolist())
     return replace(view[tuple(origin.tolist())], shape=extents, strides=strides)
 
 

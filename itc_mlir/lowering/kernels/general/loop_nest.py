@@ -9,6 +9,7 @@ from itc_mlir.lowering.kernels.builder.index import ceil_div, unravel
 from itc_mlir.lowering.kernels.general.reduction import Combiner, reduce_across_lanes
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.scalar import Element
+from itc_mlir.sizes import least, magnitude
 from itc_mlir.targets import Target
 
 _BLOCK = 1024
@@ -81,10 +82,12 @@ def run_nest(planner: KernelPlanner, kind: str, nest: LoopNest) -> None:
         1 if schedule.across_lanes else ceil_div(schedule.width, _block_size(planner, schedule))
     )
     units = prod(schedule.parallel) * blocks
-    threads = planner.threads_for(
-        prod(shape) * (nest.cost + len(nest.views)) / planner.target.lanes
+    work = prod(shape) * (nest.cost + len(nest.views)) // planner.target.lanes
+    threads = planner.threads_for(work)
+    # One thread gets one task.
+    tasks = least(
+        units, least(threads * _TASKS_PER_THREAD, 1 + (threads - 1) * 2 * _TASKS_PER_THREAD)
     )
-    tasks = min(units, threads * _TASKS_PER_THREAD) if threads > 1 else 1
     planner.launch(kind, (tasks,), _run, schedule, tasks, blocks)
 
 
@@ -103,7 +106,8 @@ def _run(k: KernelBuilder, schedule: _Schedule, tasks: int, blocks: int) -> None
 
 
 def _block_size(planner: KernelPlanner, schedule: _Schedule) -> int:
-    return max(_vector_lanes(planner.target, schedule), _BLOCK // prod(schedule.reducing))
+    reduced = max(1, planner.axes.typical(prod(schedule.reducing)))
+    return max(_vector_lanes(planner.target, schedule), _BLOCK // reduced)
 
 
 def _vector_lanes(target: Target, schedule: _Schedule) -> int:
@@ -160,7 +164,7 @@ def _nested(k: KernelBuilder, extents: Sequence[int]) -> Iterator[tuple[Position
 
 def _schedule(nest: LoopNest) -> _Schedule:
     output = nest.outputs[0]
-    largest = max(nest.inputs, key=lambda view: view.unbroadcast().size, default=output)
+    largest = max(nest.inputs, key=lambda view: magnitude(view.unbroadcast().size), default=output)
     parallel = _merged(nest, [loop for loop in output.layout if loop not in nest.reductions])
     order = largest.layout if nest.combiner else range(len(output.shape))
     reducing = _merged(nest, [loop for loop in order if loop in nest.reductions])
@@ -197,7 +201,7 @@ def _schedule(nest: LoopNest) -> _Schedule:
 def _merged(nest: LoopNest, loops: Sequence[int]) -> list[list[int]]:
     """Group neighbouring loops that every view steps through evenly. Drop those of one round."""
     shape, groups = nest.outputs[0].shape, list[list[int]]()
-    for loop in (loop for loop in loops if shape[loop] > 1):
+    for loop in (loop for loop in loops if shape[loop] != 1):
         outer = groups[-1][-1] if groups else None
         if (
             outer is not None

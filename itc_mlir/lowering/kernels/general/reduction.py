@@ -7,6 +7,7 @@ from functools import reduce
 from itc_mlir.dialects.types import DType
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, Variable
 from itc_mlir.lowering.scalar import Element, combine, identity_of
+from itc_mlir.sizes import is_fixed
 
 Elements = Callable[[Position, int], Element]
 """Gives a number of lanes of a row, from a position on."""
@@ -39,9 +40,9 @@ def reduce_across_lanes(
     """Reduce to a scalar. `step(total, index, lanes)` takes in the lanes from `index` on."""
     lanes, start = k.target.lanes, 0
     stretches: list[tuple[int, int, int, Variable]] = []
-    for width in (_INDEPENDENT_VECTORS * lanes, lanes, extent % lanes):
+    for width in (_INDEPENDENT_VECTORS * lanes, lanes, extent % lanes if is_fixed(extent) else 1):
         stop = start + (extent - start) // max(width, 1) * width
-        if stop > start:
+        if stop != start:
             stretches.append((start, stop, width, k.variable(combiner.identity(k, width))))
         start = stop
     for outer in outer_loops():

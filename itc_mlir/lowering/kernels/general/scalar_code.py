@@ -8,12 +8,14 @@ from xdsl.dialects.builtin import FloatAttr, IntegerAttr, TensorType
 from xdsl.dialects.linalg import ops as linalg
 from xdsl.ir import Block, Operation, SSAValue
 
+from itc_mlir.dialects.dims import ExtentOp
 from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import I64, dtype_of
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View, lanes_of
 from itc_mlir.lowering.kernels.general.loop_nest import Point
 from itc_mlir.lowering.scalar import Element
+from itc_mlir.sizes import Dim
 
 
 @dataclass(frozen=True)
@@ -29,14 +31,16 @@ Item = Element | Ramp | View
 
 class ScalarCode:
     def __init__(
-        self, k: KernelBuilder, outside: Mapping[SSAValue, View], point: Point | None = None
+        self, k: KernelBuilder, outside: Mapping[SSAValue, View | Dim], point: Point | None = None
     ) -> None:
-        """`outside` has the tensors and the scalar constants that the code reads from around it."""
+        """`outside` has the tensors, sizes and constants that the code reads from around it."""
         self.k, self.point = k, point or Point({}, -1, 0)
-        self.items: dict[SSAValue, Item] = {
-            value: view if isinstance(value.type, TensorType) else k.load(view)
-            for value, view in outside.items()
-        }
+        self.items: dict[SSAValue, Item] = {}
+        for value, item in outside.items():
+            if not isinstance(item, View):
+                self.items[value] = Ramp(item, 0)
+            else:
+                self.items[value] = item if isinstance(value.type, TensorType) else k.load(item)
 
     def run(self, block: Block, arguments: list[Item]) -> list[Item]:
         """Rebuild a block, and give what it yields."""
@@ -58,6 +62,8 @@ class ScalarCode:
         match op, operands:
             case arith.ConstantOp(value=IntegerAttr() | FloatAttr() as number), _:
                 return [self.k.constant(number.value.data, dtype_of(op.result))]
+            case ExtentOp(), _:
+                return [Ramp(op.dim, 0)]
             case linalg.IndexOp(), _:
                 loop = op.dim.value.data
                 return [
@@ -146,7 +152,7 @@ class ScalarCode:
 class LinalgBody:
     """The body of a `linalg.generic`, as that of a loop nest."""
 
-    outside: Mapping[SSAValue, View]
+    outside: Mapping[SSAValue, View | Dim]
     block: Block
 
     def __call__(
@@ -156,5 +162,7 @@ class LinalgBody:
         return [code.value(item) for item in code.run(self.block, [*read, *current])]
 
 
-def run_sequentially(k: KernelBuilder, outside: Mapping[SSAValue, View], loop: scf.ForOp) -> None:
+def run_sequentially(
+    k: KernelBuilder, outside: Mapping[SSAValue, View | Dim], loop: scf.ForOp
+) -> None:
     ScalarCode(k, outside).rebuild(loop)

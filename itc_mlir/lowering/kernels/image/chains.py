@@ -95,7 +95,7 @@ def _extends(planner: KernelPlanner, chain: Sequence[Operation], after: Operatio
 
 def _runs_well_by_rows(planner: KernelPlanner, dense: Operation) -> bool:
     """Every row reads all the weights again, and is tiled by itself."""
-    weight, shape = dense.operands[1], shape_of(dense.results[0])
+    weight, shape = dense.operands[1], planner.axes.typical_shape(shape_of(dense.results[0]))
     return (
         len(shape) == 4
         and prod(shape_of(weight)) * dtype_of(weight).itemsize <= planner.target.l2_bytes // 4

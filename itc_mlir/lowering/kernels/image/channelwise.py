@@ -138,8 +138,8 @@ class ChannelwiseLayer(RowLayer):
             # Emitted here, the rows' addresses stay out of the loops.
             for tap in range(height):
                 k.index_value(source(self.geometry.input_row(y, tap)).offset)
-        most = k.target.registers // 2 - 2
-        for x, count in k.tiles(width, ceil_div(width, ceil_div(width, most))):
+        most, usual = k.target.registers // 2 - 2, self.usual.output[2]
+        for x, count in k.tiles(width, ceil_div(usual, ceil_div(usual, most))):
             for channel, lanes in k.tiles(channels, self.reduction.lanes(k)):
                 totals = self._reduce_tile(k, source, y, x, count, channel, lanes)
                 for pixel, total in enumerate(totals):

@@ -22,14 +22,23 @@ from itc_mlir.lowering.kernels.products.arithmetic import ByteProduct, FloatProd
 from itc_mlir.lowering.kernels.products.dense import DenseLayer
 from itc_mlir.lowering.kernels.products.packing import pack
 from itc_mlir.lowering.kernels.products.paired import paired_product
+from itc_mlir.lowering.kernels.products.varying import usual_geometry
 from itc_mlir.lowering.scalar import identity_of
+from itc_mlir.sizes import is_fixed
 
 _LONGEST_BYTE_SUM = 2**31 // (255 * 128)
 _LONGEST_WORD_SUM = 2**31 // (65535 * 128)
 
 
 def is_layer(producer: Operation) -> bool:
+    """Vectors and weights run along the channels, so those must be fixed."""
     match producer:
+        case itc.WeightedOp() if not is_fixed(*shape_of(producer.weight)):
+            return False
+        case itc.MatmulOp() if not is_fixed(*shape_of(producer.rhs)[-2:]):
+            return False
+        case itc.PoolOp() if not is_fixed(shape_of(producer.input)[1]):
+            return False
         case itc.PoolOp():
             return len(producer.size) <= 2 and dtype_of(producer.input) in (F32, U8, U16)
         case itc.WeightedOp() if dtype_of(producer.input) in (U8, U16):
@@ -86,16 +95,19 @@ def layer_of(planner: KernelPlanner, op: Operation, flatten: bool) -> RowLayer:
     geometry, dtype = _geometry(producer, flatten), dtype_of(producer.operands[0])
     order = channels_last(producer, len(shape_of(op.results[0])))
     epilogue = Expression.epilogue(planner, op).arranged(planner, order, geometry.output)
-    kind = producer.name.removeprefix("itc.")
+    kind, usual = producer.name.removeprefix("itc."), usual_geometry(planner.axes, geometry)
     if isinstance(producer, itc.MaxPoolOp):
         lowest = identity_of("max", dtype)
-        return ChannelwiseLayer(kind, geometry, dtype, lowest, epilogue, Maximum(dtype, lowest))
+        return ChannelwiseLayer(
+            kind, geometry, usual, dtype, lowest, epilogue, Maximum(dtype, lowest)
+        )
     if isinstance(producer, itc.AvgPoolOp):
-        divisors = View.constant(producer.divisors().reshape(geometry.output[1:3]))
-        return ChannelwiseLayer(kind, geometry, dtype, 0, epilogue, Average(divisors))
+        counts = producer.divisors()
+        divisors = View.constant(counts.reshape(len(counts), -1)).broadcast_to(geometry.output[1:3])
+        return ChannelwiseLayer(kind, geometry, usual, dtype, 0, epilogue, Average(divisors))
     if isinstance(producer, itc.MatmulOp):
         packed = pack(planner, FloatProduct(), _matmul_weights(planner, producer, geometry), None)
-        return DenseLayer(kind, geometry, dtype, 0, epilogue, FloatProduct(), packed)
+        return DenseLayer(kind, geometry, usual, dtype, 0, epilogue, FloatProduct(), packed)
     assert isinstance(producer, itc.WeightedOp)
     return _weighted_layer(planner, producer, geometry, epilogue)
 
@@ -104,12 +116,13 @@ def _weighted_layer(
     planner: KernelPlanner, op: itc.WeightedOp, geometry: Geometry, epilogue: Expression
 ) -> RowLayer:
     dtype, zero_point, window = dtype_of(op.input), op.zero_point.value.data, geometry.window
+    usual = usual_geometry(planner.axes, geometry)
     weights, bias = planner.view(op.weight), None if op.bias is None else planner.view(op.bias)
     filters = weights.in_shape(*weights.shape[:2], *window.size).permuted((0, 2, 3, 1))
     if is_channelwise(op):
         taps = filters.read()[..., 0].transpose(1, 2, 0)
         sum_ = WeightedSum.of(dtype, taps, bias and bias.read(), zero_point, weights.buffer.name)
-        return ChannelwiseLayer("depthwise", geometry, dtype, zero_point, epilogue, sum_)
+        return ChannelwiseLayer("depthwise", geometry, usual, dtype, zero_point, epilogue, sum_)
     groups = op.groups.value.data if isinstance(op, itc.ConvOp) else 1
     contiguous = groups == 1 and window.dilation[1] == 1
     runs, channels = window.size[0] if contiguous else prod(window.size), filters.shape[0] // groups
@@ -122,12 +135,12 @@ def _weighted_layer(
     )
     packed = pack(planner, product, reshaped(planner, filters, shape), bias)
     kind = op.name.removeprefix("itc.")
-    return DenseLayer(kind, geometry, dtype, zero_point, epilogue, product, packed)
+    return DenseLayer(kind, geometry, usual, dtype, zero_point, epilogue, product, packed)
 
 
 def _matmul_weights(planner: KernelPlanner, op: itc.MatmulOp, geometry: Geometry) -> View:
     (batch, _, _, depth), columns = geometry.input, geometry.output[3]
     rhs = planner.view(op.rhs)
-    if batch > 1:
+    if batch != 1:
         rhs = rhs.broadcast_to((*shape_of(op.result)[:-2], depth, columns))
     return reshaped(planner, rhs, (batch, 1, 1, depth, columns)).permuted((0, 1, 4, 2, 3))

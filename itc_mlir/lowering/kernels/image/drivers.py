@@ -14,8 +14,11 @@ from itc_mlir.lowering.kernels.image.winograd import run_winograd, winograd_plan
 from itc_mlir.lowering.kernels.layer import RowLayer, Rows
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.kernels.products.cost_model import ranked_tilings
-from itc_mlir.lowering.kernels.products.dense import DenseLayer, Tile
-from itc_mlir.lowering.kernels.products.tiling import Tiling
+from itc_mlir.lowering.kernels.products.dense import Ahead, DenseLayer, Tile
+from itc_mlir.lowering.kernels.products.tiling import Pixels, Tiling
+from itc_mlir.lowering.kernels.products.varying import for_each_call
+from itc_mlir.sizes import greatest, is_fixed, least
+from itc_mlir.targets import CACHE_LINE
 
 _ROWS_PER_HALO_ROW = 14
 """A strip recomputes the rows that it shares with its neighbours, so it should not be short."""
@@ -24,9 +27,12 @@ _ROWS_PER_HALO_ROW = 14
 def run_dense(planner: KernelPlanner, layer: DenseLayer, image: Expression, output: View) -> None:
     target, problem, staged = planner.target, layer.problem, _readable(layer, image) is None
     vectors = ceil_div(output.shape[3], target.lanes)
-    compute = prod(output.shape[:3]) * vectors * problem.steps / target.multiply_adds_per_cycle
-    threads = planner.threads_for(
-        compute + problem.weight_bytes(target) / target.shared_bytes_per_cycle
+    compute = (
+        prod(layer.usual.output[:3]) * vectors * problem.steps / target.multiply_adds_per_cycle
+    )
+    fetch = problem.weight_bytes(target) / target.shared_bytes_per_cycle
+    threads = (
+        planner.threads_for(int(compute + fetch)) if is_fixed(output.size) else planner.threads
     )
     options = [
         *winograd_plans(target, layer, threads),
@@ -34,6 +40,7 @@ def run_dense(planner: KernelPlanner, layer: DenseLayer, image: Expression, outp
     ]
     match planner.choose((problem, staged), options):
         case Tiling() as tiling:
+            tiling = for_each_call(tiling, problem, layer.geometry, target, threads)
             grid = (output.shape[0], tiling.bands, tiling.parts)
             planner.launch(
                 layer.kind,
@@ -58,8 +65,8 @@ def _multiply_band(
         _readable(layer, image),
     )
     source = direct[n].__getitem__ if direct else _stage_band(k, layer, tiling, image, n, rows)
-    for tile in layer.tiles(k, tiling, n, rows, part):
-        ahead = _next_weights(k, layer, tiling, tile, rows)
+    for tile in layer.tiles(k, tiling, n, rows, part, layer.problem.pixels is Pixels.RUN):
+        ahead = _next_weights(k, layer, tiling, tile)
         layer.compute_tile(k, tile, source, output[n].__getitem__, ahead)
 
 
@@ -70,10 +77,13 @@ def run_by_rows(
     batch, height = output.shape[:2]
     work = sum(layer.multiply_adds for layer in layers)
     reads = sum(prod(layer.geometry.output) * prod(layer.geometry.window.size) for layer in layers)
-    per_image = ceil_div(planner.threads_for(max(work, reads) / planner.target.lanes / 2), batch)
+    threads = planner.threads_for(greatest(work, reads) // planner.target.lanes // 2)
+    per_image = ceil_div(
+        threads if is_fixed(threads) else planner.threads, layers[0].usual.input[0]
+    )
     if per_image > 1:
-        per_image *= max(1, min(4, height // (per_image * _ROWS_PER_HALO_ROW)))
-    strips, kind = min(height, per_image), "_".join(layer.kind for layer in layers)
+        per_image *= greatest(1, least(4, height // (per_image * _ROWS_PER_HALO_ROW)))
+    strips, kind = least(height, per_image), "_".join(layer.kind for layer in layers)
     planner.launch(
         kind,
         (batch, strips),
@@ -123,23 +133,20 @@ def _stage_band(
     k: KernelBuilder, layer: DenseLayer, tiling: Tiling, image: Expression, n: Position, rows: Span
 ) -> Rows:
     geometry, write = layer.geometry, row_writer(k, image, n)
-    staged = StagedRows(k, layer, geometry.input_rows(tiling.band_rows(layer.problem)), write)
+    staged = StagedRows(k, layer, geometry.input_rows(tiling.band_rows(geometry.output[1])), write)
     top = geometry.input_row(rows.start, 0)
     for row in k.loop(top, geometry.input_row(rows.stop - 1, 0) + geometry.input_rows(1)):
         staged.stage(row - top, row)
     return lambda row: staged.rows[row - top]
 
 
-def _next_weights(
-    k: KernelBuilder, layer: DenseLayer, tiling: Tiling, tile: Tile, rows: Span
-) -> Span | None:
+def _next_weights(k: KernelBuilder, layer: DenseLayer, tiling: Tiling, tile: Tile) -> Ahead | None:
     """This tile's share of the next panel, which should reach the cache before it is needed."""
     problem, panel = layer.problem, layer.panel(k, tile)
-    tiles = tiling.tiles_in_band(problem)
-    if tiles < 2 or problem.weight_bytes(k.target) < k.target.l1_bytes:
+    tiles = tiling.tiles_in_band(layer.geometry.output, problem.pixels)
+    if tiles == 1 or problem.weight_bytes(k.target) < k.target.l1_bytes:
         return None
-    across = ceil_div(layer.geometry.output[2], tiling.width)
-    number = (tile.y - rows.start) // tiling.height * across + tile.x // tiling.width
     share = ceil_div(tiling.vectors * problem.column_bytes // 4, tiles)
-    start = panel.offset + panel.size + number * share
-    return Span(start, start + share)
+    if not is_fixed(share):  # Then each step prefetches once.
+        share = least(share, problem.steps * CACHE_LINE // 4)
+    return Ahead(panel.offset + panel.size + tile.number * share, ceil_div(share, problem.steps))

@@ -75,7 +75,9 @@ def row_writer(k: KernelBuilder, image: Expression, n: Position) -> WriteRow:
 
     def write(y: Position, row: View) -> None:
         source = image.mapped(lambda view: view[n, y])
-        planar = any(view.strides[0] == 1 and view.strides[1] > 1 for view in source.views.values())
+        planar = any(
+            view.strides[0] == 1 and view.strides[1] not in (0, 1) for view in source.views.values()
+        )
         if planar and row.shape[1] <= _MOST_INTERLEAVED_CHANNELS and row.is_dense():
             _interleave(k, source, row)
         else:

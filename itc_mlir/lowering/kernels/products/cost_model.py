@@ -5,17 +5,19 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from math import gcd
 
-from itc_mlir.lowering.kernels.builder.index import ceil_div
+from itc_mlir.lowering.kernels.builder.index import ceil_div, round_up
 from itc_mlir.lowering.kernels.products.tiles import (
     MOST_VECTORS,
     most_rows,
     step_cycles,
     tile_sizes,
 )
-from itc_mlir.lowering.kernels.products.tiling import Problem, Tiling
+from itc_mlir.lowering.kernels.products.tiling import Pixels, Problem, Tiling
 from itc_mlir.targets import CACHE_LINE, Target
 
 _OFFERED_TILES = 3
+_MOST_ADDRESSES = 7
+"""The integer registers that a tile can spare for its pixels."""
 _TILE_CYCLES, _TASK_CYCLES = 15, 150
 """To enter and leave one."""
 _EDGE_PENALTY = 1.003
@@ -55,6 +57,8 @@ def ranked_tilings(target: Target, problem: Problem, threads: int, staged: bool)
 def compute_cycles(target: Target, problem: Problem, tile: Tiling) -> float:
     """On one thread, with the weights in its own caches."""
     batch, height, width, _ = problem.geometry.output
+    if problem.pixels is Pixels.RUN:
+        height, width = 1, round_up(height * width, tile.width)
     in_l1 = tile.vectors * problem.column_bytes <= target.l1_bytes // 2
     by_kind = [
         rows
@@ -80,8 +84,11 @@ def share_counts(units: int, threads: int) -> list[int]:
 
 def _register_tiles(target: Target, problem: Problem) -> Iterator[Tiling]:
     _, height, width, _ = problem.geometry.output
+    if problem.pixels is not Pixels.RECTANGLE:
+        height, width = 1, max(width, _MOST_ADDRESSES) if problem.pixels is Pixels.RUN else width
     for vectors in range(1, min(problem.vectors(target), MOST_VECTORS) + 1):
         pixels = most_rows(target, vectors, problem.spare_registers) // problem.planes
+        pixels = min(pixels, _MOST_ADDRESSES) if problem.pixels is Pixels.RUN else pixels
         for tile_width in range(1, min(width, pixels) + 1):
             for tile_height in range(1, min(height, pixels // tile_width) + 1):
                 yield Tiling(tile_height, tile_width, vectors)
@@ -107,7 +114,7 @@ def _grids(target: Target, problem: Problem, tile: Tiling, threads: int) -> Iter
 def _cycles(target: Target, problem: Problem, threads: int, staged: bool, tiling: Tiling) -> float:
     """The time until the slowest thread is done."""
     batch, height = problem.geometry.output[:2]
-    tasks, rows = batch * tiling.bands * tiling.parts, tiling.band_rows(problem)
+    tasks, rows = batch * tiling.bands * tiling.parts, tiling.band_rows(height)
     own = ceil_div(tasks, threads)
     compute = (
         compute_cycles(target, problem, Tiling(tiling.height, tiling.width, tiling.vectors)) / tasks
@@ -123,12 +130,12 @@ def _cycles(target: Target, problem: Problem, threads: int, staged: bool, tiling
 def _stalls(target: Target, problem: Problem, tiling: Tiling, tasks: int, compute: float) -> float:
     """The cycles that a thread waits for data during its tasks, each of `compute` cycles."""
     weights = problem.weight_bytes(target) / tiling.parts
-    inputs = problem.input_bytes(tiling.band_rows(problem))
+    inputs = problem.input_bytes(tiling.band_rows(problem.geometry.output[1]))
     panel = tiling.vectors * problem.column_bytes
     weight_reads, input_reads = _reads_from_outside(target, problem, tiling, tasks)
     # A panel is prefetched during the one before, which takes several tiles to go smoothly.
     fetch = weights / target.shared_bytes_per_cycle
-    exposed = _EXPOSED_WEIGHTS + 1 / tiling.tiles_in_band(problem)
+    exposed = _EXPOSED_WEIGHTS + 1 / tiling.tiles_in_band(problem.geometry.output, problem.pixels)
     stalls = weight_reads * max(fetch - compute, min(1, exposed) * fetch)
     stalls += (panel + _EXPOSED_INPUTS * input_reads * inputs) / target.shared_bytes_per_cycle
     if inputs > target.l1_bytes // 2:
@@ -141,7 +148,7 @@ def _reads_from_outside(
 ) -> tuple[float, float]:
     """How many times a thread reads a task's weights, and a task's inputs, from beyond its L2."""
     weights = problem.weight_bytes(target) / tiling.parts
-    inputs = problem.input_bytes(tiling.band_rows(problem))
+    inputs = problem.input_bytes(tiling.band_rows(problem.geometry.output[1]))
     panel, room = tiling.vectors * problem.column_bytes, target.l2_bytes * _USABLE_L2
     all_bands = problem.geometry.output[0] * tiling.bands
     if tiling.parts_outermost:

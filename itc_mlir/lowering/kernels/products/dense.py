@@ -1,11 +1,12 @@
 """Convolution and matrix products, as register tiles of pixels by output channels."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
+from typing import Any
 
-from itc_mlir.dialects.types import DType
+from itc_mlir.dialects.types import I64, DType
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, Span, View
 from itc_mlir.lowering.kernels.builder.index import ceil_div, round_up
 from itc_mlir.lowering.kernels.layer import RowLayer, Rows
@@ -13,25 +14,35 @@ from itc_mlir.lowering.kernels.products.arithmetic import Factors, Product, accu
 from itc_mlir.lowering.kernels.products.cost_model import row_tiling
 from itc_mlir.lowering.kernels.products.packing import Packed
 from itc_mlir.lowering.kernels.products.tiles import Accumulators, vector_widths
-from itc_mlir.lowering.kernels.products.tiling import Problem, Tiling
+from itc_mlir.lowering.kernels.products.tiling import Pixels, Problem, Tiling
 from itc_mlir.lowering.scalar import Element
+from itc_mlir.sizes import Dim, is_fixed
 from itc_mlir.targets import CACHE_LINE
+
+_WIDE_IMAGE = 64
+"""From this width on, the small tiles at the end of each row cost little."""
 
 
 @dataclass(frozen=True)
 class Tile:
     n: Position
-    y: Position
-    x: Position
-    height: int
-    width: int
+    pixels: list[tuple[Position, Position]]
+    number: Position
+    """Among the tiles of its band that share their channels."""
     group: Position
     channel: Position
     """Within the group."""
     channels: int
+    real: Position | None = None
+    """In a run of pixels, how many are new. The others repeat the last of the band."""
 
-    def pixels(self) -> list[tuple[Position, Position]]:
-        return [(self.y + dy, self.x + dx) for dy in range(self.height) for dx in range(self.width)]
+
+@dataclass(frozen=True)
+class Ahead:
+    """A stretch of the weights to prefetch, of `pace` words for each step of a tile."""
+
+    start: Position
+    pace: Dim
 
 
 @dataclass(frozen=True)
@@ -64,8 +75,9 @@ class DenseLayer(RowLayer):
 
     @property
     def problem(self) -> Problem:
+        pixels = Pixels.RUN if self.usual.output[2] < _WIDE_IMAGE else Pixels.ROW
         return Problem(
-            self.geometry,
+            self.usual,
             self.groups,
             steps=self.packed.words.shape[3] * self.steps,
             column_bytes=self.packed.words[0, 0, 0].size * 4,
@@ -73,6 +85,7 @@ class DenseLayer(RowLayer):
             planes=self.product.planes,
             spare_registers=self.product.spare_registers,
             cost=self.product.cost,
+            pixels=Pixels.RECTANGLE if is_fixed(self.geometry.output[2]) else pixels,
         )
 
     def can_read(self, image: View) -> bool:
@@ -87,16 +100,21 @@ class DenseLayer(RowLayer):
     def compute_row(
         self, k: KernelBuilder, source: Rows, row: View, n: Position, y: Position
     ) -> None:
-        tiling = row_tiling(k.target, self.problem)
+        tiling = row_tiling(k.target, replace(self.problem, pixels=Pixels.RECTANGLE))
         for tile in self.tiles(k, tiling, n, Span(y, y + 1), 0):
             self.compute_tile(k, tile, source, lambda _: row)
 
     def tiles(
-        self, k: KernelBuilder, tiling: Tiling, n: Position, rows: Span, part: Position
+        self,
+        k: KernelBuilder,
+        tiling: Tiling,
+        n: Position,
+        rows: Span,
+        part: Position,
+        in_runs: bool = False,
     ) -> Iterator[Tile]:
         """One task's tiles. A panel of weights serves all its pixels before the next is read."""
-        _, height, width, channels = self.geometry.output
-        channels, panel = channels // self.groups, tiling.vectors * k.target.lanes
+        channels, panel = self.geometry.output[3] // self.groups, tiling.vectors * k.target.lanes
         groups, span = Span(0, 1), None
         if self.groups > 1:
             groups = k.share(part, tiling.parts, self.groups)
@@ -104,18 +122,42 @@ class DenseLayer(RowLayer):
             span = k.share(part, tiling.parts, channels, panel)
         for group in k.loop(groups.start, groups.stop):
             for channel, count in k.tiles(channels, panel, span):
-                for y, tile_height in k.tiles(height, tiling.height, rows):
-                    for x, tile_width in k.tiles(width, tiling.width):
-                        yield Tile(n, y, x, tile_height, tile_width, group, channel, count)
+                places = (self._runs if in_runs else self._rectangles)(k, tiling, rows)
+                for pixels, number, real in places:
+                    yield Tile(n, pixels, number, group, channel, count, real)
+
+    def _rectangles(self, k: KernelBuilder, tiling: Tiling, rows: Span) -> Iterator[Any]:
+        _, height, width, _ = self.geometry.output
+        for y, tile_height in k.tiles(height, tiling.height, rows):
+            for x, tile_width in k.tiles(width, tiling.width):
+                pixels = [(y + dy, x + dx) for dy in range(tile_height) for dx in range(tile_width)]
+                above = (y - rows.start) // tiling.height * ceil_div(width, tiling.width)
+                yield pixels, above + x // tiling.width, None
+
+    def _runs(self, k: KernelBuilder, tiling: Tiling, rows: Span) -> Iterator[Any]:
+        """Stepping from pixel to pixel takes no division."""
+        width = self.geometry.output[2]
+        total, usually = (
+            (rows.stop - rows.start) * width,
+            prod(self.usual.output[1:3]) // tiling.width,
+        )
+        y, x = (k.variable(k.number(start)) for start in (rows.start, 0))
+        for number in k.loop(ceil_div(total, tiling.width), usually=usually):  # pyright: ignore[reportArgumentType]
+            pixels, real = [], total - number * tiling.width
+            for taken in range(1, tiling.width + 1):
+                pixels.append((k.position(y.value), k.position(x.value)))
+                following = x.value + (k.number(real) > taken).to(I64)
+                wraps = k.compare("eq", following, width)
+                y.value, x.value = y.value + wraps.to(I64), k.select(wraps, 0, following)
+            yield pixels, number, real
 
     def compute_tile(
-        self, k: KernelBuilder, tile: Tile, source: Rows, sink: Rows, ahead: Span | None = None
+        self, k: KernelBuilder, tile: Tile, source: Rows, sink: Rows, ahead: Ahead | None = None
     ) -> None:
-        """`ahead` is a stretch of the weights to prefetch meanwhile."""
         totals, planes = self._multiply(k, tile, source, ahead), self.product.planes
         channel = tile.group * (self.geometry.output[3] // self.groups) + tile.channel
         widths = vector_widths(tile.channels, k.target.lanes)
-        for number, (y, x) in enumerate(tile.pixels()):
+        for number, (y, x) in enumerate(tile.pixels):
             columns = zip(
                 *(totals[number * planes + plane] for plane in range(planes)), strict=True
             )
@@ -123,7 +165,9 @@ class DenseLayer(RowLayer):
                 self.product.finish([k.take(plane, lanes) for plane in column])
                 for column, (_, lanes) in zip(columns, widths, strict=True)
             ]
-            self.epilogue.finish(k, vectors, (tile.n, y, x, channel), sink(y)[x])
+            # An epilogue may read what it overwrites, so it must not run twice.
+            with k.when(tile.real is None or number == 0 or k.number(tile.real) > number):
+                self.epilogue.finish(k, vectors, (tile.n, y, x, channel), sink(y)[x])
 
     def panel(self, k: KernelBuilder, tile: Tile) -> View:
         """The tile's columns of weights, as `[vector, run, word, lane]`."""
@@ -132,19 +176,21 @@ class DenseLayer(RowLayer):
         return self.packed.words[0 if shared else tile.n, tile.group].narrowed(0, first, count)
 
     def _multiply(
-        self, k: KernelBuilder, tile: Tile, source: Rows, ahead: Span | None
+        self, k: KernelBuilder, tile: Tile, source: Rows, ahead: Ahead | None
     ) -> Accumulators:
         geometry, product, panel = self.geometry, self.product, self.panel(k, tile)
-        pixels, vectors = tile.pixels(), panel.shape[0]
+        pixels, vectors = tile.pixels, panel.shape[0]
         first_channel = tile.group * (geometry.input[3] // self.groups)
         totals = Accumulators(k, self._initial(k, tile, vectors) * len(pixels))
+
+        def under(y: Position, x: Position, tap_row: Position, tap: Position) -> View:
+            pixel = source(geometry.input_row(y, tap_row))[geometry.input_column(x, tap)]
+            return pixel if tile.real is None else replace(pixel, offset=k.settled(pixel.offset))
+
         for tap_row in k.loop(geometry.window.size[0]):
             for tap in k.loop(self.runs_per_row):
                 run = tap_row * self.runs_per_row + tap
-                inputs = [
-                    source(geometry.input_row(y, tap_row))[geometry.input_column(x, tap)]
-                    for y, x in pixels
-                ]
+                inputs = [under(y, x, tap_row, tap) for y, x in pixels]
                 runs = [x.narrowed(0, first_channel, self.steps * product.depth) for x in inputs]
                 factors = Factors(runs, [panel[v, run] for v in range(vectors)], totals)
                 product.add_run(k, factors, partial(self._prefetch, k, ahead, run))
@@ -167,7 +213,7 @@ class DenseLayer(RowLayer):
     def _prefetch(
         self,
         k: KernelBuilder,
-        ahead: Span | None,
+        ahead: Ahead | None,
         run: Position,
         step: Position,
         phase: int,
@@ -177,9 +223,10 @@ class DenseLayer(RowLayer):
         if ahead is None:
             return
         step += run * self.steps
-        words, length = self.packed.words, ahead.stop - ahead.start
-        assert isinstance(length, int)
-        pace, line = ceil_div(length, self.problem.steps), CACHE_LINE // 4
+        words, pace, line = self.packed.words, ahead.pace, CACHE_LINE // 4
         flat = View((words.buffer.size,), (1,), words.buffer, words.dtype)
+        if not is_fixed(pace):
+            k.prefetch(flat, ahead.start + step * pace, level=2)
+            return
         for offset in range(round_up(phase * pace, line), (phase + 1) * pace, line):
             k.prefetch(flat, ahead.start + (step - phase) * pace + offset, level=2)

@@ -11,6 +11,7 @@ from itc_mlir.lowering.kernels.general.copies import reshaped, with_dense_rows
 from itc_mlir.lowering.kernels.general.reduction import Combiner, reduce_row
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.scalar import Element
+from itc_mlir.sizes import least
 
 _CYCLES_PER_GROUP = 20
 
@@ -26,7 +27,7 @@ def lower_dynamic_quantize(planner: KernelPlanner, op: Operation) -> None:
     source = with_dense_rows(planner, reshaped(planner, view, (groups, size)))
     values = planner.allocate(op.values, row_major).in_shape(groups, size)
     scales = planner.allocate(op.scales, row_major).in_shape(groups)
-    tasks = min(groups, planner.threads_for(groups * _CYCLES_PER_GROUP))
+    tasks = least(groups, planner.threads_for(groups * _CYCLES_PER_GROUP))
     planner.launch("dynamic_quantize", (tasks,), _quantize, tasks, source, values, scales)
 
 

@@ -18,7 +18,7 @@ from itc_mlir.dialects.types import (
     shape_of,
 )
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
-from itc_mlir.lowering.kernels.builder.index import ceil_div
+from itc_mlir.lowering.kernels.builder.index import ceil_div, round_up
 from itc_mlir.lowering.kernels.expression import Expression, allocate_output, members_of
 from itc_mlir.lowering.kernels.general.copies import reshaped, with_dense_rows
 from itc_mlir.lowering.kernels.general.reduction import Combiner, reduce_row
@@ -30,7 +30,9 @@ from itc_mlir.lowering.kernels.products.grouped_weights import (
     pack,
 )
 from itc_mlir.lowering.kernels.products.tiles import Accumulators, best_tile, vector_widths
+from itc_mlir.lowering.kernels.products.varying import usual_rows
 from itc_mlir.lowering.scalar import Element
+from itc_mlir.sizes import is_fixed
 from itc_mlir.targets import CACHE_LINE
 
 _SUM = Combiner("sum", I32)
@@ -83,13 +85,16 @@ def lower_grouped_linear(planner: KernelPlanner, op: Operation) -> None:
 
 
 def _choose_tiling(planner: KernelPlanner, rows: int, depth: int, vectors: int) -> _Division:
-    target, threads = planner.target, planner.threads_for(vectors * depth * max(1, rows / 8))
+    target, usual = planner.target, usual_rows(planner.axes, rows)
+    threads = planner.threads_for(vectors * depth * max(8, usual) // 8)
+    threads = threads if is_fixed(rows) else planner.threads
     if rows == 1:
         # Memory sets the pace, so each thread reads one stream, a column after the other.
         return _Division(1, 1, 1, (min(vectors, threads), 1))
     spare = 2 if target.pair_dot else 3 if target.byte_dot else 7
-    height, width = best_tile(target, rows, vectors, True, spare, _MOST_VECTORS)
-    band = min(rows, max(1, target.l2_bytes // 4 // (depth * height)) * height)
+    height, width = best_tile(target, usual, vectors, True, spare, _MOST_VECTORS)
+    band = max(1, target.l2_bytes // 4 // (depth * height)) * height
+    band = min(rows if is_fixed(rows) else round_up(2 * usual, height), band)
     parts = min(ceil_div(vectors, width), 2 * threads)
     return _Division(height, width, band, (parts, ceil_div(rows, band)))
 

@@ -30,7 +30,7 @@ def pack(planner: KernelPlanner, product: Product, weights: View, bias: View | N
     """Pack `[batch, group, channel, run, element]` weights, at run time if they must be."""
     lanes, name = planner.target.lanes, weights.buffer.name
     batch, groups, channels, runs, elements = weights.shape
-    if not all(view.buffer.is_constant for view in (weights, bias) if view is not None):
+    if not all(view.is_constant for view in (weights, bias) if view is not None):
         words = _pack_at_run_time(planner, weights)
         column = bias and _pack_at_run_time(planner, bias.in_shape(1, groups, channels, 1, 1))
         return Packed(words, column and column.in_shape(1, groups, column.size // groups))

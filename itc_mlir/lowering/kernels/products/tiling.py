@@ -1,14 +1,29 @@
 """How a dense layer is cut into register tiles and tasks. What it computes is in `dense.py`."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 
+from itc_mlir.dialects.types import Shape
 from itc_mlir.lowering.kernels.builder.index import ceil_div
 from itc_mlir.lowering.kernels.layer import Geometry
+from itc_mlir.sizes import Dim, least
 from itc_mlir.targets import Target
+
+
+class Pixels(Enum):
+    """Which pixels make a register tile."""
+
+    RECTANGLE = auto()
+    ROW = auto()
+    """Neighbours in one row, where the width varies. The row ends in smaller tiles."""
+    RUN = auto()
+    """Neighbours in reading order, where rows are too short for that. Each has its own address."""
 
 
 @dataclass(frozen=True)
 class Problem:
+    """Where sizes vary, it has the usual ones."""
+
     geometry: Geometry
     groups: int
     steps: int
@@ -20,6 +35,7 @@ class Problem:
     spare_registers: int = 0
     cost: float = 1
     """The time of a multiply-add, over that of one instruction."""
+    pixels: Pixels = Pixels.RECTANGLE
 
     def vectors(self, target: Target) -> int:
         """In each group."""
@@ -50,11 +66,12 @@ class Tiling:
     parts_outermost: bool = False
     """Whether a thread's tasks share their weights, and not their pixels."""
 
-    def band_rows(self, problem: Problem) -> int:
+    def band_rows(self, height: Dim) -> Dim:
         """In the tallest band."""
-        height = problem.geometry.output[1]
-        return min(height, ceil_div(ceil_div(height, self.height), self.bands) * self.height)
+        return least(height, ceil_div(ceil_div(height, self.height), self.bands) * self.height)
 
-    def tiles_in_band(self, problem: Problem) -> int:
-        across = ceil_div(problem.geometry.output[2], self.width)
-        return ceil_div(self.band_rows(problem), self.height) * across
+    def tiles_in_band(self, output: Shape, pixels: Pixels) -> Dim:
+        rows, width = self.band_rows(output[1]), output[2]
+        if pixels is Pixels.RUN:
+            return ceil_div(rows * width, self.width)
+        return ceil_div(rows, self.height) * ceil_div(width, self.width)

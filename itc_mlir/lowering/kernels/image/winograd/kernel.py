@@ -20,13 +20,19 @@ from itc_mlir.lowering.kernels.image.winograd.arithmetic import (
     Arithmetic,
     along_both_axes,
 )
-from itc_mlir.lowering.kernels.image.winograd.plan import WinogradTiling, arithmetic_for, patch_grid
+from itc_mlir.lowering.kernels.image.winograd.plan import (
+    WinogradTiling,
+    arithmetic_for,
+    for_each_call,
+    patch_grid,
+)
 from itc_mlir.lowering.kernels.layer import Geometry
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.kernels.products import packing
 from itc_mlir.lowering.kernels.products.dense import DenseLayer
 from itc_mlir.lowering.kernels.products.tiles import Accumulators, vector_widths
 from itc_mlir.lowering.scalar import Element
+from itc_mlir.sizes import is_fixed, lowest
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,7 @@ def run_winograd(
     planner: KernelPlanner, dense: DenseLayer, plan: WinogradTiling, image: Expression, output: View
 ) -> None:
     arithmetic, integer = arithmetic_for(dense), dense.dtype not in FLOATS
+    plan = for_each_call(plan, dense, planner.target, planner.threads)
     layer = _Layer(
         dense.geometry,
         arithmetic,
@@ -85,12 +92,12 @@ def _convolve(
     k.contract = True
     band, part = k.task
     task = _Task(k, layer, plan, image, band)
-    for patch in k.loop(plan.patches):
+    for patch in k.loop(task.count):
         task.transform_inputs(patch)
     channels, panel = output.shape[3], plan.vectors * k.target.lanes
     for channel, count in k.tiles(channels, panel, k.share(part, plan.parts, channels, panel)):
         task.multiply(channel, count)
-        for patch in k.loop(k.least(plan.patches, task.total - task.first)):
+        for patch in k.loop(k.least(task.count, task.total - task.first)):
             task.write_outputs(patch, channel, count, output)
 
 
@@ -109,6 +116,10 @@ class _Task:
         self.blocks = self.channels // arithmetic.depth // plan.block
         self.grid = patch_grid(layer.geometry.output)
         self.first, self.total = band * plan.patches, prod(self.grid)
+        self.count: Position = plan.patches
+        if not is_fixed(self.total):
+            share = k.share(band, plan.bands, self.total)
+            self.first, self.count = share.start, share.stop - share.start
         panel = plan.vectors * self.lanes
         self.inputs = self._planes(self.blocks, plan.block)
         self.products = self._planes(1, panel)[0]
@@ -158,7 +169,7 @@ class _Task:
         """Where to read along an axis, and a mask that is zero if that stands in for padding."""
         k, geometry = self.k, self.layer.geometry
         extent, offset = geometry.input[1 + axis], offset - geometry.window.pad_before[axis]
-        if offset >= 0 and (self.grid[1 + axis] - 1) * OUTPUTS + offset < extent:
+        if offset >= 0 and lowest(extent - (self.grid[1 + axis] - 1) * OUTPUTS - offset) > 0:
             return corner + offset, None
         wanted = k.number(corner + offset)
         inside = k.within(corner + offset, extent)
@@ -178,7 +189,7 @@ class _Task:
             for i in k.loop(POINTS):
                 self._transform_weights(filters.narrowed(1, block * plan.block, plan.block), i)
                 for j in k.loop(POINTS):
-                    for patch, rows in k.tiles(plan.patches, plan.rows):
+                    for patch, rows in k.tiles(self.count, plan.rows):
                         ahead = lines.permuted((1, 2, 0, 3, 4))[i, j]
                         self._multiply_tile(
                             block, (i, j), Span(patch, patch + rows), vectors, ahead

@@ -1,12 +1,12 @@
 """Whether Winograd's method pays for a layer, and how its work is cut up."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from math import prod
+from math import gcd, prod
 
 from itc_mlir.dialects.types import F32, I8, U8, Shape
-from itc_mlir.lowering.kernels.builder.index import ceil_div
+from itc_mlir.lowering.kernels.builder.index import ceil_div, round_up
 from itc_mlir.lowering.kernels.image.winograd.arithmetic import OUTPUTS, POINTS, Arithmetic
 from itc_mlir.lowering.kernels.image.winograd.floats import Floats
 from itc_mlir.lowering.kernels.image.winograd.integers import Integers
@@ -18,12 +18,14 @@ from itc_mlir.lowering.kernels.products.cost_model import (
 from itc_mlir.lowering.kernels.products.dense import DenseLayer
 from itc_mlir.lowering.kernels.products.tiles import most_rows, step_cycles, tile_sizes
 from itc_mlir.lowering.kernels.products.tiling import Problem
+from itc_mlir.sizes import is_fixed, least
 from itc_mlir.targets import Target
 
 # In vector operations, for one vector of channels.
 _INPUT_TRANSFORM, _WEIGHT_TRANSFORM, _OUTPUT_TRANSFORM = 300, 100, 300
 _TAP_READS = 42
 _OFFERED_PLANS = 7
+_USABLE_L2 = 0.7
 _LEAST_GAIN = 1.1
 """The direct sum rounds less, so it wins a close call."""
 
@@ -80,6 +82,30 @@ def _ranked_plans(
     return [plan for plan in best if cycles(plan) * _LEAST_GAIN < direct / threads]
 
 
+def for_each_call(
+    plan: WinogradTiling, layer: DenseLayer, target: Target, threads: int
+) -> WinogradTiling:
+    """With as many bands as a call's sizes need. Each has room for the patches that fit the cache."""
+    total = prod(patch_grid(layer.geometry.output))
+    if is_fixed(total):
+        return plan
+    fitting = int(_USABLE_L2 * target.l2_bytes) // _patch_bytes(
+        target, layer.problem, arithmetic_for(layer), plan
+    )
+    step = threads // gcd(threads, plan.parts)
+    patches = plan.patches if plan.bands > step else max(plan.patches, fitting)
+    return replace(
+        plan, bands=least(total, round_up(ceil_div(total, patches), step)), patches=patches
+    )
+
+
+def _patch_bytes(
+    target: Target, problem: Problem, arithmetic: Arithmetic, plan: WinogradTiling
+) -> int:
+    words = problem.geometry.input[3] // arithmetic.depth
+    return POINTS**2 * (4 * words + plan.vectors * target.vector_bytes)
+
+
 def _plans(
     target: Target, problem: Problem, arithmetic: Arithmetic, threads: int
 ) -> Iterator[WinogradTiling]:
@@ -128,6 +154,6 @@ def _task_cycles(
     # The taps are reread for each row of points, which is slow unless they stay in L1 as well.
     if (9 + POINTS) * plan.block * plan.vectors * target.vector_bytes > 0.7 * target.l1_bytes:
         cycles += words * vectors * _TAP_READS * target.vector_bytes / target.l2_bytes_per_cycle
-    held = POINTS**2 * plan.patches * (4 * words + plan.vectors * target.vector_bytes)
-    spilled = max(0, held - 0.7 * target.l2_bytes) * panels
+    held = plan.patches * _patch_bytes(target, problem, arithmetic, plan)
+    spilled = max(0, held - _USABLE_L2 * target.l2_bytes) * panels
     return cycles + (spilled + 0.3 * vectors * problem.column_bytes) / target.shared_bytes_per_cycle

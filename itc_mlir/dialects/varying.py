@@ -1,0 +1,147 @@
+"""A module's varying axes: what it accepts, and its ops at given sizes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    DictionaryAttr,
+    IntegerAttr,
+    ModuleOp,
+    ShapedType,
+    StringAttr,
+    TensorType,
+    i64,
+)
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from itc_mlir.dialects import itc
+from itc_mlir.dialects.dims import DimsAttr, dims_attribute, split_shape
+from itc_mlir.dialects.itc.syntax import size_attribute
+from itc_mlir.dialects.module import input_names, input_types, main_function
+from itc_mlir.dialects.types import Array, dims_of, dtype_of, shape_of, tensor_type
+from itc_mlir.errors import InputError
+from itc_mlir.sizes import (
+    Axes,
+    Dim,
+    Sizes,
+    bind,
+    is_fixed,
+    parse_condition,
+    print_condition,
+    roots_of,
+    substitute,
+    symbols_in,
+)
+
+EXAMPLE, REQUIRES = "itc.example", "itc.requires"
+"""Attributes of a function: `{tokens = 128}`, and `["tokens <= 512"]`."""
+_USUAL_SIZE = 64
+"""For a symbol of hand-written IR that has no example."""
+
+
+def axes_of(module: ModuleOp) -> Axes:
+    """What @main states, and what its ops need: no axis that varies is ever empty."""
+    main = main_function(module)
+    if not (stated := stated_axes(main)):
+        return stated
+    extents = {dim for op in main.walk() for value in op.results for dim in _varying(value.type)}
+    extents.update(dim for argument in main.args for dim in _varying(argument.type))
+    needed = (m for op in main.walk() if isinstance(op, itc.ItcOp) for m in op.conditions())
+    return stated.requiring([*(extent - 1 for extent in sorted(extents, key=str)), *needed])
+
+
+def sizes_of_call(module: ModuleOp, inputs: Sequence[Array]) -> Sizes:
+    """It raises InputError unless the module accepts their shapes, given that their ranks fit."""
+    shapes, given = list(map(shape_of, input_types(module))), [array.shape for array in inputs]
+    return bind(axes_of(module), shapes, given, input_names(module))
+
+
+def accepts(module: ModuleOp, inputs: Sequence[Array]) -> bool:
+    if [array.ndim for array in inputs] != [len(shape_of(type_)) for type_ in input_types(module)]:
+        return False
+    with suppress(InputError):
+        return sizes_of_call(module, inputs) is not None
+    return False
+
+
+def stated_axes(function: FuncOp) -> Axes:
+    example = function.attributes.get(EXAMPLE, DictionaryAttr({}))
+    requires = function.attributes.get(REQUIRES, ArrayAttr([]))
+    try:
+        given = {name: int(size.value.data) for name, size in example.data.items()}  # pyright: ignore[reportAttributeAccessIssue]
+        conditions = tuple(parse_condition(text.data) for text in requires.data)  # pyright: ignore[reportAttributeAccessIssue]
+    except (AttributeError, TypeError, ValueError) as error:
+        raise VerifyException(f"{EXAMPLE} or {REQUIRES} is malformed: {error}") from None
+    names = roots_of([_varying(type_) for type_ in function.function_type.inputs])
+    return Axes({name: max(1, given.get(name, _USUAL_SIZE)) for name in names}, conditions)
+
+
+def state_axes(function: FuncOp, axes: Axes) -> None:
+    function.attributes.pop(REQUIRES, None)
+    if axes:
+        sizes = {name: IntegerAttr(size, i64) for name, size in axes.example.items()}
+        function.attributes[EXAMPLE] = DictionaryAttr(sizes)
+    if axes.conditions:
+        texts = map(print_condition, axes.conditions)
+        function.attributes[REQUIRES] = ArrayAttr(map(StringAttr, texts))
+
+
+def faults(function: FuncOp) -> Iterator[tuple[Operation, str]]:
+    """The ops whose sizes do not fit their types, or do not follow from the function's inputs."""
+    try:
+        axes = stated_axes(function)
+    except VerifyException as error:
+        yield function, str(error)
+        return
+    for op in function.walk():
+        for type_ in (value.type for value in defined_by(op)):
+            if (own := dims_of(type_)) is not None and isinstance(type_, ShapedType):
+                if is_fixed(*own.data) or split_shape(own.data)[0] != [*type_.get_shape()]:
+                    yield op, f"the extents of {type_} disagree with its sizes"
+        dims = [*sizes_in(op), *(axes.conditions if op is function else ())]
+        if unknown := symbols_in(*dims) - axes.example.keys():
+            yield op, f"no axis of an input gives the size {min(unknown)}"
+
+
+def sizes_in(op: Operation) -> list[Dim]:
+    """Those of the values that it defines, and of its properties."""
+    lists = [*(dims_of(value.type) for value in defined_by(op)), *op.properties.values()]
+    return [dim for dims in lists if isinstance(dims, DimsAttr) for dim in dims.data]
+
+
+def at_sizes(op: Operation, read: Sequence[SSAValue], sizes: Sizes) -> Operation:
+    """A detached copy of an op, with numbers in the place of its symbols."""
+    outside = Block(arg_types=[_type_at(value.type, sizes) for value in dict.fromkeys(read)])
+    copy = op.clone(dict(zip(dict.fromkeys(read), outside.args, strict=True)))
+    for inner in copy.walk():
+        for value in defined_by(inner):
+            value._type = _type_at(value.type, sizes)  # pyright: ignore[reportAttributeAccessIssue]
+        for name, held in inner.properties.items():
+            if isinstance(held, DimsAttr):
+                dims = tuple(substitute(dim, sizes) for dim in held.data)
+                inner.properties[name] = _property(inner, dims)
+    return copy
+
+
+def _property(op: Operation, dims: tuple[Dim, ...]) -> Attribute:
+    if isinstance(op, itc.ArangeOp | itc.CheckIndexOp):
+        return size_attribute(dims[0])
+    return DimsAttr(dims) if isinstance(op, itc.ExtentOp) else dims_attribute(dims)
+
+
+def defined_by(op: Operation) -> list[SSAValue]:
+    return [*op.results, *(x for region in op.regions for b in region.blocks for x in b.args)]
+
+
+def _varying(type_: Attribute) -> list[Dim]:
+    dims = dims_of(type_)
+    return [] if dims is None else [dim for dim in dims.data if not is_fixed(dim)]
+
+
+def _type_at(type_: Attribute, sizes: Sizes) -> Attribute:
+    if not isinstance(type_, TensorType) or dims_of(type_) is None:
+        return type_
+    return tensor_type([substitute(dim, sizes) for dim in shape_of(type_)], dtype_of(type_))
