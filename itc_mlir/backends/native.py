@@ -69,7 +69,9 @@ def build_program(
     constants, temporaries = plan.constants, plan.temporaries
     with building(plan.kernels, target, cache) as finish:
         placed, sizes = list[tuple[str, Bytes]](), [buffer.bytes for buffer in constants]
-        for buffer, held in zip(constants, weights.place(map(Buffer.read, constants), sizes), strict=True):
+        for buffer, held in zip(
+            constants, weights.place(map(Buffer.read, constants), sizes), strict=True
+        ):
             buffer.move_to(held[1])
             placed.append(held)
         objects = finish()

@@ -98,12 +98,17 @@ def faults(function: FuncOp) -> Iterator[tuple[Operation, str]]:
         return
     for op in function.walk():
         for type_ in (value.type for value in defined_by(op)):
-            if (own := dims_of(type_)) is not None and isinstance(type_, ShapedType):
-                if is_fixed(*own.data) or split_shape(own.data)[0] != [*type_.get_shape()]:
-                    yield op, f"the extents of {type_} disagree with its sizes"
+            if not _fits_its_sizes(type_):
+                yield op, f"the extents of {type_} disagree with its sizes"
         dims = [*sizes_in(op), *(axes.conditions if op is function else ())]
         if unknown := symbols_in(*dims) - axes.example.keys():
             yield op, f"no axis of an input gives the size {min(unknown)}"
+
+
+def _fits_its_sizes(type_: Attribute) -> bool:
+    if (dims := dims_of(type_)) is None or not isinstance(type_, ShapedType):
+        return True
+    return not is_fixed(*dims.data) and split_shape(dims.data)[0] == [*type_.get_shape()]
 
 
 def sizes_in(op: Operation) -> list[Dim]:

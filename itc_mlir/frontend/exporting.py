@@ -22,6 +22,7 @@ from itc_mlir.frontend.isolation import isolated
 from itc_mlir.frontend.loops import KeepLoops
 from itc_mlir.frontend.mutation import copied_from, direct_writers, functionalized
 from itc_mlir.frontend.provenance import users_line
+from itc_mlir.frontend.shortcuts import shape_shortcuts
 
 Model = torch.nn.Module | ExportedProgram
 Keywords = Mapping[str, Any] | None
@@ -58,7 +59,8 @@ def trace(
     shapes = torch.export.ShapesCollection()
     for number, axes in groupby(sorted(varying), itemgetter(0)):
         shapes[tensors[number]] = {axis: torch.export.Dim.AUTO for _, axis in axes}
-    return _without_writes(_trace(model, args, kwargs, shapes))
+    with shape_shortcuts():
+        return _without_writes(_trace(model, args, kwargs, shapes))
 
 
 def _without_writes(program: ExportedProgram) -> ExportedProgram:

@@ -239,7 +239,9 @@ def _in_agreement(result: Value | None, fake: torch.Tensor | None) -> Value | No
         # Two spellings of one size become PyTorch's, which later ops have too.
         if not all(map(symbols.assume_equal, result.shape, shape)):
             raise NeedsFixedSize(symbols_in(*result.shape, *shape))
-        result = result.apply(itc.SliceOp, (0,) * len(shape), shape)
+        shape = symbols.shape(fake)
+        if result.shape != shape:
+            result = result.apply(itc.SliceOp, (0,) * len(shape), shape)
     if (result.shape, result.dtype) != (shape, dtype):
         raise UnsupportedError(
             f"ITC would give {result.dtype}{[*result.shape]} where PyTorch gives {dtype}{[*shape]}"

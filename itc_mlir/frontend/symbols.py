@@ -21,8 +21,10 @@ from itc_mlir.sizes import (
     Dim,
     NeedsFixedSize,
     common_factor,
+    constant_part,
     greatest,
     highest,
+    is_fixed,
     is_name,
     least,
     lowest,
@@ -47,6 +49,7 @@ class Symbols:
     ) -> None:
         self._fakes, self._wishes = fakes, wishes or {}
         self._dims, self._assumed = dict[Any, Dim](), list[Dim]()
+        self._settled = dict[Dim, int]()
         extents = {
             (number, axis): extent
             for number, fake in enumerate(fakes)
@@ -102,8 +105,13 @@ class Symbols:
         self._assumed.append(margin if holds else -margin - 1)
         return holds
 
-    def assume_equal(self, a: Dim, b: Dim) -> bool:
-        return self.assume(a - b) and self.assume(b - a)
+    def assume_equal(self, ours: Dim, pytorchs: Dim) -> bool:
+        """If ours is a number, later sizes of PyTorch's become numbers too."""
+        if (equal := self.assume(ours - pytorchs) and self.assume(pytorchs - ours)) and is_fixed(
+            ours
+        ):
+            self._settled[pytorchs - constant_part(pytorchs)] = ours - constant_part(pytorchs)
+        return equal
 
     def conditions(self) -> tuple[list[Dim], list[Dim]]:
         """What must hold, and apart from that, where the trace only took a size not to be 1."""
@@ -147,7 +155,8 @@ class Symbols:
             case "Pow" | "PowByNatural", [(base, 1), (int(power), 1)] if 0 <= power <= 8:
                 return prod([base] * power), 1
             case "FloorDiv" | "CleanDiv", [(a, 1), (b, 1)]:
-                return a // b, 1
+                whole = constant_part(quotient := a // b)
+                return self._settled.get(quotient - whole, quotient - whole) + whole, 1
             case "Mod" | "PythonMod", [(a, 1), (b, 1)]:
                 return a % b, 1
             case "Min" | "Max", _ if all(d == 1 for _, d in values):
@@ -192,7 +201,7 @@ class Symbols:
             return reduce(join, map(self._margin, guard.args))
         if isinstance(guard, sympy.Not):
             return -self._margin(guard.args[0]) - 1
-        if not guard.is_Relational or guard.lhs.is_Boolean and not guard.lhs.is_Symbol:
+        if not guard.is_Relational:
             raise NeedsFixedSize(self.names_in(guard), f"the model's test {guard}")
         try:
             (a, d), (b, e) = self._rational(guard.lhs), self._rational(guard.rhs)

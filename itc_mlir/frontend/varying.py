@@ -81,9 +81,9 @@ class _Attempt:
             raise _GivenUp(dict.fromkeys(self.wishes, summary(error))) from None
         symbols, fakes, self._names = input_symbols(exported, self.wishes)
         shapes = list(map(symbols.shape, fakes))
-        if fixed := [(n, a) for n, a in self.wishes if is_fixed(shapes[n][a])]:
-            if any(axis in ones or self.wishes[axis].required for axis in fixed):
-                raise _GivenUp({(n, a): _fixer(fakes[n].shape[a]) for n, a in fixed}, False)
+        fixed = [(n, a) for n, a in self.wishes if is_fixed(shapes[n][a])]
+        if any(axis in ones or self.wishes[axis].required for axis in fixed):
+            raise _GivenUp({(n, a): _fixer(fakes[n].shape[a]) for n, a in fixed}, False)
         try:
             if unbound := symbols.traced.keys() - roots_of(shapes).keys():
                 raise NeedsFixedSize(unbound, "a product of axes")

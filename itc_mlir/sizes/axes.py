@@ -9,6 +9,7 @@ from itc_mlir.errors import InputError
 from itc_mlir.sizes.expressions import (
     Dim,
     Sizes,
+    constant_part,
     from_terms,
     is_fixed,
     lowest,
@@ -40,7 +41,7 @@ class Axes:
         tightest = dict[Dim, int]()
         for margin in map(_as_bound, dict.fromkeys([*self.conditions, *conditions])):
             if lowest(margin) < 0:
-                constant = terms_of(margin).get((), 0)
+                constant = constant_part(margin)
                 tightest[margin - constant] = min(
                     constant, tightest.get(margin - constant, constant)
                 )
@@ -72,7 +73,7 @@ def _is_met(margin: Dim, sizes: Sizes) -> bool:
 
 def _as_bound(margin: Dim) -> Dim:
     """`2 <= (n + 31) floordiv 32` as `33 <= n`."""
-    rest = margin - terms_of(margin).get((), 0)
+    rest = margin - constant_part(margin)
     if len(names := symbols_in(margin)) != 1 or not (_rises(rest) or _rises(-rest)):
         return margin
     (name,), rises = names, _rises(rest)
@@ -101,7 +102,7 @@ def roots_of(shapes: Shapes) -> dict[str, tuple[int, int, int, int]]:
     for number, shape in enumerate(shapes):
         for axis, dim in enumerate(shape):
             if len(names := symbols_in(dim)) == 1 and (name := min(names)) not in roots:
-                offset = terms_of(dim).get((), 0)
+                offset = constant_part(dim)
                 if is_fixed(step := (dim - offset) // symbol(name)) and step > 0:
                     roots[name] = number, axis, step, offset
     return roots

@@ -150,6 +150,10 @@ def symbols_in(*dims: Dim) -> set[str]:
     return {*inner, *(atom.text for atom in atoms if not atom.operands)}
 
 
+def constant_part(dim: Dim) -> int:
+    return terms_of(dim).get((), 0)
+
+
 def common_factor(dim: Dim) -> int:
     """A number that divides it at all sizes."""
     return gcd(*terms_of(dim).values())
@@ -246,6 +250,7 @@ def from_terms(terms: Terms) -> Dim:
     return Expr(terms) if any(terms) else terms.get((), 0)
 
 
+@lru_cache(maxsize=4096)
 def _sum(a: Dim, b: Dim) -> Dim:
     terms = dict(terms_of(a))
     for atoms, coefficient in terms_of(b).items():
@@ -253,6 +258,7 @@ def _sum(a: Dim, b: Dim) -> Dim:
     return from_terms(terms)
 
 
+@lru_cache(maxsize=4096)
 def _product(a: Dim, b: Dim) -> Dim:
     terms: Terms = {}
     for left, x in terms_of(a).items():
@@ -262,6 +268,7 @@ def _product(a: Dim, b: Dim) -> Dim:
     return from_terms(terms)
 
 
+@lru_cache(maxsize=4096)
 def _quotient(a: Dim, b: Dim) -> Dim:
     if isinstance(b, Expr):
         exact = _exact_quotient(a, b)

@@ -29,7 +29,9 @@ def main() -> int:
     parser = argparse.ArgumentParser("python -m tools.zoo", description=__doc__)
     parser.add_argument("-m", "--models", nargs="+", choices=ZOO, default=list(ZOO))
     parser.add_argument("--small", action="store_true", help="small configurations, no downloads")
-    parser.add_argument("--dynamic", action="store_true", help="one compile, saved, for other shapes")
+    parser.add_argument(
+        "--dynamic", action="store_true", help="one compile, saved, for other shapes"
+    )
     options = parser.parse_args()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

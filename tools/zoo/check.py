@@ -42,7 +42,9 @@ def check(entry: Entry, small: bool, dynamic: bool = False) -> Outcome:
             fast.save(path := Path(folder, "model.itc"))
             fast = load(path)
     with torch.no_grad():
-        pairs = [zip(*(tree_leaves(run(**x)) for run in (model, fast)), strict=True) for x in others]
+        pairs = [
+            zip(*(tree_leaves(run(**x)) for run in (model, fast)), strict=True) for x in others
+        ]
     scores = [sqnr(np.asarray(a), np.asarray(b)) for pair in pairs for a, b in pair]
     # Unlike Python's `min`, this lets a NaN through.
     return Outcome(weights, seconds, float(np.min(scores)))
@@ -50,7 +52,10 @@ def check(entry: Entry, small: bool, dynamic: bool = False) -> Outcome:
 
 def _resized(entry: Entry, inputs: Keywords, batch: int, *steps: int) -> Keywords:
     def shape(tensor: torch.Tensor) -> list[int]:
-        kept, grown = tensor.shape[1 : 2 * (tensor.dim() > 2)], tensor.shape[1 + (tensor.dim() > 2) :]
+        kept, grown = (
+            tensor.shape[1 : 2 * (tensor.dim() > 2)],
+            tensor.shape[1 + (tensor.dim() > 2) :],
+        )
         return [batch, *kept, *(n + entry.step * by for n, by in zip(grown, steps, strict=False))]
 
     return resized(((), inputs), [*map(shape, tensors_of(((), inputs)))])[1]

@@ -124,7 +124,7 @@ def _constant(f: Function, op: arith.ConstantOp) -> Operand:
 
 @_emits("itc.extent")
 def _extent(f: Function, op: ExtentOp) -> Operand:
-    return _size(f, op.dim)
+    return _opaque(f, _size(f, op.dim))
 
 
 @_emits(*_BINARY)
@@ -134,7 +134,14 @@ def _binary(f: Function, op: Operation) -> Operand:
         instruction += " contract"
     elif isinstance(op.results[0].type, IndexType) and instruction in ("add", "mul"):
         instruction += " nsw"
-    return f.binary(instruction, *_operands(f, op))
+    lhs, rhs = _operands(f, op)
+    result = f.binary(instruction, lhs, rhs)
+    return _opaque(f, result) if instruction in ("udiv", "urem") and "%" in rhs.name else result
+
+
+def _opaque(f: Function, x: Operand) -> Operand:
+    """LLVM gives up on a loop's addresses if it can trace them to a division by a variable."""
+    return f.compute(x.type, f"freeze {x}")
 
 
 @_emits(*_CONVERSIONS)

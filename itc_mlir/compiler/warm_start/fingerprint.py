@@ -4,7 +4,7 @@ import logging
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
@@ -66,7 +66,7 @@ class Fingerprint:
         if kind is FunctionType:
             return python_code.function_parts(value)
         if kind in (dict, OrderedDict, MappingProxyType):
-            return [kind.__name__, *value.items()]
+            return [kind.__name__, *_items(value)]
         if kind is list:
             return ["list", *value]
         if kind in (set, frozenset):
@@ -105,6 +105,11 @@ class Fingerprint:
         return [type(tensor), form, tie, _contents(data), *vars(tensor).items()]
 
 
+def _items(mapping: Mapping[Any, Any]) -> Iterator[tuple[Any, Any]]:
+    """Without a record of an object's own `hash`, which Python salts anew in each process."""
+    return (item for item in mapping.items() if item[0] != "_original_object_hash")
+
+
 def _contents(array: np.ndarray) -> str:
     return xxhash.xxh3_128_hexdigest(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
@@ -122,4 +127,4 @@ def _object_parts(value: Any) -> Sequence[Any]:
     recipe = value.__reduce_ex__(4)
     parts = [recipe] if isinstance(recipe, str) else recipe
     listed = (list(part) if isinstance(part, Iterator) else part for part in parts)
-    return [type(value), *listed, *getattr(value, "__dict__", {}).items()]
+    return [type(value), *listed, *_items(getattr(value, "__dict__", {}))]

@@ -54,7 +54,9 @@ def _step(
 
     def columns(whole: Tensor, first: int) -> Tensor:
         *outer, _ = whole.shape
-        return b.slice(whole, (*[0] * len(outer), first), (*outer, op.size), (1,) * len(whole.shape))
+        return b.slice(
+            whole, (*[0] * len(outer), first), (*outer, op.size), (1,) * len(whole.shape)
+        )
 
     starts = range(0, weight.shape[0], op.size)
     gates = [[columns(whole, first) for first in starts] for whole in (inputs, from_hidden, bias)]

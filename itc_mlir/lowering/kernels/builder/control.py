@@ -11,15 +11,13 @@ from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
 
 from itc_mlir.dialects.kernel import USUAL_ROUNDS
 from itc_mlir.dialects.types import I64
-from itc_mlir.lowering.kernels.builder.index import Index, Position, ceil_div
+from itc_mlir.lowering.kernels.builder.index import Index, Position, ceil_div, tail_size
 from itc_mlir.lowering.kernels.builder.vectors import VectorBuilder
 from itc_mlir.lowering.scalar import Element, signless_type
 from itc_mlir.sizes import Axes, Expr, common_factor, least
 from itc_mlir.targets import Target
 
 _INDEX = IndexType()
-_TAIL_RATIO = 4
-"""Each size of tile has its own code. Halving them would take longer to compile than it saves."""
 
 
 class Variable:
@@ -141,7 +139,7 @@ class ControlBuilder(VectorBuilder):
         while size > unit:
             stop = start + (span.stop - start) // size * size
             yield from ((at, size) for at in self.loop(start, stop, size, usually))
-            start, size, usually = stop, ceil_div(size // unit, _TAIL_RATIO) * unit, 1
+            start, size, usually = stop, tail_size(size // unit) * unit, 1
         yield from ((at, size) for at in self.loop(start, span.stop, size, usually))
 
     def share(self, part: Position, parts: int, extent: int, unit: int = 1) -> Span:

@@ -89,3 +89,8 @@ def ceil_div(count: int, size: int) -> int:
 
 def round_up(count: int, multiple: int) -> int:
     return ceil_div(count, multiple) * multiple
+
+
+def tail_size(size: int) -> int:
+    """The next smaller tile. Each has its own code, so halving would take too long to compile."""
+    return ceil_div(size, 4)

@@ -68,8 +68,8 @@ def compute_cycles(target: Target, problem: Problem, tile: Tiling) -> float:
             problem.steps * step_cycles(target, h * w * problem.planes, v, in_l1, problem.cost)
             + _TILE_CYCLES
         )
-        for h, rows in tile_sizes(height, tile.height)
-        for w, columns in tile_sizes(width, tile.width)
+        for h, rows in tile_sizes(height, tile.height, problem.varies[0])
+        for w, columns in tile_sizes(width, tile.width, problem.varies[1])
         for v, panels in tile_sizes(problem.vectors(target), tile.vectors)
     ]
     cycles = batch * problem.groups * sum(by_kind) * _EDGE_PENALTY ** len(by_kind)
@@ -119,6 +119,14 @@ def _cycles(target: Target, problem: Problem, threads: int, staged: bool, tiling
     compute = (
         compute_cycles(target, problem, Tiling(tiling.height, tiling.width, tiling.vectors)) / tasks
     )
+    if problem.pixels is Pixels.RUN:  # Each band ends in a whole tile.
+        width = problem.geometry.output[2]
+        compute *= (
+            round_up(rows * width, tiling.width)
+            / rows
+            * height
+            / round_up(height * width, tiling.width)
+        )
     # With several tasks each, threads even out their shares by taking each other's.
     busy = compute * (own if tasks < 4 * threads else tasks / threads)
     if threads > 1:

@@ -86,6 +86,7 @@ class DenseLayer(RowLayer):
             spare_registers=self.product.spare_registers,
             cost=self.product.cost,
             pixels=Pixels.RECTANGLE if is_fixed(self.geometry.output[2]) else pixels,
+            varies=(not is_fixed(self.geometry.output[1]), not is_fixed(self.geometry.output[2])),
         )
 
     def can_read(self, image: View) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Variable, View, lanes_of
+from itc_mlir.lowering.kernels.builder.index import tail_size
 from itc_mlir.lowering.scalar import Element
 from itc_mlir.targets import Target
 
@@ -51,8 +52,12 @@ def vector_widths(count: int, lanes: int) -> list[tuple[int, int]]:
     return [(start, min(lanes, count - start)) for start in range(0, count, lanes)]
 
 
-def tile_sizes(extent: int, size: int) -> list[tuple[int, int]]:
+def tile_sizes(extent: int, size: int, varies: bool = False) -> list[tuple[int, int]]:
     """Each size of tile along an axis, and how many there are of it."""
+    if varies and extent % size:
+        return tile_sizes(extent - extent % size, size) + tile_sizes(
+            extent % size, tail_size(size), True
+        )
     return [(s, n) for s, n in ((size, extent // size), (extent % size, 1)) if s and n]
 
 

@@ -36,6 +36,8 @@ class Problem:
     cost: float = 1
     """The time of a multiply-add, over that of one instruction."""
     pixels: Pixels = Pixels.RECTANGLE
+    varies: tuple[bool, bool] = (False, False)
+    """Whether the height does, and the width."""
 
     def vectors(self, target: Target) -> int:
         """In each group."""
