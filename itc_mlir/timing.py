@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 _WARM_UP_CALLS = 2
 _FEWEST_CALLS = 3
 # Long enough for the spinning threads of OpenMP, TBB and ONNX Runtime to go to sleep.
-_PAUSE_SECONDS = 0.25
+PAUSE_SECONDS = 0.25
 
 
 def median_latencies(
@@ -18,7 +18,7 @@ def median_latencies(
     for _ in range(rounds):
         for name, call in calls.items():
             if len(calls) > 1:
-                time.sleep(_PAUSE_SECONDS)
+                time.sleep(PAUSE_SECONDS)
             times[name] += _timed_turn(call, seconds / rounds)
     return {name: statistics.median(taken) for name, taken in times.items()}
 

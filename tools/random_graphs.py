@@ -3,9 +3,11 @@
 import argparse
 import sys
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from math import prod
 from random import Random
 
@@ -17,8 +19,12 @@ import itc_mlir as itc
 from itc_mlir.compiler.calls import Arguments
 from itc_mlir.compiler.tensors import as_tensor
 from itc_mlir.compiler.verification import verify_call
+from itc_mlir.dialects.module import input_types
+from itc_mlir.dialects.types import shape_of
+from itc_mlir.dialects.varying import axes_of
+from itc_mlir.frontend.probes import at_sizes
 from itc_mlir.targets import TARGETS, missing_features
-from tools.guard_pages import run_guarded
+from tools.guard_pages import Guarded, run_guarded
 
 Step = Callable[[Tensor], Tensor]
 
@@ -211,11 +217,33 @@ def check(seeds: Sequence[int]) -> None:
         verify_call(model, Arguments.of(inputs, {}), list(map(as_tensor, results)))
 
 
-def failures(seeds: Sequence[int]) -> list[str]:
+def check_varying(seeds: Sequence[int]) -> int:
+    """The same with every axis varying that can, at three other sizes. Gives how many did vary."""
+    varied = 0
+    for seed in seeds:
+        graph, rng = Graph(seed), Random(seed)
+        model, call = _Together([graph]).eval(), ((graph.input,), {})
+        with warnings.catch_warnings(action="ignore"):
+            module = itc.import_torch(model, *call, dynamic=True)
+        axes, (argument,), reference = axes_of(module), input_types(module), module.clone()
+        itc.run_pipeline(module, "default-pipeline")
+        native = Guarded(module, rng.choice(_TARGETS), rng.choice((1, 2, 3, 8)))
+        drawn = ({name: rng.choice(_EXTENTS[:-1]) for name in axes.example} for _ in range(300))
+        allowed = (sizes for sizes in drawn if axes.broken_by(sizes) is None)
+        for sizes in [axes.example, *islice(allowed, 3 if axes else 0)]:
+            inputs, _ = at_sizes(call, [shape_of(argument)], sizes)
+            if inputs[0].numel() < 5 * _MOST_ELEMENTS:
+                for results in (itc.interpret(reference, *inputs), native(inputs[0].numpy())):
+                    verify_call(model, Arguments.of(inputs, {}), list(map(as_tensor, results)))
+        varied += bool(axes)
+    return varied
+
+
+def failures(seeds: Sequence[int], check: Callable[[Sequence[int]], object] = check) -> list[str]:
     try:
         check(seeds)
     except Exception as error:
-        alone = [fault for seed in seeds if len(seeds) > 1 for fault in failures([seed])]
+        alone = [fault for seed in seeds if len(seeds) > 1 for fault in failures([seed], check)]
         return alone or [f"seeds {list(seeds)}: {type(error).__name__}: {error}"]
     return []
 
@@ -225,12 +253,13 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=5000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--cpu-seconds", type=float, default=float("inf"), help="stop after these")
+    parser.add_argument("--dynamic", action="store_true", help="let the inputs' axes vary")
     options = parser.parse_args()
     torch.set_num_threads(1)
     seeds, checked, failed = range(options.first, options.first + options.count), 0, 0
     while checked < len(seeds) and time.process_time() < options.cpu_seconds:
         batch = seeds[checked : checked + _GRAPHS_PER_MODEL]
-        for fault in failures(batch):
+        for fault in failures(batch, check_varying if options.dynamic else check):
             print(fault, flush=True)
             failed += 1
         checked += len(batch)

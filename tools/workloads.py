@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from random import Random
 from typing import ClassVar
 
 import torch
@@ -41,6 +42,9 @@ class Workload(ABC):
     transformer: ClassVar[bool]
     """Whether the peers should quantize it in their modes for transformers."""
 
+    varying: ClassVar[dict[int, str]] = {}
+    """The axes of each input that vary between requests."""
+
     def model(self) -> nn.Module:
         return self.build().float().eval().requires_grad_(False)
 
@@ -53,6 +57,10 @@ class Workload(ABC):
 
     @abstractmethod
     def evaluation(self) -> list[Inputs]: ...
+
+    def traffic(self) -> list[Inputs]:
+        """Where axes vary, the requests to time."""
+        return []
 
     def quality(self, inputs: list[Inputs], expected: Tensor, got: Tensor) -> dict[str, float]:
         """How closely the outputs for `inputs`, joined along the batch, follow eager's."""
@@ -112,6 +120,38 @@ class Text(Workload):
         return list(zip(ids["input_ids"].split(1), ids["attention_mask"].split(1), strict=True))
 
 
+class MixedText(Text):
+    """Half of the requests are one query, and half are 2 to 12 passages of 1 to 6 sentences."""
+
+    varying: ClassVar = {0: "batch", 1: "tokens"}
+
+    def traffic(self) -> list[Inputs]:
+        rng, pool = Random(0), sentences()[164:]
+        tokenizer, requests = transformers.AutoTokenizer.from_pretrained(self.tokenizer), []
+        for number in range(60):
+            texts = [" ".join(rng.choice(pool).split()[: rng.randint(3, 12)])]
+            if number % 2:
+                texts = [
+                    " ".join(rng.sample(pool, rng.randint(1, 6))) for _ in range(rng.randint(2, 12))
+                ]
+            ids = tokenizer(
+                texts, padding=True, truncation=True, max_length=256, return_tensors="pt"
+            )
+            requests.append((ids["input_ids"], ids["attention_mask"]))
+        return requests
+
+
+class MixedImages(Images):
+    """Batches of 1 to 8 images, whose height and width are each from 160 to 320 pixels."""
+
+    varying: ClassVar = {0: "batch", 2: "height", 3: "width"}
+
+    def traffic(self) -> list[Inputs]:
+        rng, pool = Random(0), crops(8, 2, 320)
+        sizes = [(1 + n % 8, rng.randint(160, 320), rng.randint(160, 320)) for n in range(16)]
+        return [(pool[:batch, :, :height, :width].contiguous(),) for batch, height, width in sizes]
+
+
 def efficientnet_b0_config(**changes: object) -> transformers.EfficientNetConfig:
     """The class's own defaults are those of B7."""
     b0 = {"image_size": 224, "width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280}
@@ -149,6 +189,11 @@ MAIN = (
     Images("mobilenetv2", _untrained(transformers.MobileNetV2Config(num_labels=1001))),
     _encoder("minilm", "sentence-transformers/all-MiniLM-L6-v2", 128, add_pooling_layer=False),
 )
+MIXED = (
+    MixedText(**vars(MAIN[2]) | {"name": "minilm-mixed"}),
+    MixedImages(**vars(MAIN[0]) | {"name": "resnet50-mixed"}),
+)
+"""Requests whose shapes vary."""
 HELD_OUT = (
     Images("resnet18", lambda: ResNet18.from_pretrained("timm/resnet18.a1_in1k")),
     Images("efficientnet-b0", _untrained(efficientnet_b0_config())),
@@ -160,4 +205,4 @@ HELD_OUT = (
 )
 """Other models and shapes, which show whether a gain is general."""
 
-WORKLOADS = {workload.name: workload for workload in MAIN + HELD_OUT}
+WORKLOADS = {workload.name: workload for workload in MAIN + MIXED + HELD_OUT}

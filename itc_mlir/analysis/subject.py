@@ -16,7 +16,7 @@ from itc_mlir.transforms.quantization.samples import Sample, is_array_file, item
 Keywords = Mapping[str, Any] | None
 
 
-def module_of(model: Any, args: Any, kwargs: Keywords) -> ModuleOp:
+def module_of(model: Any, args: Any, kwargs: Keywords, dynamic: Any = None) -> ModuleOp:
     """A module that the caller may change."""
     if isinstance(model, ModuleOp):
         storage.verify(model)
@@ -24,7 +24,7 @@ def module_of(model: Any, args: Any, kwargs: Keywords) -> ModuleOp:
 
     from itc_mlir.frontend import import_torch
 
-    return import_torch(model, args, kwargs)
+    return import_torch(model, args, kwargs, dynamic=dynamic)
 
 
 def example_call(model: Any, args: Any, kwargs: Keywords) -> tuple[Any, Keywords]:

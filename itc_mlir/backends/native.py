@@ -138,20 +138,22 @@ def _specs(types: Iterable[TensorType]) -> tuple[TensorSpec, ...]:
 
 
 def _step(launch: Launch, axes: Axes) -> Step:
+    traffic = _bytes_touched(launch, axes)
     return Step(
         kernel=launch.name,
         modules=tuple(dict.fromkeys(o.module for o in origins_at(launch.location) if o.module)),
         tasks=launch.tasks,
-        multiply_adds=launch.multiply_adds,
+        multiply_adds=axes.typical(launch.multiply_adds),
         integer=launch.integer,
-        bytes=_bytes_touched(launch, axes),
+        bytes=axes.typical(traffic),
+        varying=(str(launch.multiply_adds), str(traffic)) if axes else None,
     )
 
 
 def _bytes_touched(launch: Launch, axes: Axes) -> int:
     """Whole buffers, except that a lookup reads no more of its table than it writes."""
-    sizes = [(axes.typical(buffer.bytes), buffer.is_constant) for buffer in launch.buffers]
     if launch.multiply_adds:
-        return sum(size for size, _ in sizes)
-    largest_tensor = max((size for size, is_constant in sizes if not is_constant), default=0)
-    return sum(min(size, largest_tensor) for size, _ in sizes)
+        return sum(buffer.bytes for buffer in launch.buffers)
+    tensors = (buffer.bytes for buffer in launch.buffers if not buffer.is_constant)
+    largest = max(tensors, key=axes.typical, default=0)
+    return sum(min(buffer.bytes, largest, key=axes.typical) for buffer in launch.buffers)

@@ -14,6 +14,7 @@ import itc_mlir as itc
 from itc_mlir.cli.arrays import GivenInputs, read_inputs
 from itc_mlir.dialects.module import input_names, input_types
 from itc_mlir.dialects.types import FLOATS, Array, dtype_of, shape_of, tensor_type
+from itc_mlir.dialects.varying import axes_of
 from itc_mlir.errors import InputError
 from itc_mlir.interpreter import as_array
 from itc_mlir.progress import progress
@@ -28,6 +29,7 @@ class Subject:
     kwargs: dict[str, Any] = field(default_factory=dict)
     quantize: str | None = None
     calibration: str | None = None
+    dynamic: bool | None = None
 
     @property
     def is_torch(self) -> bool:
@@ -37,7 +39,7 @@ class Subject:
         module = self.model
         if self.is_torch:
             with progress("Tracing the model"):
-                module = itc.import_torch(self.model, self.args, self.kwargs)
+                module = itc.import_torch(self.model, self.args, self.kwargs, dynamic=self.dynamic)
         if self.quantize is not None:
             with progress("Quantizing"):
                 itc.quantize(module, self.quantize, self.calibration)
@@ -49,7 +51,13 @@ class Subject:
             for name in ("threads", "target", "verify", "cache", "dump_dir")
         }
         return itc.compile(
-            self.model, self.args, self.kwargs, self.quantize, self.calibration, **settings
+            self.model,
+            self.args,
+            self.kwargs,
+            self.quantize,
+            self.calibration,
+            dynamic=self.dynamic,
+            **settings,
         )
 
     def call_of(self, model: Callable[..., Any]) -> Callable[[], Any]:
@@ -84,7 +92,7 @@ def _is_file(model: str, suffix: str) -> bool:
 
 
 def load_artifact(options: argparse.Namespace) -> tuple[Executable, list[Array]]:
-    """The program for a saved model's example, and its inputs."""
+    """A saved model's program, and its inputs."""
     if options.quantize or options.calibration or options.dump_dir:
         raise InputError(
             f"{options.model} is already compiled, so it cannot be quantized or dumped"
@@ -92,8 +100,11 @@ def load_artifact(options: argparse.Namespace) -> tuple[Executable, list[Array]]
     model = load(options.model, threads=options.threads, target=options.target)
     if not isinstance(model, LoadedModel):
         raise InputError(f"{options.model} is a language model: load it with itc_mlir.runtime")
-    types = [tensor_type(spec.shape, spec.dtype) for spec in model.inputs]
-    return model.executable, _inputs(model.input_names, types, options)
+    types = [
+        tensor_type(spec.shape, spec.dtype) for spec in model.executable.program.example_inputs
+    ]
+    inputs = _inputs(model.input_names, types, options)
+    return model.executable_for(inputs), inputs
 
 
 def load_subject(options: argparse.Namespace) -> Subject:
@@ -101,7 +112,9 @@ def load_subject(options: argparse.Namespace) -> Subject:
         raise InputError("--calibration has no use without a preset: add --quantize w8a8")
     with progress(f"Loading {options.model}"):
         subject = _float_subject(options)
-    return replace(subject, quantize=options.quantize, calibration=options.calibration)
+    return replace(
+        subject, quantize=options.quantize, calibration=options.calibration, dynamic=options.dynamic
+    )
 
 
 def _float_subject(options: argparse.Namespace) -> Subject:
@@ -111,7 +124,9 @@ def _float_subject(options: argparse.Namespace) -> Subject:
         )
     if _is_file(options.model, ".mlir"):
         module = itc.load(options.model)
-        return Subject(module, tuple(_inputs(input_names(module), input_types(module), options)))
+        typical = axes_of(module).typical_shape
+        types = [tensor_type(typical(shape_of(t)), dtype_of(t)) for t in input_types(module)]
+        return Subject(module, tuple(_inputs(input_names(module), types, options)))
     return _torch_subject(options.model, read_inputs(options.inputs))
 
 

@@ -21,6 +21,12 @@ def add_model_arguments(parser: argparse.ArgumentParser, optional: bool = False)
         help="a .npy for the next input, or a .npz of inputs by name; by default, the example's",
     )
     parser.add_argument(
+        "--dynamic",
+        action="store_true",
+        default=None,
+        help="let every axis of the inputs vary that the model allows",
+    )
+    parser.add_argument(
         "--quantize", metavar="RECIPE", help="a preset such as w8a8, or a recipe file"
     )
     parser.add_argument(

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,17 @@ class CompiledModel(ABC):
 
     @abstractmethod
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+
+    def executable_for(self, inputs: Sequence[np.ndarray]) -> Executable:
+        """The first code so far that serves these tensors, or else the example's."""
+        for executable in self._executables():
+            with suppress(InputError):
+                executable.buffers_for(inputs)
+                return executable
+        return self.executable
+
+    def _executables(self) -> list[Executable]:
+        return [self.executable]
 
     def save(self, path: PathLike) -> None:
         """Write every variant and target so far to one file, for `itc_mlir.runtime.load`.

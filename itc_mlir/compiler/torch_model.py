@@ -25,6 +25,7 @@ from itc_mlir.compiler.weight_watch import WeightWatch, weights_of
 from itc_mlir.dynamic import Wish, wishes_of
 from itc_mlir.errors import InputError, MismatchError, UnsupportedError
 from itc_mlir.examples import example_inputs
+from itc_mlir.runtime import Executable
 from itc_mlir.runtime.executable import MOST_KNOWN_SHAPES
 
 MOST_VARIANTS = 16
@@ -87,6 +88,9 @@ class CompiledTorchModel(CompiledModel):
         copy = object.__new__(type(self))
         vars(copy).update(vars(self), _by_plain_types={})
         return copy
+
+    def _executables(self) -> list[Executable]:
+        return [one.executable for one in self._variants if one.fixed == self._first.fixed]
 
     def _saved_variants(self) -> list[Any]:
         variants = dict.fromkeys([self._first, *self._variants])

@@ -130,14 +130,18 @@ class Executable:
 
     def __call__(self, *arrays: Any, names: Sequence[str] = ()) -> tuple[NDArray[Any], ...]:
         """`names` are the inputs', for errors."""
-        buffers, sizes = self.buffers_for(arrays, names)
+        buffers, sizes = self.prepare(arrays, names)
         self.run([buffer.ctypes.data for buffer in buffers] + sizes)
         return tuple(buffers[len(arrays) :])
 
-    def buffers_for(
+    def buffers_for(self, arrays: Sequence[Any]) -> list[NDArray[Any]]:
+        """The checked, contiguous inputs, then new outputs."""
+        return self.prepare(arrays)[0]
+
+    def prepare(
         self, arrays: Sequence[Any], names: Sequence[str] = ()
     ) -> tuple[list[NDArray[Any]], list[int]]:
-        """The checked, contiguous inputs and then new outputs, and the call's sizes."""
+        """The buffers, and the call's sizes."""
         if len(arrays) != len(self.inputs):
             raise InputError(f"the model takes {len(self.inputs)} inputs, not {len(arrays)}")
         try:

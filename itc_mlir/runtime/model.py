@@ -1,6 +1,7 @@
 """A saved model: one program for each variant, called as the original was."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -50,6 +51,14 @@ class LoadedModel:
             except InputError as error:
                 faults[str(error)] = None
         raise InputError("; or ".join(faults))
+
+    def executable_for(self, inputs: Sequence[Any]) -> Executable:
+        """The first program that serves these arrays with the example's constants, or the first."""
+        for signature, executable in self._variants:
+            with suppress(InputError):
+                if signature == self._signature and executable.buffers_for(inputs):
+                    return executable
+        return self.executable
 
     def _bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """The tensors alone, in order, may stand for arguments that nest them or hold constants."""

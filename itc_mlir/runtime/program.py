@@ -1,12 +1,12 @@
 """A compiled model as plain data: machine code, weights and the plan of its memory."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from itc_mlir.sizes import Axes, Dim
+from itc_mlir.sizes import Axes, Dim, Sizes, parse_dim, substitute
 from itc_mlir.targets import Target
 
 
@@ -22,7 +22,7 @@ class TensorSpec:
 
 @dataclass(frozen=True)
 class Step:
-    """One launch of a kernel, as a profile describes it. Its figures are for the example's sizes."""
+    """One launch of a kernel, as a profile describes it."""
 
     kernel: str
     modules: tuple[str, ...]
@@ -32,6 +32,14 @@ class Step:
     integer: bool
     """Whether the multiply-adds are of integers."""
     bytes: int
+    varying: tuple[str, str] | None = None
+    """The multiply-adds and bytes as sizes. The numbers above are then the example's."""
+
+    def at(self, sizes: Sizes) -> "Step":
+        if self.varying is None:
+            return self
+        work, traffic = (substitute(parse_dim(text), sizes) for text in self.varying)
+        return replace(self, multiply_adds=work, bytes=traffic)
 
 
 @dataclass(frozen=True)

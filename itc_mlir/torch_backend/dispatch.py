@@ -1,17 +1,18 @@
 """Runs one of Dynamo's graphs.
 
-Dynamo passes weights and symbolic sizes as arguments, while ITC compiles both in. So a graph is
-compiled when it is called, once for each set of sizes and weights.
+Dynamo passes weights and numbers as arguments, while ITC compiles both in. So a graph is compiled
+when it is called, once for each set of those. The axes that Dynamo made symbolic vary.
 """
 
 import itertools
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from enum import Enum, auto
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,9 +22,14 @@ from torch.fx.traceback import preserve_node_meta
 from itc_mlir.compiler import CompiledModel, compile
 from itc_mlir.compiler.torch_model import COMPILING, MOST_VARIANTS
 from itc_mlir.compiler.weight_watch import WeightWatch, is_watchable
-from itc_mlir.errors import UnsupportedError, summary
+from itc_mlir.dynamic import Axis
+from itc_mlir.errors import InputError, UnsupportedError, summary
+from itc_mlir.examples import example_inputs
 from itc_mlir.files import PathLike
-from itc_mlir.frontend.exporting import export
+from itc_mlir.frontend.exporting import export, trace
+from itc_mlir.frontend.program import input_symbols
+from itc_mlir.runtime.executable import MOST_KNOWN_SHAPES
+from itc_mlir.sizes import Axes, bind
 from itc_mlir.torch_backend.partition import partition
 
 # Layers of one class share a graph, so one graph can serve many sets of weights.
@@ -39,17 +45,43 @@ class _Role(Enum):
     INPUT = auto()
     WEIGHT = auto()
     NUMBER = auto()
+    SIZE = auto()
+    """An extent of an input."""
 
 
 _Run = Callable[[Sequence[Any]], Any]
+_Serves = Callable[[Any], bool]
+
+
+class _Plan(NamedTuple):
+    watch: WeightWatch
+    serves: _Serves
+    """Whether the trace holds for inputs of these shapes."""
+    run: _Run
 
 
 class Dispatcher:
     def __init__(self, graph: GraphModule, options: Mapping[str, Any]) -> None:
         self._graph, self._compile = graph, partial(_compile_part, **options)
-        self._roles = [_role(node) for node in graph.graph.find_nodes(op="placeholder")]
+        placeholders = graph.graph.find_nodes(op="placeholder")
+        self._roles = [_role(node) for node in placeholders]
+        fakes = [node.meta["example_value"] for node in placeholders]
+        self._varying = {
+            (number, axis): extent.node.expr
+            for number, fake in enumerate(self._having(_Role.INPUT, fakes))
+            for axis, extent in enumerate(fake.shape)
+            if isinstance(extent, torch.SymInt) and extent.node.expr.free_symbols
+        }
+        axes = {expression: axis for axis, expression in self._varying.items()}
+        self._sizes = {
+            index: axes[fake.node.expr]
+            for index, fake in enumerate(fakes)
+            if isinstance(fake, torch.SymInt) and fake.node.expr in axes
+        }
+        for index in self._sizes:
+            self._roles[index] = _Role.SIZE
         self._obstacle = _obstacle(graph)
-        self._plans: dict[Hashable, tuple[WeightWatch, _Run]] = {}
+        self._plans: dict[Hashable, _Plan] = {}
         self._compilations = Counter[Hashable]()
         self._reported = set[str]()
 
@@ -58,30 +90,53 @@ class Dispatcher:
         return plan(args)
 
     def _plan(self, args: Sequence[Any]) -> _Run:
-        weights = self._having(_Role.WEIGHT, args)
+        weights, inputs = self._having(_Role.WEIGHT, args), self._having(_Role.INPUT, args)
         owner = tuple(map(id, weights))
-        layouts = tuple((x.shape, x.stride()) for x in self._having(_Role.INPUT, args))
         numbers = [x.item() if torch.is_tensor(x) else x for x in self._having(_Role.NUMBER, args)]
-        key = owner, layouts, repr(numbers)
-        known = self._plans.get(key)
-        if known and known[0].matches(weights):
-            return known[1]
-        with COMPILING:
-            if self._compilations[owner] >= MOST_VARIANTS or len(self._plans) >= _MOST_PLANS:
-                return self._in_pytorch("its sizes or weights keep changing")
-            self._compilations[owner] += 1
-            plan = self._partitioned(args)
-            self._plans[key] = WeightWatch(weights), plan
-            return plan
+        exact = tuple((x.shape, x.stride()) for x in inputs)
+        varies = self._varying and all(x.is_contiguous() for x in inputs)
+        for layouts in (None, exact) if varies else (exact,):
+            key = owner, layouts, repr(numbers)
+            if (known := self._plans.get(key)) is None or not known.watch.matches(weights):
+                with COMPILING:
+                    if (
+                        self._compilations[owner] >= MOST_VARIANTS
+                        or len(self._plans) >= _MOST_PLANS
+                    ):
+                        break
+                    self._compilations[owner] += 1
+                    planned = self._partitioned(args, layouts is None)
+                    known = self._plans[key] = _Plan(WeightWatch(weights), *planned)
+            if known.serves(tuple([tuple(x.shape) for x in inputs])):
+                return known.run
+        return self._in_pytorch("its sizes or weights keep changing")
 
-    def _partitioned(self, args: Sequence[Any]) -> _Run:
-        model = _WithWeights(self._graph, self._roles, args)
+    def _partitioned(self, args: Sequence[Any], varies: bool) -> tuple[_Serves, _Run]:
+        model = _WithWeights(self._graph, self._roles, self._sizes, args)
+        inputs, _ = example_inputs(self._having(_Role.INPUT, args), None)
         try:
-            program = export(model, self._having(_Role.INPUT, args), None)
+            program = (
+                trace(model, inputs, {}, self._varying) if varies else export(model, inputs, None)
+            )
+            symbols, fakes, _ = input_symbols(program, {})
+            needed, above_one = symbols.conditions()
         except UnsupportedError as error:
-            return self._in_pytorch(summary(error))
-        parts = partition(program, self._compile, self._report)
-        return lambda args: parts(*self._having(_Role.INPUT, args))
+            return lambda _: not varies, (lambda _: None) if varies else self._in_pytorch(
+                summary(error)
+            )
+        axes, shapes = (
+            Axes(symbols.traced).requiring(needed + above_one),
+            [*map(symbols.shape, fakes)],
+        )
+        parts = partition(program, symbols, self._compile, self._report)
+
+        @lru_cache(maxsize=MOST_KNOWN_SHAPES)
+        def serves(given: Any) -> bool:
+            with suppress(InputError, KeyError):
+                return bind(axes, shapes, given) is not None
+            return False
+
+        return serves, lambda args: parts(*self._having(_Role.INPUT, args))
 
     def _in_pytorch(self, reason: str) -> _Run:
         self._report(f"a whole graph: {reason}")
@@ -131,9 +186,15 @@ def _obstacle(graph: GraphModule) -> str | None:
 class _WithWeights(torch.nn.Module):
     """Dynamo's graph as a model that holds its weights and numbers, and takes the other tensors."""
 
-    def __init__(self, graph: GraphModule, roles: Sequence[_Role], args: Sequence[Any]) -> None:
+    def __init__(
+        self,
+        graph: GraphModule,
+        roles: Sequence[_Role],
+        sizes: Mapping[int, Axis],
+        args: Sequence[Any],
+    ) -> None:
         super().__init__()
-        self.graph, self._roles = graph, roles
+        self.graph, self._roles, self._sizes = graph, roles, sizes
         self._numbers: dict[int, Any] = {}
         for index, (role, arg) in enumerate(zip(roles, args, strict=True)):
             if role is _Role.WEIGHT:
@@ -145,6 +206,8 @@ class _WithWeights(torch.nn.Module):
     def forward(self, *inputs: Tensor) -> Any:
         remaining = iter(inputs)
         arguments = [self._argument(index, remaining) for index in range(len(self._roles))]
+        for index, (number, axis) in self._sizes.items():
+            arguments[index] = inputs[number].shape[axis]
         # Interpreted like this, the ops keep the user's source lines.
         with preserve_node_meta():
             return Interpreter(self.graph).run(*arguments)
@@ -152,7 +215,7 @@ class _WithWeights(torch.nn.Module):
     def _argument(self, index: int, inputs: Iterator[Tensor]) -> Any:
         if self._roles[index] is _Role.WEIGHT:
             return self.get_buffer(f"weight{index}")
-        return self._numbers[index] if index in self._numbers else next(inputs)
+        return next(inputs) if self._roles[index] is _Role.INPUT else self._numbers.get(index)
 
 
 class _Unwrapped:

@@ -1,16 +1,18 @@
 """Splits a program into runs of ops that ITC compiles, with PyTorch's own ops between them.
 
-Ops keep their order, so random ones draw the same numbers as in eager mode.
+Ops keep their order, so random ones draw the same numbers as in eager mode. Arithmetic on sizes is
+copied to wherever it is needed.
 """
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import groupby
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.export import ExportedProgram
+from torch.export import Dim, ExportedProgram
 from torch.fx import Graph, GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
@@ -20,19 +22,25 @@ from itc_mlir.frontend import why_unsupported
 from itc_mlir.frontend.decomposition import is_mutating
 from itc_mlir.frontend.mutation import pure_target
 from itc_mlir.frontend.nodes import live_nodes
+from itc_mlir.frontend.numbers import is_about_sizes
 from itc_mlir.frontend.provenance import origin_of
+from itc_mlir.frontend.symbols import Symbols
 
-Compile = Callable[[GraphModule, Sequence[Tensor]], CompiledModel]
+Compile = Callable[..., CompiledModel]
 Report = Callable[[str], None]
 
 
-def partition(program: ExportedProgram, compile: Compile, report: Report) -> GraphModule:
+def partition(
+    program: ExportedProgram, symbols: Symbols, compile: Compile, report: Report
+) -> GraphModule:
     """The program as a function from its flat inputs to its flat results."""
     whole = program.module(check_guards=False)
     nodes = live_nodes(whole)
     calls = [node for node in nodes if node.op == "call_function"]
+    sizes = {node for node in calls if is_about_sizes(node, symbols)}
+    calls = [node for node in calls if node not in sizes]
     _make_pure(calls)
-    reasons = _reasons_to_leave(whole, calls)
+    reasons = _reasons_to_leave(whole, calls, symbols)
     if reasons:
         lines = dict.fromkeys(_describe(node, why) for node, why in reasons.items() if why)
         report("\n  ".join(["these operations:", *lines]))
@@ -41,7 +49,9 @@ def partition(program: ExportedProgram, compile: Compile, report: Report) -> Gra
     live = set(nodes)
     for is_left, group in groupby(calls, reasons.__contains__):
         run = list(group)
-        outer.copy(run if is_left else _compile_run(whole, run, live, outer, compile, report))
+        outer.copy(
+            run if is_left else _compile_run(whole, run, live, sizes, outer, compile, report)
+        )
     outer.copy([whole.graph.output_node()])
     return GraphModule(whole, outer.graph)
 
@@ -53,27 +63,29 @@ def _make_pure(calls: list[Node]) -> None:
         node.target = target
 
 
-def _reasons_to_leave(whole: GraphModule, calls: Iterable[Node]) -> dict[Node, str]:
+def _reasons_to_leave(
+    whole: GraphModule, calls: Iterable[Node], symbols: Symbols
+) -> dict[Node, str]:
     """An op's results go where the op goes, with no reason of their own."""
     reasons: dict[Node, str] = {}
     for node in calls:
         if node.target is operator.getitem:
             if node.args[0] in reasons:
                 reasons[node] = ""
-        elif reason := _reason_to_leave(whole, node):
+        elif reason := _reason_to_leave(whole, node, symbols):
             reasons[node] = reason
     return reasons
 
 
-def _reason_to_leave(whole: GraphModule, node: Node) -> str | None:
+def _reason_to_leave(whole: GraphModule, node: Node, symbols: Symbols) -> str | None:
     name = getattr(node.target, "__name__", "")
     if name.startswith("as_strided"):
         return "it depends on how its operand lies in memory"
     if name.startswith("wrap_with_"):
         body = getattr(whole, str(node.all_input_nodes[0].target))
         inside = [inner for inner in body.graph.nodes if inner.op == "call_function"]
-        return next(iter(_reasons_to_leave(body, inside).values()), None)
-    return why_unsupported(node)
+        return next(iter(_reasons_to_leave(body, inside, symbols).values()), None)
+    return why_unsupported(node, symbols)
 
 
 def _describe(node: Node, reason: str) -> str:
@@ -91,13 +103,19 @@ class _Copier:
 
     def copy(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
-            self.copies[node] = self.graph.node_copy(node, self.copies.__getitem__)
+            self.copies[node] = self.graph.node_copy(node, self._copy_of)
+
+    def _copy_of(self, node: Node) -> Node:
+        if node not in self.copies:
+            self.copy([node])
+        return self.copies[node]
 
 
 def _compile_run(
     whole: GraphModule,
     run: list[Node],
     live: set[Node],
+    sizes: set[Node],
     outer: _Copier,
     compile: Compile,
     report: Report,
@@ -107,17 +125,37 @@ def _compile_run(
     if not results:
         return run
     members, inner = set(run), _Copier()
-    sources = dict.fromkeys(s for node in run for s in node.all_input_nodes if s not in members)
+    sources = dict.fromkeys(s for node in run for s in _read_by(node, sizes) if s not in members)
     inputs = [source for source in sources if source.op != "get_attr"]
     inner.copies = {source: inner.graph.placeholder(source.name) for source in inputs}
     inner.copy([*(source for source in sources if source.op == "get_attr"), *run])
     inner.graph.output(tuple(inner.copies[node] for node in results))
-    strides = [node.meta["val"].stride() for node in results]
-    segment = _Segment(GraphModule(whole, inner.graph).eval(), strides, compile, report)
+    fakes = [source.meta["val"] for source in inputs]
+    dynamic = [
+        {axis: Dim.AUTO for axis, n in enumerate(x.shape) if not isinstance(n, int)} or None
+        if isinstance(x, Tensor)
+        else None
+        for x in fakes
+    ]
+    layouts = [_layout(node.meta["val"]) for node in results]
+    compile = partial(compile, dynamic=dynamic if any(dynamic) else None)
+    segment = _Segment(GraphModule(whole, inner.graph).eval(), layouts, compile, report)
     call = outer.graph.call_function(segment.run, tuple(outer.copies[node] for node in inputs))
     for position, node in enumerate(results):
         outer.copies[node] = outer.graph.call_function(operator.getitem, (call, position))
     return views
+
+
+def _read_by(node: Node, sizes: set[Node]) -> Iterator[Node]:
+    """Its operands, with a size replaced by the tensors that it comes from."""
+    for source in node.all_input_nodes:
+        yield from _read_by(source, sizes) if source in sizes else [source]
+
+
+def _layout(fake: Tensor) -> list[int]:
+    """The axes from outermost to innermost."""
+    strides = [n if isinstance(n, int) else n.node.hint for n in fake.stride()]
+    return sorted(range(fake.dim()), key=lambda axis: -strides[axis])
 
 
 def _needed_outside(run: list[Node], live: set[Node]) -> tuple[list[Node], list[Node]]:
@@ -150,9 +188,9 @@ class _Segment:
     """Compiles on its first call, so that it is verified on real values."""
 
     def __init__(
-        self, model: GraphModule, strides: list[tuple[int, ...]], compile: Compile, report: Report
+        self, model: GraphModule, layouts: list[list[int]], compile: Compile, report: Report
     ) -> None:
-        self._model, self._strides = model, strides
+        self._model, self._layouts = model, layouts
         self._compile, self._report = compile, report
         self._runner: Callable[..., Any] | None = None
 
@@ -163,11 +201,11 @@ class _Segment:
             except (UnsupportedError, MismatchError) as error:
                 self._report(f"a part of a graph: {error}")
                 self._runner = self._model
-        return list(map(_with_strides, self._runner(*inputs), self._strides))
+        return list(map(_in_layout, self._runner(*inputs), self._layouts))
 
 
-def _with_strides(tensor: Tensor, strides: tuple[int, ...]) -> Tensor:
+def _in_layout(tensor: Tensor, layout: list[int]) -> Tensor:
     """Later views were traced for eager's layout, and may be impossible in another."""
-    if tensor.stride() == strides:
+    if layout == sorted(layout) and tensor.is_contiguous():
         return tensor
-    return torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype).copy_(tensor)
+    return torch.empty_permuted(tensor.shape, layout, dtype=tensor.dtype).copy_(tensor)

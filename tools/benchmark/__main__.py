@@ -9,12 +9,12 @@ import transformers
 from rich.console import Console
 
 from tools.benchmark import report
-from tools.benchmark.race import ENGINES, PRECISIONS, Settings, run_race
+from tools.benchmark.race import DYNAMIC, ENGINES, PRECISIONS, Settings, run_race
 from tools.benchmark.startup import DEFAULT_WORKLOADS, PARTS, Startup
-from tools.workloads import HELD_OUT, MAIN, WORKLOADS
+from tools.workloads import HELD_OUT, MAIN, MIXED, WORKLOADS
 
 _SELECTIONS = {name: (workload,) for name, workload in WORKLOADS.items()}
-_SELECTIONS |= {"main": MAIN, "held-out": HELD_OUT}
+_SELECTIONS |= {"main": MAIN + MIXED, "fixed": MAIN, "mixed": MIXED, "held-out": HELD_OUT}
 
 
 def _options() -> argparse.Namespace:
@@ -22,7 +22,7 @@ def _options() -> argparse.Namespace:
     add = parser.add_argument
     add("-w", "--workloads", nargs="+", choices=_SELECTIONS, default=["main"])
     add("-p", "--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS)
-    add("-e", "--engines", nargs="+", choices=ENGINES, default=ENGINES)
+    add("-e", "--engines", nargs="+", choices=(*ENGINES, DYNAMIC), default=ENGINES)
     add("-t", "--threads", type=int, default=2)
     add("--target", help="ITC's target, by default the host")
     add("--seconds", type=float, default=2.0, help="how long to time each engine on each workload")

@@ -3,7 +3,7 @@
 import logging
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -31,10 +31,12 @@ def peer_file(peer: str, workload: Workload, precision: str) -> Path:
     return folder / name
 
 
-def openvino_converted(model: torch.nn.Module, example: Inputs) -> Any:
+def openvino_converted(
+    model: torch.nn.Module, example: Inputs, varying: Collection[int] = ()
+) -> Any:
     import openvino
 
-    shapes = [list(tensor.shape) for tensor in example]
+    shapes = [[-1 if axis in varying else n for axis, n in enumerate(x.shape)] for x in example]
     return openvino.convert_model(model, example_input=example, input=shapes)
 
 
@@ -51,7 +53,7 @@ def openvino_quantized(model: Any, samples: list[Inputs], is_transformer: bool) 
 def _openvino_fp32(workload: Workload, path: Path) -> None:
     import openvino
 
-    model = openvino_converted(workload.model(), workload.example())
+    model = openvino_converted(workload.model(), workload.example(), workload.varying)
     openvino.save_model(model, path, compress_to_fp16=False)
 
 
@@ -64,9 +66,11 @@ def _openvino_int8(workload: Workload, path: Path) -> None:
 
 
 def _onnxruntime_fp32(workload: Workload, path: Path) -> None:
-    torch.onnx.export(
-        workload.model(), workload.example(), path, external_data=False, verbose=False
-    )
+    example, options = workload.example(), {"external_data": False, "verbose": False}
+    if workload.varying:  # The exporter would fix a batch of 1.
+        example = tuple(torch.cat([tensor, tensor]) for tensor in example)
+        options["dynamic_shapes"] = [workload.varying] * len(example)
+    torch.onnx.export(workload.model(), example, path, **options)
 
 
 def _onnxruntime_int8(workload: Workload, path: Path) -> None:

@@ -26,11 +26,11 @@ def seconds_to_result(name: str, precision: str, engine: str, threads: int) -> f
     model, example = workload.model(), workload.example()
     samples = workload.calibration() if precision == "int8" else None
     start = time.perf_counter()
-    if engine == "itc":
+    if engine != "openvino":
         import itc_mlir as itc
 
         options = {"quantize": "w8a8", "calibration": samples} if samples else {}
-        itc.compile(model, example, threads=threads, **options)(*example)
+        itc.compile(model, example, threads=threads, dynamic=engine != "itc", **options)(*example)
     else:
         converted = openvino_converted(model, example)
         if samples:
@@ -107,7 +107,7 @@ def main() -> None:
         for argument, allowed in choices.items():
             subparser.add_argument(argument, choices=allowed)
 
-    engines, precisions = ("itc", "openvino"), ("fp32", "int8")
+    engines, precisions = ("itc", "itc-dynamic", "openvino"), ("fp32", "int8")
     figure("compile", seconds_to_result, name=WORKLOADS, precision=precisions, engine=engines)
     figure("memory", gigabytes_to_compile, name=GIGABYTE_MODELS)
     figure("generate", seconds_to_token)

@@ -14,15 +14,18 @@ import itc_mlir as itc
 from itc_mlir.analysis.profiling.peaks import measure_peaks
 from itc_mlir.compiler import CompiledModel
 from itc_mlir.runtime.program import Program
-from itc_mlir.timing import median_latencies
+from itc_mlir.timing import PAUSE_SECONDS, median_latencies
 from tools.benchmark.conversion import peer_file
 from tools.benchmark.memory import resident_megabytes
 from tools.benchmark.runtimes import LOADERS, Runner
 from tools.workloads import Inputs, Workload
 
 ENGINES = ("itc", "openvino", "onnxruntime", "eager")
+DYNAMIC = "itc-dynamic"
+"""Not raced by default: ITC with `dynamic=True`, at a workload's one shape."""
 PRECISIONS = ("fp32", "int8")
 _INT8_PRESET = "w8a8"
+_TURNS = 15
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Race:
         """ITC's speed as a multiple of the fastest other engine's."""
         others = {engine: figures["latency_ms"] for engine, figures in self.figures.items()}
         ours = others.pop("itc", None)
+        others.pop(DYNAMIC, None)
         return min(others.values()) / ours if ours and others else None
 
 
@@ -55,14 +59,18 @@ def run_race(workload: Workload, precision: str, settings: Settings) -> Race:
     model, race = workload.model(), Race(workload.name, precision)
     runners: dict[str, Runner] = {}
     for engine in settings.engines:
-        if engine != "eager" or precision == "fp32":
+        if engine != "eager" or (precision == "fp32" and not workload.varying):
             runners[engine], seconds = _prepared(engine, workload, model, precision, settings)
             race.figures[engine] = {"compile_s": seconds}
     arrays = _arrays(workload.example())
     calls = {engine: partial(run, *arrays) for engine, run in runners.items()}
-    for engine, seconds in median_latencies(calls, settings.seconds).items():
+    if workload.varying:
+        latencies = _mean_latencies(runners, arrays, [*map(_arrays, workload.traffic())])
+    else:
+        latencies = median_latencies(calls, settings.seconds)
+    for engine, seconds in latencies.items():
         race.figures[engine]["latency_ms"] = 1e3 * seconds
-    if isinstance(ours := runners.get("itc"), CompiledModel):
+    if isinstance(ours := runners.get("itc"), CompiledModel) and not workload.varying:
         limit = 1e3 * _seconds_at_peak(ours.executable.program)
         race.figures["itc"]["share_of_limit"] = limit / race.figures["itc"]["latency_ms"]
     if settings.quality:
@@ -75,6 +83,26 @@ def run_race(workload: Workload, precision: str, settings: Settings) -> Race:
             engine, runners[engine], workload, precision, settings
         )
     return race
+
+
+def _mean_latencies(
+    runners: dict[str, Runner], example: list[np.ndarray], requests: list[list[np.ndarray]]
+) -> dict[str, float]:
+    """Each engine gets each request once, so a shape is timed when it is first met.
+
+    They take turns, a few requests at a time. A call on the example wakes the engine's threads.
+    """
+    totals = dict.fromkeys(runners, 0.0)
+    turn = max(1, len(requests) // _TURNS)
+    for first in range(0, len(requests), turn):
+        for engine, run in runners.items():
+            time.sleep(PAUSE_SECONDS)
+            run(*example)
+            start = time.perf_counter()
+            for arrays in requests[first : first + turn]:
+                run(*arrays)
+            totals[engine] += time.perf_counter() - start
+    return {engine: total / len(requests) for engine, total in totals.items()}
 
 
 def _seconds_at_peak(program: Program) -> float:
@@ -93,8 +121,9 @@ def _prepared(
     """The runner, and the time to get it: ITC's from the PyTorch model, a peer's from its file."""
     if engine == "eager":
         return _eager(model), 0.0
-    if engine == "itc":
+    if engine in ("itc", DYNAMIC):
         options = {"threads": settings.threads, "target": settings.target, "cache": False}
+        options["dynamic"] = engine == DYNAMIC or bool(workload.varying)
         if precision == "int8":
             options |= {"quantize": _INT8_PRESET, "calibration": workload.calibration()}
         prepare = partial(itc.compile, model, workload.example(), **options)

@@ -23,8 +23,10 @@ from itc_mlir.compiler.variant_building import eager_module
 from itc_mlir.compiler.verification import named_tensors, run_eager
 from itc_mlir.dialects.origin import origins
 from itc_mlir.dialects.types import Array, dtype_of, shape_of
+from itc_mlir.dialects.varying import sizes_of_call
 from itc_mlir.frontend.exporting import Model, example_inputs
 from itc_mlir.interpreter import as_array
+from itc_mlir.sizes import Sizes, substitute
 from itc_mlir.transforms.quantization.samples import Sample
 
 
@@ -55,18 +57,19 @@ class Eager(Interpreted):
                 if path in self._results and next(module.children(), None) is None:
                     hooks.enter_context(module.register_forward_hook(partial(_keep, calls[path])))
             outputs = self.outputs(sample)
-        given = self._placed(calls)
+        given = self._placed(calls, sizes_of_call(self.module, sample))
         values = dict(self.interpret(sample, set(watched) - given.keys(), given).values)
         return Run(outputs, values | {value: given[value] for value in watched if value in given})
 
-    def _placed(self, calls: dict[str, list[Array | None]]) -> Values:
+    def _placed(self, calls: dict[str, list[Array | None]], sizes: Sizes) -> Values:
         return {
             value: array
             for path, arrays in calls.items()
             if len(arrays) == len(self._results[path])
             for value, array in zip(self._results[path], arrays, strict=True)
             if array is not None
-            and (array.shape, array.dtype) == (shape_of(value), dtype_of(value))
+            and array.dtype == dtype_of(value)
+            and array.shape == tuple(substitute(dim, sizes) for dim in shape_of(value))
         }
 
 

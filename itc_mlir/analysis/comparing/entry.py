@@ -43,6 +43,7 @@ def compare(
     min_sqnr: float | None = None,
     threads: int | None = None,
     target: str | None = None,
+    dynamic: Any = None,
 ) -> Comparison:
     """Run a model and another version of it on `data`, and find where they part.
 
@@ -53,10 +54,13 @@ def compare(
 
     `data` is an iterable of inputs: by default the calibration data, or else the example. It
     also calibrates a recipe that needs that and has no `calibration`. The result has `passed` if
-    every output keeps `min_sqnr`: by default 60 dB, or 20 if quantized.
+    every output keeps `min_sqnr`: by default 60 dB, or 20 if quantized. With `dynamic`, as for
+    `itc.compile`, the samples may differ in shape.
     """
     _check_options(quantize, calibration, against, passes, min_sqnr)
-    module, builder = module_of(model, args, kwargs), Driver(threads, target, cache=False)
+    if dynamic is None and isinstance(against, CompiledModel) and against.executable.program.axes:
+        dynamic = True
+    module, builder = module_of(model, args, kwargs, dynamic), Driver(threads, target, cache=False)
     if data is None:
         data = calibration if is_data(calibration) else [example_of(model, args, kwargs)]
     calibrates_on_data = calibration is data or (calibration is None and quantize is not None)
@@ -67,7 +71,7 @@ def compare(
         candidate = Compiled(against.executable)
         least = _threshold(min_sqnr, any(step.integer for step in against.executable.program.steps))
     else:
-        other = module.clone() if against is None else module_of(against, args, kwargs)
+        other = module.clone() if against is None else module_of(against, args, kwargs, dynamic)
         _require_same_inputs(module, other)
         if quantize is not None:
             if calibrates_on_data and (

@@ -9,6 +9,7 @@ from xdsl.ir import Operation, SSAValue
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import main_function
 from itc_mlir.dialects.types import Array, integer_range
+from itc_mlir.dialects.varying import at_sizes, sizes_of_call
 from itc_mlir.interpreter import evaluate, values_read
 from itc_mlir.transforms.quantization.annotation import TENSOR_NAME
 from itc_mlir.transforms.values import readers
@@ -82,6 +83,8 @@ class Replay:
     def __init__(self, module: ModuleOp, values: Mapping[SSAValue, Array]) -> None:
         self._values, self._results = values, results_of(module)
         self._ops = [(op, values_read(op)) for op in computing_ops(module)]
+        sizes = sizes_of_call(module, [values[argument] for argument in main_function(module).args])
+        self._sized = {op: at_sizes(op, read, sizes) for op, read in self._ops if sizes}
         self._last_reader = {value: op for op, read in self._ops for value in read}
         for result in self._results:
             self._last_reader.pop(result, None)
@@ -90,7 +93,10 @@ class Replay:
         changed = dict[SSAValue, Array]()
         for op, read in self._ops:
             if any(value in changed for value in read):
-                results = evaluate(op, [changed.get(value, self._values[value]) for value in read])
+                results = evaluate(
+                    self._sized.get(op, op),
+                    [changed.get(value, self._values[value]) for value in read],
+                )
                 changed.update(zip(op.results, results, strict=True))
             for value in filter(errors.__contains__, op.results):
                 clean = changed.get(value, self._values[value])

@@ -19,7 +19,12 @@ _CLOCK_TICK = 1e-9
 
 
 def profile(
-    model: Any, args: Any = None, kwargs: Keywords = None, *, seconds: float = 1.0
+    model: Any,
+    args: Any = None,
+    kwargs: Keywords = None,
+    *,
+    seconds: float = 1.0,
+    dynamic: Any = None,
 ) -> Profile:
     """Time each kernel of a model on the inputs `args` and `kwargs`, for about `seconds`.
 
@@ -27,15 +32,19 @@ def profile(
     `kernels`, or call its `save_json` or `save_trace`.
     """
     require_seconds(seconds, "seconds")
-    compiled = model if isinstance(model, CompiledModel) else compile(model, args, kwargs)
-    return profile_executable(compiled.executable, example_of(model, args, kwargs), seconds)
+    compiled = (
+        model if isinstance(model, CompiledModel) else compile(model, args, kwargs, dynamic=dynamic)
+    )
+    inputs = example_of(model, args, kwargs)
+    return profile_executable(compiled.executable_for(inputs), inputs, seconds)
 
 
 def profile_executable(executable: Executable, inputs: Sample, seconds: float) -> Profile:
     target, threads = executable.program.target, executable.threads
     medians = np.median(timed_runs(executable, inputs, seconds), 0).tolist()
     peaks = measure_peaks(target, threads)
-    kernels = zip(executable.program.steps, medians, strict=True)
+    sizes = dict(zip(executable.program.axes.example, executable.prepare(inputs)[1], strict=True))
+    kernels = zip((step.at(sizes) for step in executable.program.steps), medians, strict=True)
     return Profile(
         tuple(_kernel(step, time, peaks) for step, time in kernels),
         f"{target.name}, {threads} thread{'' if threads == 1 else 's'}",

@@ -61,6 +61,7 @@ def tune(
     threads: int | None = None,
     target: str | None = None,
     progress: bool = True,
+    dynamic: Any = None,
 ) -> TunedRecipe:
     """Search from the recipe `quantize` for the fastest one that meets one target of accuracy.
 
@@ -72,12 +73,14 @@ def tune(
     The search ends after `time_budget` seconds, after `max_iterations` candidates, or on Ctrl-C.
     The best recipe so far is always in the file `output`, and a rerun resumes from `history`.
     `scheduler` is the address of a Dask scheduler whose workers are to measure the candidates.
+    With `dynamic`, as for `itc.compile`, the samples may differ in shape, and the first is timed.
+    The metric then gets a list of the samples for each tensor that cannot be joined.
 
     Pass the result to `itc.compile` as `quantize`, with the same calibration data. If the target
     is missed, MissedTargetError holds the most accurate recipe.
     """
     limits = _limits(time_budget, max_iterations, candidate_timeout)
-    imported, base = module_of(model, args, kwargs), as_recipe(quantize)
+    imported, base = module_of(model, args, kwargs, dynamic), as_recipe(quantize)
     goal = goal_from(min_sqnr, max_error, metric, min_metric, _wrapper(model))
     module, machine = simplified(imported), (resolve_target(target).name, thread_count(threads))
     layers = find_layers(module)

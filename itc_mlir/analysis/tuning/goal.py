@@ -83,7 +83,12 @@ def _users_score(metric: Any, wrap: Callable[[Array], Any]) -> Callable[[Rows, R
 
     def joined(rows: Rows) -> tuple[Any, ...]:
         columns = zip(*rows, strict=True)
-        return tuple(wrap(np.concatenate(list(map(np.atleast_1d, column)))) for column in columns)
+        return tuple(
+            wrap(np.concatenate(list(map(np.atleast_1d, column))))
+            if len({array.shape[1:] for array in column}) == 1
+            else list(map(wrap, column))
+            for column in columns
+        )
 
     def score(inputs: Rows, expected: Rows, got: Rows) -> float:
         outputs = [both[0] if len(both) == 1 else both for both in map(joined, (expected, got))]

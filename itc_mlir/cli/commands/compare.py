@@ -51,7 +51,7 @@ def run(options: argparse.Namespace) -> None:
         *(subject.model, subject.args, subject.kwargs, subject.quantize, subject.calibration),
         against=None if other is subject else other.model,
         passes=options.passes and list(map(_pass, options.passes)),
-        **{name: getattr(options, name) for name in ("native", "data", "min_sqnr")},
+        **{name: getattr(options, name) for name in ("native", "data", "min_sqnr", "dynamic")},
         threads=options.threads,
         target=options.target,
     )
@@ -75,6 +75,7 @@ def profile_of(subject: "Subject", options: argparse.Namespace) -> Any:
         threads=options.threads,
         target=options.target,
         verify=False,
+        dynamic=subject.dynamic,
     )
     return itc.profile(fast, *example)
 

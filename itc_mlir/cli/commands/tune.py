@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _PASSED_ON = (
     *("min_sqnr", "max_error", "min_metric", "validation", "time_budget", "max_iterations"),
-    *("candidate_timeout", "output", "scheduler", "threads", "target"),
+    *("candidate_timeout", "output", "scheduler", "threads", "target", "dynamic"),
 )
 _REPORTED_SAMPLES = 4
 
@@ -75,6 +75,6 @@ def _report(subject: "Subject", recipe: Any, options: argparse.Namespace) -> Non
     data = list(islice(read_samples(module, subject.calibration), _REPORTED_SAMPLES))
     baseline = recipe.tuning.candidates[0].recipe
     example = subject.model, subject.args, subject.kwargs
-    comparison = itc.compare(*example, baseline, calibration, data=data)
+    comparison = itc.compare(*example, baseline, calibration, data=data, dynamic=subject.dynamic)
     profile = profile_of(replace(subject, quantize=recipe, calibration=calibration), options)
     itc.save_report(options.html, comparison, profile, recipe)

@@ -13,6 +13,7 @@ from xdsl.ir import Operation
 from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import BOOL, I8, I16, I32, I64, U8, U16, Array, DType
 from itc_mlir.errors import UnsupportedError
+from itc_mlir.sizes import Dim, fold, is_fixed
 from itc_mlir.transforms.handover.names import Namespace
 
 Tensor = str
@@ -27,6 +28,9 @@ class OnnxBuilder:
         self.opset, self._names = opset, Namespace(reserved)
         self.nodes, self.initializers = list[onnx.NodeProto](), dict[Tensor, Array]()
         self._scope, self._first = "", 0
+        self.symbols = dict[str, tuple[Tensor, int, int, int]]()
+        """For each, an input and its axis, whose extent is `step * symbol + offset`, and those two."""
+        self._sizes = dict[Dim, Tensor]()
 
     def begin(self, scope: str) -> None:
         self._scope, self._first = scope, len(self.nodes)
@@ -43,6 +47,9 @@ class OnnxBuilder:
         self.nodes.append(helper.make_node(op_type, inputs, outputs, name, **attributes))
         return outputs
 
+    def fresh(self, role: str) -> str:
+        return self._names.claim(f"{self._scope}_{role}")
+
     def require_opset(self, least: int, feature: str) -> None:
         if self.opset < least:
             raise UnsupportedError(
@@ -50,9 +57,40 @@ class OnnxBuilder:
             )
 
     def constant(self, values: ArrayLike, dtype: DTypeLike = I64, role: str = "constant") -> Tensor:
-        name = self._names.claim(f"{self._scope}_{role}")
+        name = self.fresh(role)
         self.initializers[name] = np.asarray(values, dtype)
         return name
+
+    def size(self, dim: Dim) -> Tensor:
+        """A scalar."""
+        if is_fixed(dim):
+            return self.constant(dim)
+        if dim not in self._sizes:
+            self._sizes[dim] = fold(dim, self._size_of_leaf, self._combined)
+        return self._sizes[dim]
+
+    def sizes(self, dims: Sequence[Dim], role: str = "constant") -> Tensor:
+        if is_fixed(*dims):
+            return self.constant(dims, role=role)
+        parts = [self("Unsqueeze", self.size(dim), self.constant([0])) for dim in dims]
+        return self("Concat", *parts, axis=0)
+
+    def arange(self, start: Dim, count: Dim) -> Tensor:
+        return self("Range", self.size(start), self.size(start + count), self.constant(1))
+
+    def _size_of_leaf(self, leaf: int | str) -> Tensor:
+        if not isinstance(leaf, str):
+            return self.constant(leaf)
+        name, axis, step, offset = self.symbols[leaf]
+        size = self("Gather", self("Shape", name), self.constant(axis))
+        if (step, offset) == (1, 0):
+            return size
+        return self("Div", self("Sub", size, self.constant(offset)), self.constant(step))
+
+    def _combined(self, function: str, a: Tensor, b: Tensor) -> Tensor:
+        if function == "floordiv":
+            return self("Div", self("Sub", a, self("Mod", a, b)), b)
+        return self(function.capitalize(), a, b)
 
     def cast(self, x: Tensor, dtype: DTypeLike) -> Tensor:
         return self("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))

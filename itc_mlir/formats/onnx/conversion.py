@@ -6,9 +6,11 @@ from onnx import helper
 from xdsl.ir import Operation, SSAValue
 
 from itc_mlir.dialects import itc
+from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import Array, dtype_of, shape_of
-from itc_mlir.formats.onnx import elementwise, layers, movement, quantization  # noqa: F401
+from itc_mlir.formats.onnx import elementwise, layers, movement, quantization, recurrent  # noqa: F401
 from itc_mlir.formats.onnx.builder import OnnxBuilder, Tensor, translate
+from itc_mlir.sizes import NeedsFixedSize, is_fixed, roots_of
 from itc_mlir.transforms.handover.graph import Graph
 from itc_mlir.transforms.handover.stripping import Reading, operands_reading
 from itc_mlir.transforms.values import size_of
@@ -29,6 +31,8 @@ class _Conversion:
 
     def run(self) -> tuple[onnx.GraphProto, dict[str, Array]]:
         block, absorbed = self._graph.block, set[Operation]()
+        for name, (number, *rest) in roots_of([*map(shape_of, block.args)]).items():
+            self._b.symbols[name] = (self._names[block.args[number]], *rest)
         for argument in block.args:
             self._define(argument)
         for op in self._graph.nodes:
@@ -37,7 +41,8 @@ class _Conversion:
         assert block.last_op is not None
         inputs = [_info(self._names[argument], argument) for argument in block.args]
         outputs = [self._output(block.last_op, n) for n in range(len(block.last_op.operands))]
-        read = {name for node in self._b.nodes for name in node.input}
+        inner = (one for node in self._b.nodes for entry in node.attribute for one in entry.g.node)
+        read = {name for node in (*self._b.nodes, *inner) for name in node.input}
         proto = helper.make_graph(self._b.nodes, "main", inputs, outputs, value_info=self._shapes)
         return proto, {name: array for name, array in self._b.initializers.items() if name in read}
 
@@ -47,10 +52,13 @@ class _Conversion:
         sites = [*(Reading(op, position) for position in range(len(op.operands))), *affine]
         operands, results = list(map(self._read, sites)), (affine[-1].op if affine else op).results
         b.begin(node)
-        if any(map(size_of, results)):
-            made = translate(op, b, *operands)
-        else:
-            made = [b.constant(np.zeros(shape_of(one)), dtype_of(one)) for one in results]
+        try:
+            if any(map(size_of, results)):
+                made = translate(op, b, *operands)
+            else:
+                made = [b.constant(np.zeros(shape_of(one)), dtype_of(one)) for one in results]
+        except NeedsFixedSize as error:
+            raise NeedsFixedSize(error.symbols, f"in ONNX, {describe(op)}") from None
         names = [self._names[result] for result in results]
         b.rename([made] if isinstance(made, str) else made, names, node)
         for result in results:
@@ -115,4 +123,6 @@ class _Conversion:
 
 def _info(name: Tensor, value: SSAValue) -> onnx.ValueInfoProto:
     element = helper.np_dtype_to_tensor_dtype(dtype_of(value))
-    return helper.make_tensor_value_info(name, element, shape_of(value))
+    return helper.make_tensor_value_info(
+        name, element, [dim if is_fixed(dim) else str(dim) for dim in shape_of(value)]
+    )

@@ -1,5 +1,6 @@
 """Convolutions, linears, pools and norms."""
 
+from dataclasses import replace
 from math import inf, prod
 from typing import Any
 
@@ -11,6 +12,7 @@ from itc_mlir.dialects.types import F64, FLOATS, I64, DType, Shape, dtype_of, sh
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.formats.onnx.builder import OnnxBuilder, Tensor, translate
 from itc_mlir.formats.onnx.movement import reduce
+from itc_mlir.sizes import NeedsFixedSize, is_fixed, symbols_in
 
 
 @translate.register
@@ -60,6 +62,9 @@ def _pads(op: itc.PoolOp) -> Shape:
     """The overhang of `ceil_mode` becomes padding, since runtimes disagree on that mode."""
     window = op.window
     after = window.reach_after(shape_of(op.input)[2:]) if window.ceil_mode else window.pad_after
+    space, padded = shape_of(op.input)[2:], replace(window, pad_after=after, ceil_mode=False)
+    if not is_fixed(*space) and padded.output_size(space) != shape_of(op.result)[2:]:
+        raise NeedsFixedSize(symbols_in(*space))
     return window.pad_before + after
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import F32, I64, Shape, dtype_of, shape_of
 from itc_mlir.formats.onnx.builder import OnnxBuilder, Tensor, translate
+from itc_mlir.sizes import is_fixed
 
 _COMBINERS = {"sum": "Add", "prod": "Mul", "max": "Max", "min": "Min"}
 
@@ -14,7 +15,7 @@ _COMBINERS = {"sum": "Add", "prod": "Mul", "max": "Max", "min": "Min"}
 @translate.register
 def _reshape(op: itc.ReshapeOp | itc.BroadcastOp, b: OnnxBuilder, x: Tensor) -> Tensor:
     op_type = "Reshape" if isinstance(op, itc.ReshapeOp) else "Expand"
-    return b(op_type, x, b.constant(shape_of(op.result), role="shape"))
+    return b(op_type, x, b.sizes(shape_of(op.result), "shape"))
 
 
 @translate.register
@@ -24,12 +25,19 @@ def _transpose(op: itc.TransposeOp, b: OnnxBuilder, x: Tensor) -> Tensor:
 
 @translate.register
 def _slice(op: itc.SliceOp, b: OnnxBuilder, x: Tensor) -> Tensor:
-    before, after = np.array(shape_of(op.input)), np.array(shape_of(op.result))
-    if not len(axes := np.flatnonzero(before != after)):
-        return x
-    starts, steps = np.array(op.start.get_values()), np.array(op.steps)
-    ends = starts + (after - 1) * steps + 1
-    return b("Slice", x, *map(b.constant, (starts[axes], ends[axes], axes, steps[axes])))
+    columns = shape_of(op.input), shape_of(op.result), op.start.get_values(), op.steps
+    rows = [
+        (start, start + (count - 1) * step + 1, axis, step)
+        for axis, (extent, count, start, step) in enumerate(zip(*columns, strict=True))
+        if count != extent
+    ]
+    return b("Slice", x, *map(b.sizes, zip(*rows, strict=True))) if rows else x
+
+
+@translate.register
+def _arange(op: itc.ArangeOp, b: OnnxBuilder) -> Tensor:
+    shape = shape_of(op.result)
+    return b.arange(op.first, *shape) if shape else b("Identity", b.size(op.first))
 
 
 @translate.register
@@ -39,7 +47,7 @@ def _concat(op: itc.ConcatOp, b: OnnxBuilder, *parts: Tensor) -> Tensor:
 
 @translate.register
 def _pad(op: itc.PadOp, b: OnnxBuilder, x: Tensor, fill: Tensor) -> Tensor:
-    pads = b.constant(op.before + op.after, role="pads")
+    pads = b.sizes(op.before + op.after, "pads")
     return b.widened(dtype_of(op.result), lambda x, fill: b("Pad", x, pads, fill), x, fill)
 
 
@@ -48,7 +56,11 @@ def _check_index(op: itc.CheckIndexOp, b: OnnxBuilder, x: Tensor) -> Tensor:
     """ONNX has no assertion. What an index out of range does is up to the runtime."""
     if op.wrap is None:
         return x
-    zero, bound = (b.constant(number, dtype_of(op.input)) for number in (0, op.extent))
+    dtype = dtype_of(op.input)
+    zero = b.constant(0, dtype)
+    bound = (
+        b.constant(op.extent, dtype) if is_fixed(op.extent) else b.cast(b.size(op.extent), dtype)
+    )
     return b("Where", b("Less", x, zero), b("Add", x, bound), x)
 
 
@@ -68,11 +80,11 @@ def _scatter(
     reduction = _COMBINERS.get(op.combine.data, "none").lower()
     if reduction in ("max", "min"):
         b.require_opset(18, f"a scatter by {reduction}")
-    if reduction == "none" and count > 1 and (known is None or len(np.unique(known)) < count):
+    if reduction == "none" and count != 1 and (known is None or len(np.unique(known)) < count):
         # ONNX does not say which of several writes to a row stays, so all carry the last one.
         b.require_opset(18, "a scatter whose indices may repeat")
-        nothing = b("ConstantOfShape", b.constant(shape_of(op.input)[:1]))
-        order = b.constant(np.arange(count))
+        nothing = b("ConstantOfShape", b.sizes(shape_of(op.input)[:1]))
+        order = b.arange(0, count)
         last = b("ScatterND", b.cast(nothing, I64), rows, order, reduction="max")
         updates = b("Gather", updates, b("Gather", last, indices))
     scatter = partial(b, "ScatterND", reduction=reduction)

@@ -1,6 +1,6 @@
 """A plan written out as a module at the loop stage, for people to read and edit, and read back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 from xdsl.context import Context
@@ -92,7 +92,12 @@ def _write(plan: Plan, module: ModuleOp) -> None:
         return values[buffer]
 
     for launch in plan.launches:
-        block.add_op(_launch_op(launch, list(map(value_of, launch.buffers))))
+        block.add_op(
+            _launch_op(
+                replace(launch, multiply_adds=plan.axes.typical(launch.multiply_adds)),
+                list(map(value_of, launch.buffers)),
+            )
+        )
     block.add_op(func.ReturnOp(*map(value_of, plan.outputs)))
     lowered = func.FuncOp(
         "main", (inputs, outputs), Region(block), arg_attrs=main.arg_attrs, res_attrs=main.res_attrs

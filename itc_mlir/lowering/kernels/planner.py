@@ -108,8 +108,8 @@ class KernelPlanner:
         tasks = self._tasks_for(prod(grid))
         spec, buffers = KernelSpec.of(generator, self.target, grid, tasks, self.axes, arguments)
         name = self._names.setdefault(spec, f"{kind}_{len(self.launches)}")
-        work, location = self.axes.typical(multiply_adds), merged_location(self.covered)
-        self.launches.append(Launch(name, spec, tasks, buffers, work, integer, location))
+        location = merged_location(self.covered)
+        self.launches.append(Launch(name, spec, tasks, buffers, multiply_adds, integer, location))
 
     def _tasks_for(self, points: Dim) -> int:
         """The number never varies, so a thread that is late for one call cannot upset the next."""

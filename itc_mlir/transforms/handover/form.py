@@ -19,6 +19,7 @@ from itc_mlir.dialects.module import main_function
 from itc_mlir.dialects.origin import Origin, describe, origins
 from itc_mlir.dialects.types import BOOL, FLOATS, I32, dtype_of, shape_of
 from itc_mlir.errors import InputError
+from itc_mlir.sizes import is_fixed
 from itc_mlir.transforms.constant_folding import fold_constant
 from itc_mlir.transforms.driver import apply_rules, insert_before, remove_dead_ops
 from itc_mlir.transforms.projections import separate_names
@@ -192,9 +193,12 @@ def _additive_mask(op: itc.AttentionOp) -> SSAValue | None:
         mask = itc.WhereOp(mask, scalar(0, op.query), scalar(-inf, op.query)).result
     if op.causal is None:
         return mask
-    queries, keys = (np.arange(shape_of(value)[2], dtype=I32) for value in (op.query, op.key))
-    positions = itc.constant_op(queries[:, None]).result, itc.constant_op(keys).result
-    visible = itc.CompareOp("ge", *positions).result
+    queries, keys = (shape_of(value)[2] for value in (op.query, op.key))
+    if is_fixed(queries, keys):
+        rows, columns = (itc.constant_op(np.arange(n, dtype=I32)).result for n in (queries, keys))
+    else:
+        rows, columns = (itc.ArangeOp((n,)).result for n in (queries, keys))
+    visible = itc.CompareOp("ge", reshaped(rows, (queries, 1)), columns).result
     return itc.WhereOp(visible, mask or scalar(0, op.query), scalar(-inf, op.query)).result
 
 
