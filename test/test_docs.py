@@ -35,3 +35,13 @@ def test_links_lead_to_files(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:)([^)#]+)[^)]*\)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_architecture_page_quotes_its_own_dump(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = (ROOT / "docs" / "architecture.md").read_text("utf-8")
+    exec(BLOCK.search(text)[2], {})
+    dumped = "".join(path.read_text("utf-8") for path in Path("dump").glob("*.mlir"))
+    quoted = "".join(re.findall(r"```mlir\n(.*?)```", text, re.DOTALL)).splitlines()
+    assert quoted
+    assert [line for line in quoted if line.strip() not in dumped] == []

@@ -34,7 +34,7 @@ def run_guarded(
 
 
 class Guarded:
-    """Consumes the module. A call runs twice, since only one end of a buffer can touch a page's edge.
+    """Consumes the module. A call runs twice, since only one end of a buffer can end a page.
 
     Inputs and constants are read-only, and all else starts as NaN.
     """

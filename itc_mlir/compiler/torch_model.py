@@ -1,4 +1,4 @@
-"""A compiled PyTorch model, which compiles another variant for a call that none of its own serves."""
+"""A compiled PyTorch model, which compiles another variant for a call that none so far serves."""
 
 import itertools
 import pickle

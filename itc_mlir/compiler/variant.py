@@ -1,4 +1,4 @@
-"""A PyTorch model's native code for one set of input shapes, or for all that its varying axes allow."""
+"""A PyTorch model's native code for one set of input shapes, or for all that its axes allow."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple

@@ -110,7 +110,7 @@ class VariantBuilder:
                 yield probe, partial(lambda result: result, run_eager(self.eager, probe))
 
     def _built(self, module: Any, calls: Sequence[Arguments]) -> tuple[Executable, list[Any]]:
-        """Also the float model's results on each call, where they must match in the code's place."""
+        """Also the float model's results on each call, where they are checked in its place."""
         from itc_mlir.interpreter import interpret
 
         if self._is_checked_natively():

@@ -43,7 +43,7 @@ class Decomposer:
         self._traces: dict[str, GraphModule] = {}
 
     def expand(self, op: OpOverload, args: Any, kwargs: Any) -> GraphModule:
-        """A graph from the tensors and symbolic numbers among the fake `args` and `kwargs` to the op's flat results."""
+        """A graph from the tensors and symbolic numbers of a fake call to the op's flat results."""
         leaves, spec = pytree.tree_flatten(([*map(_mutable, args)], dict(kwargs)))
         described = [(x.shape, x.dtype) if isinstance(x, torch.Tensor) else x for x in leaves]
         signature = repr((op, spec, described))

@@ -1,7 +1,7 @@
 """Imports a model so that axes of its inputs vary, as far as that is sure to be right.
 
-`torch.export` fixes an axis whose example is 1, and takes every other to be at least 2. So the trace
-runs on a larger example, and size 1 is allowed only if eager PyTorch then agrees with the module.
+`torch.export` fixes an axis whose example is 1, and takes every other to be at least 2. So the
+trace runs on a larger example, and size 1 is allowed only if eager PyTorch agrees with the module.
 An axis that something needs to be fixed is given up, and the model is traced again.
 """
 
@@ -111,7 +111,7 @@ class _Attempt:
         return probes.resized(self._call, shapes)
 
     def _enlargeable(self, ones: list[Axis]) -> list[Axis]:
-        """Those on which the model still runs. One axis of all the inputs is tried together first."""
+        """Those on which the model still runs. An axis is first tried in all inputs at once."""
         accepted = list[Axis]()
         together = [[axis for axis in ones if axis[1] == at] for at in sorted({a for _, a in ones})]
         for group in [*together, *([axis] for axis in ones)]:

@@ -210,7 +210,7 @@ class Executable:
 
 
 def _unpickled(programs: Sequence[Program], threads: int) -> Executable:
-    """With its best target for this CPU first, and weights that other copies in the process share."""
+    """With its best target for this CPU first, and weights shared within the process."""
 
     def placed(program: Program) -> Program:
         given = dict(zip(program.digests, program.constants, strict=True))

@@ -197,7 +197,7 @@ def lowest(dim: Dim) -> float:
 
 
 def _lowest_by_terms(dim: Expr) -> float:
-    """Counted from each atom's own lowest value, it cannot fall unless a coefficient is negative."""
+    """Counted from each atom's own lowest value, it falls only if a coefficient is negative."""
     starts = {atom: _lowest_of_atom(atom) for atoms in dim.terms for atom in atoms}
     if -inf in starts.values():
         return -inf

@@ -109,7 +109,7 @@ class Dispatcher:
                     known = self._plans[key] = _Plan(WeightWatch(weights), *planned)
             if known.serves(tuple([tuple(x.shape) for x in inputs])):
                 return known.run
-        return self._in_pytorch("its sizes or weights keep changing")
+        return self._in_pytorch("its numbers, layouts or weights keep changing")
 
     def _partitioned(self, args: Sequence[Any], varies: bool) -> tuple[_Serves, _Run]:
         model = _WithWeights(self._graph, self._roles, self._sizes, args)

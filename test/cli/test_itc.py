@@ -70,6 +70,20 @@ def test_an_artifact_runs_and_is_timed(capsys):
         assert "net.itc is already compiled" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("command", ["compile net.py:build", "compile net.mlir"])
+def test_dynamic_serves_other_shapes(command, capsys):
+    succeed("import net.py:build --dynamic -o net.mlir")
+    succeed(f"{command} --dynamic -o net.itc")
+    np.savez("long.npz", np.tile(LEFT, (3, 1)), np.tile(RIGHT, (3, 1)))
+    succeed("run net.itc -i long.npz -o out.npy")
+    np.testing.assert_allclose(np.load("out.npy"), np.tile(EXPECTED, (3, 1)), rtol=1e-6)
+    for other in ("run net.mlir", "bench net.itc --seconds 0.01", "profile net.mlir"):
+        succeed(other)
+    np.savez("uneven.npz", np.tile(LEFT, (3, 1)), RIGHT)
+    assert main(["run", "net.itc", "-i", "uneven.npz"]) == 1
+    assert "axis 0" in capsys.readouterr().err
+
+
 def model_file(name):
     if name.endswith(".mlir"):
         succeed(f"import net.py:build -o {name}")

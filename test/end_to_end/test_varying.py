@@ -72,24 +72,53 @@ def resize(**options):
     return lambda x: F.interpolate(x, **options)
 
 
-# fmt: off
 OPS = {
     "nearest": resize(scale_factor=1.5),
     "nearest to a size": resize(size=(7, 10), mode="nearest-exact"),
     "bilinear": resize(scale_factor=2, mode="bilinear"),
-    "aligned": lambda x: F.interpolate(x[..., :1, :], size=x.shape[2:], mode="bilinear", align_corners=True),
+    "aligned": lambda x: F.interpolate(
+        x[..., :1, :], size=x.shape[2:], mode="bilinear", align_corners=True
+    ),
     "bicubic": resize(size=(5, 9), mode="bicubic"),
-    "pads": lambda x: [F.pad(x, (2, 1, -1, 1), mode) for mode in ("reflect", "replicate", "circular", "constant")],
+    "pads": lambda x: [
+        F.pad(x, (2, 1, -1, 1), mode) for mode in ("reflect", "replicate", "circular", "constant")
+    ],
     "pad to a multiple": lambda x: F.pad(x, (0, -x.shape[3] % 4)),
     "windows": lambda x: x.unflatten(3, (-1, 2)).amax(4),
-    "pools": lambda x: [F.avg_pool2d(x, 3, 2, 1, count_include_pad=False), F.adaptive_avg_pool2d(x, 3), F.adaptive_max_pool2d(x, 1)],
-    "transposed": lambda x: F.conv_transpose2d(x, torch.linspace(-1, 1, 96).view(3, 2, 4, 4), stride=2, padding=1),
-    "moves": lambda x: [x.flip(2), x.roll(-1, 3), x.unfold(3, 2, 1), x[:, :, -2:, 1::2], x[..., -1], x.tril(), x.repeat(1, 1, 2, 1)],
-    "statistics": lambda x: [x.var(3), x.cumsum(2), x.cummax(3).values, x.argmax(2), F.group_norm(x, 1), x.logsumexp(3)],
-    "numbers": lambda x: x / x.shape[2] * x.shape[3] ** -0.5 + (torch.arange(1, x.shape[3] + 1) < x.shape[2]),
-    "indexing": lambda x: [x.gather(3, x.argmin(3, keepdim=True)), x.scatter_add(3, (x > 0).long(), x), x @ torch.eye(x.shape[3])],
+    "pools": lambda x: [
+        F.avg_pool2d(x, 3, 2, 1, count_include_pad=False),
+        F.adaptive_avg_pool2d(x, 3),
+        F.adaptive_max_pool2d(x, 1),
+    ],
+    "transposed": lambda x: F.conv_transpose2d(
+        x, torch.linspace(-1, 1, 96).view(3, 2, 4, 4), stride=2, padding=1
+    ),
+    "moves": lambda x: [
+        x.flip(2),
+        x.roll(-1, 3),
+        x.unfold(3, 2, 1),
+        x[:, :, -2:, 1::2],
+        x[..., -1],
+        x.tril(),
+        x.repeat(1, 1, 2, 1),
+    ],
+    "statistics": lambda x: [
+        x.var(3),
+        x.cumsum(2),
+        x.cummax(3).values,
+        x.argmax(2),
+        F.group_norm(x, 1),
+        x.logsumexp(3),
+    ],
+    "numbers": lambda x: (
+        x / x.shape[2] * x.shape[3] ** -0.5 + (torch.arange(1, x.shape[3] + 1) < x.shape[2])
+    ),
+    "indexing": lambda x: [
+        x.gather(3, x.argmin(3, keepdim=True)),
+        x.scatter_add(3, (x > 0).long(), x),
+        x @ torch.eye(x.shape[3]),
+    ],
 }
-# fmt: on
 
 
 @pytest.mark.filterwarnings("error:axis")

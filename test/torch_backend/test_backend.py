@@ -43,14 +43,14 @@ def compiled(model, **options):
     return torch.compile(model, backend="itc", **options)
 
 
-@pytest.mark.parametrize("dynamic", [None, True])
-def test_each_shape_runs_as_one_native_call(dynamic, native_calls):
+@pytest.mark.parametrize(("dynamic", "programs"), [(False, 3), (None, 2), (True, 1)])
+def test_each_shape_runs_as_one_native_call(dynamic, programs, native_calls):
     model = small_cnn()
     fast = compiled(model, dynamic=dynamic, options={"verify": False})
     for batch in (2, 3, 4, 3):
         x = torch.randn(batch, 3, 6, 5)
         assert_close(fast(x), model(x))
-    assert (len(native_calls), len(set(native_calls))) == (4, 3)
+    assert (len(native_calls), len(set(native_calls))) == (4, programs)
 
 
 def test_python_numbers_may_change():
@@ -156,12 +156,12 @@ def test_models_that_share_a_graph_keep_their_own_weights():
         assert_close(compiled(model)(x), model(x))
 
 
-def test_compiling_stops_when_shapes_never_settle(monkeypatch):
+def test_compiling_stops_when_numbers_never_settle(monkeypatch):
     monkeypatch.setattr(dispatch, "MOST_VARIANTS", 1)
-    fast = compiled(lambda x: x + 1, dynamic=True)
-    fast(torch.ones(2))
+    fast = compiled(lambda x, n: x + n, dynamic=True)
+    fast(torch.ones(2), 5)
     with pytest.warns(FallbackWarning, match="keep changing"):
-        assert fast(torch.ones(3)).tolist() == [2, 2, 2]
+        assert fast(torch.ones(3), 6).tolist() == [7, 7, 7]
 
 
 @pytest.mark.parametrize("cache", [True, False])

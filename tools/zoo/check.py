@@ -29,7 +29,7 @@ class Outcome:
 
 
 def check(entry: Entry, small: bool, dynamic: bool = False) -> Outcome:
-    """With `dynamic`, it is the saved model that is compared, on three shapes that it has not seen."""
+    """With `dynamic`, the saved model is compared, on three shapes that it has not seen."""
     model, weights = entry.model(small)
     torch.manual_seed(1)
     example, others = entry.draw_inputs(small), [entry.draw_inputs(small)]

@@ -15,7 +15,7 @@ from tools.workloads import efficientnet_b0_config
 Keywords = dict[str, Any]
 _VOCABULARY = 100
 _STEPS = {"unet": 16, "mobilenetv2": 0, "vit-b16": 0, "whisper-tiny-encoder": 0}
-"""ViT and Whisper take one size. MobileNetV2 calls `int` on its sides, which fixes them in a trace."""
+"""ViT and Whisper take one size. MobileNetV2 calls `int` on its sides, which fixes them."""
 _CLASSIFIER = hf.AutoModelForImageClassification
 
 

@@ -53,7 +53,7 @@ class CheckedSizes:
         return fold(dim, lambda x: values[x] if isinstance(x, str) else splat(x, I64), self.apply)
 
     def verdict(self, first_failure: int, byte_counts: Sequence[Operand] = ()) -> Operand:
-        """0, or the number of the first of `checks` to fail, or NO_MEMORY if a size is too large."""
+        """0, or the number of the first of `checks` to fail, or NO_MEMORY for too large a size."""
         f, code = self._f, Type("i32")
         margins = [self(margin) for margin in checks(self._axes)]
         too_large = [f.compute(_BIT, f"icmp ugt {count}, {_MOST_BYTES}") for count in byte_counts]

@@ -29,7 +29,7 @@ class OnnxBuilder:
         self.nodes, self.initializers = list[onnx.NodeProto](), dict[Tensor, Array]()
         self._scope, self._first = "", 0
         self.symbols = dict[str, tuple[Tensor, int, int, int]]()
-        """For each, an input and its axis, whose extent is `step * symbol + offset`, and those two."""
+        """For each, an input, its axis of extent `step * symbol + offset`, and those two."""
         self._sizes = dict[Dim, Tensor]()
 
     def begin(self, scope: str) -> None:

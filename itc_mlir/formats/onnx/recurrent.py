@@ -1,4 +1,4 @@
-"""A recurrent layer as a Scan. ONNX's own LSTM has no projection, and gives only its last memory."""
+"""A recurrent layer as a Scan. ONNX's LSTM has no projection, and gives only its last memory."""
 
 from onnx import TensorProto, helper
 

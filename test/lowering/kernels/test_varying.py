@@ -44,23 +44,59 @@ def conv(*sizes, **options):
     return nn.Conv2d(*sizes, **options)
 
 
-# fmt: off
 MODELS = {
-    "linear": (lambda: nn.Sequential(nn.Linear(24, 72), nn.LayerNorm(72), nn.Linear(72, 19)), (2, 60, 24)),
-    "matmul": (lambda: Net(lambda _, x: x @ x[:, :1, :, None].expand(-1, 1, -1, 20)[:, 0]), (2, 9, 24)),
-    "softmax": (lambda: Net(lambda _, x: F.layer_norm(x.mT.softmax(2), x.shape[1:2], eps=0.1)), (2, 9, 3)),
+    "linear": (
+        lambda: nn.Sequential(nn.Linear(24, 72), nn.LayerNorm(72), nn.Linear(72, 19)),
+        (2, 60, 24),
+    ),
+    "matmul": (
+        lambda: Net(lambda _, x: x @ x[:, :1, :, None].expand(-1, 1, -1, 20)[:, 0]),
+        (2, 9, 24),
+    ),
+    "softmax": (
+        lambda: Net(lambda _, x: F.layer_norm(x.mT.softmax(2), x.shape[1:2], eps=0.1)),
+        (2, 9, 3),
+    ),
     "attention": (lambda: Net(masked_attention), (2, 9, 24)),
-    "causal": (lambda: Net(lambda _, x: F.scaled_dot_product_attention(*[rotated(heads(x))] * 3, is_causal=True)), (2, 9, 24)),
-    "lstm": (lambda: Net(lambda m, x: m.net(x)[0], net=nn.LSTM(5, 19, proj_size=6, bidirectional=True)), (4, 9, 5)),
+    "causal": (
+        lambda: Net(
+            lambda _, x: F.scaled_dot_product_attention(*[rotated(heads(x))] * 3, is_causal=True)
+        ),
+        (2, 9, 24),
+    ),
+    "lstm": (
+        lambda: Net(lambda m, x: m.net(x)[0], net=nn.LSTM(5, 19, proj_size=6, bidirectional=True)),
+        (4, 9, 5),
+    ),
     "gru": (lambda: Net(lambda m, x: m.net(x)[0], net=nn.GRU(5, 19, batch_first=True)), (2, 9, 5)),
-    "audio": (lambda: nn.Sequential(nn.Conv1d(1, 20, 5, 2, 2), nn.GELU(), nn.Conv1d(20, 8, 3, 1, 1)), (2, 1, 50)),
-    "runs": (lambda: Net(residual, strided=conv(3, 20, 3, stride=2, padding=1), second=conv(3, 20, 1, stride=2)), (1, 3, 14, 14)),
+    "audio": (
+        lambda: nn.Sequential(nn.Conv1d(1, 20, 5, 2, 2), nn.GELU(), nn.Conv1d(20, 8, 3, 1, 1)),
+        (2, 1, 50),
+    ),
+    "runs": (
+        lambda: Net(
+            residual, strided=conv(3, 20, 3, stride=2, padding=1), second=conv(3, 20, 1, stride=2)
+        ),
+        (1, 3, 14, 14),
+    ),
     "rows": (lambda: conv(3, 20, 3, padding=1), (1, 3, 70, 70)),
-    "winograd": (lambda: nn.Sequential(conv(3, 64, 1), nn.ReLU(), conv(64, 64, 3, padding=1)), (1, 3, 28, 28)),
-    "chain": (lambda: nn.Sequential(conv(3, 24, 1), nn.ReLU6(), conv(24, 24, 3, padding=1, groups=24), conv(24, 8, 1)), (1, 3, 28, 28)),
-    "pools": (lambda: nn.Sequential(conv(3, 18, 1), nn.MaxPool2d(3, 2, 1, ceil_mode=True), nn.AvgPool2d(3, 1, 1)), (1, 3, 28, 28)),
+    "winograd": (
+        lambda: nn.Sequential(conv(3, 64, 1), nn.ReLU(), conv(64, 64, 3, padding=1)),
+        (1, 3, 28, 28),
+    ),
+    "chain": (
+        lambda: nn.Sequential(
+            conv(3, 24, 1), nn.ReLU6(), conv(24, 24, 3, padding=1, groups=24), conv(24, 8, 1)
+        ),
+        (1, 3, 28, 28),
+    ),
+    "pools": (
+        lambda: nn.Sequential(
+            conv(3, 18, 1), nn.MaxPool2d(3, 2, 1, ceil_mode=True), nn.AvgPool2d(3, 1, 1)
+        ),
+        (1, 3, 28, 28),
+    ),
 }
-# fmt: on
 CASES = [(name, None) for name in MODELS]
 CASES += [("linear", preset) for preset in ("w8a8", "w8a16", "w8a8-dynamic", "w4a8-dynamic")]
 CASES += [(name, "w8a8") for name in ("runs", "winograd", "chain")]

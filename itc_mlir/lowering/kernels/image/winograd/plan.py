@@ -85,7 +85,7 @@ def _ranked_plans(
 def for_each_call(
     plan: WinogradTiling, layer: DenseLayer, target: Target, threads: int
 ) -> WinogradTiling:
-    """With as many bands as a call's sizes need. Each has room for the patches that fit the cache."""
+    """With as many bands as a call's sizes need. Each holds the patches that fit the cache."""
     total = prod(patch_grid(layer.geometry.output))
     if is_fixed(total):
         return plan
