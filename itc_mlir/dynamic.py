@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,12 +85,10 @@ def _in_call(dynamic: Any, model: Any, args: tuple[Any, ...], kwargs: dict[str, 
     if isinstance(dynamic, Mapping):
         return _within(dynamic, named, "dynamic")
     if isinstance(dynamic, tuple | list):
-        by_position = [*args, *kwargs.values()]
-        return _within(
-            dynamic,
-            by_position if len(dynamic) == len(by_position) else [*named.values()],
-            "dynamic",
-        )
+        # As in torch.export, `*inputs` is one entry. An entry for each of them works too.
+        with suppress(InputError):
+            return iter([*_within(dynamic, [*args, *kwargs.values()], "dynamic")])
+        return _within(dynamic, [*named.values()], "dynamic")
     raise InputError(f"dynamic must be True, False, a dict or a tuple, not {dynamic!r}")
 
 

@@ -48,7 +48,8 @@ takes a byte in the file.
 _DIALECT_INTRODUCTION = """\
 # The itc dialect
 
-Ops work on statically shaped builtin tensors, with value semantics. Signless integers are signed.
+Ops work on ranked builtin tensors, with value semantics. An extent that varies is
+[named in the type](dynamic-shapes.md#in-the-ir). Signless integers are signed.
 An op's location holds its PyTorch module path and source line. The attribute `itc.layout` gives the
 order of a result's axes in memory; it guides native code and never changes a value.
 

@@ -1,5 +1,6 @@
 """A PyTorch model's native code for one set of input shapes, or for all that its axes allow."""
 
+import copyreg
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +19,9 @@ _CPU = torch.device("cpu")
 
 Form = tuple[pytree.TreeSpec, Sequence[Any]]
 """A structure and its leaves, of which each is `TENSOR` or a value that is compiled in."""
+
+# Unpickled as it is, a leaf warns that its class is deprecated.
+copyreg.pickle(type(pytree.treespec_leaf()), lambda _: (pytree.treespec_leaf, ()))
 
 
 def form_of(value: Any) -> Form:

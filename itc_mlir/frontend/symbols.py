@@ -131,10 +131,11 @@ class Symbols:
     def integer(self, expression: Any) -> Dim:
         if not expression.free_symbols <= self._dims.keys():
             raise UnsupportedError(_DATA_DEPENDENT)
-        value = self._rational(expression)
-        if value[1] != 1:
-            raise NeedsFixedSize(self.names_in(expression))
-        return value[0]
+        with suppress(NeedsFixedSize):  # The part at fault may be a float, which has no symbols.
+            value, denominator = self._rational(expression)
+            if denominator == 1:
+                return value
+        raise NeedsFixedSize(self.names_in(expression))
 
     def _rational(self, expression: Any) -> tuple[Dim, int]:
         """A numerator and a denominator. A float is exact, since only short ones are taken."""

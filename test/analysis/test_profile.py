@@ -66,7 +66,7 @@ def test_the_command_writes_a_trace_and_shows_a_kernel(saved_model, capsys):
     assert events[1]["ts"] == events[0]["dur"] == pytest.approx(kernels[0]["time"] * 1e6, abs=1e-3)
     assert main(["profile", "m.mlir", "--show", kernels[-1]["name"]]) == 0
     printed = capsys.readouterr().out
-    assert all(part in printed for part in ("of peak", "func.func", "define", "kernel0:"))
+    assert all(part in printed for part in ("of peak", "func.func", "define", "\nkernel."))
 
 
 def test_bad_input_is_named(saved_model, capsys):

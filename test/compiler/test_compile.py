@@ -173,7 +173,7 @@ def test_padded_transformer_encoders_verify():
 
 def test_the_least_recently_used_variant_is_dropped(builds, monkeypatch):
     monkeypatch.setattr(torch_model, "MOST_VARIANTS", 2)
-    fast = itc.compile(nn.ReLU().eval(), (torch.ones(1),))
+    fast = itc.compile(nn.ReLU().eval(), (torch.ones(1),), dynamic=False)
     for size in (2, 1, 3, 1, 2):
         assert fast(torch.ones(size)).tolist() == [1] * size
     assert [executable.inputs[0].shape for executable in builds] == [(1,), (2,), (3,), (2,)]
@@ -192,7 +192,7 @@ def test_threads_compile_each_variant_once(builds):
     expected = [model(x) for x in inputs]
     with ThreadPoolExecutor(4) as pool:
         assert_close(list(pool.map(fast, inputs)), expected)
-    assert len(builds) == 3
+    assert len(builds) == 2
 
 
 @pytest.mark.parametrize("change", [lambda w: w.mul_(2), lambda w: w.data[1].zero_()])

@@ -235,8 +235,10 @@ def test_a_model_that_cannot_be_pickled_leaves_only_its_code():
 
 
 def test_memory_follows_the_largest_call(named):
+    model = Pooled()
+
     def calls(seed, count):
-        rng, model = Random(seed), Pooled()
+        rng = Random(seed)
         for number in range(count):
             inputs = request(rng.randint(1, 60), rng.randint(1, 40))
             result = named(*inputs)

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, StringAttr, Tenso
 from xdsl.utils.exceptions import VerifyException
 
 from itc_mlir.dialects import itc
+from itc_mlir.dialects.dims import ExtentOp
 from itc_mlir.dialects.types import (
     BOOL,
     F16,
@@ -42,7 +43,7 @@ def samples():
 
 
 def test_every_op_has_a_sample(samples):
-    assert {type(op) for _, op in samples} == set(itc.ITC.operations) - {itc.YieldOp}
+    assert {type(op) for _, op in samples} == set(itc.ITC.operations) - {itc.YieldOp, ExtentOp}
 
 
 @pytest.mark.parametrize("generic", [False, True])

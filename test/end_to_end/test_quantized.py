@@ -119,7 +119,7 @@ def test_another_shape_reuses_the_calibration_and_the_weights():
     fast = itc.compile(model, data[0], quantize="w8a8", calibration=iter(data))
     larger = torch.randn(3, 3, 16, 12)
     assert 35 < sqnr(model(larger), fast(larger)) < 80
-    first, second = (variant.executable.program.constants for variant in fast._variants.values())
+    first, second = (variant.executable.program.constants for variant in fast._variants)
     assert max(first, key=np.size).ctypes.data in [array.ctypes.data for array in second]
 
 

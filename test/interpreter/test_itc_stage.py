@@ -9,6 +9,7 @@ from support.op_case import build_module, constant
 from support.op_cases import FAILING_CASES, OP_CASES
 
 from itc_mlir.dialects import itc
+from itc_mlir.dialects.dims import ExtentOp
 from itc_mlir.dialects.types import BF16, F32
 from itc_mlir.errors import ExecutionError, InputError
 from itc_mlir.interpreter import evaluate, interpret
@@ -26,7 +27,7 @@ def test_op_agrees_with_pytorch(name):
 
 def test_the_cases_cover_every_op():
     covered = {type(op) for case in OP_CASES.values() for op in case.module().walk()}
-    assert not set(itc.ITC.operations) - covered
+    assert set(itc.ITC.operations) - covered == {ExtentOp}  # It belongs to the later stages.
 
 
 @pytest.mark.parametrize("name", FAILING_CASES)

@@ -22,6 +22,7 @@ from support.op_case import (
     positive,
     random,
 )
+from support.recurrent_cases import recurrent_cases
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.itc.elementwise import BITS, NUMBERS, ORDERED, REALS, WHOLES
@@ -167,6 +168,10 @@ def _cast_cases():
 
 
 def _movement_cases():
+    def counted(x):
+        return itc.AddOp(x, itc.ArangeOp((19,), -3).result)
+
+    case("arange", counted, lambda x: x + torch.arange(-3, 16), np.arange(19))
     for before, after in [
         ((2, 3, 4), (6, 4)),
         ((6, 4), (2, 3, 1, 4)),
@@ -835,6 +840,7 @@ _conv_cases()
 _product_cases()
 _attention_cases()
 _cache_cases()
+recurrent_cases()
 _normalization_cases()
 _pooling_cases()
 _reduction_cases()

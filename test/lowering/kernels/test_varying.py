@@ -117,13 +117,8 @@ def prepared(name, preset, lengths):
     build, example = MODELS[name]
     model, rng = build().eval(), Random(name)
     varying = [0, 2, 3][: len(example) - 1] if example[1] in (1, 3) else [0, 1]
-    module = itc.import_torch(
-        model,
-        torch.randn(example),
-        dynamic=([dict.fromkeys(varying, torch.export.Dim.DYNAMIC)],)
-        if isinstance(model, Net)
-        else (dict.fromkeys(varying, torch.export.Dim.DYNAMIC),),
-    )
+    axes = dict.fromkeys(varying, torch.export.Dim.DYNAMIC)
+    module = itc.import_torch(model, torch.randn(example), dynamic=(axes,))
     inputs = []
     for length in lengths:
         shape = list(example)
