@@ -19,25 +19,31 @@ from itc_mlir.sizes import is_fixed
 def _recurrent(
     op: itc.RecurrentOp, b: TensorBuilder, x: Tensor, initial: Tensor, *weights: Tensor
 ) -> Tensor:
-    def advance(
-        b: TensorBuilder, time: int | SSAValue, state: Tensor, states: Tensor
-    ) -> list[Tensor]:
-        inputs = b.slice(x, (time, 0, 0), (1, *x.shape[1:]), (1, 1, 1))
-        state = _step(op, b, inputs, state, *weights)
-        return [state, b.insert(state, states, (time, 0, 0))]
+    steps, is_backward = x.shape[0], op.backward is not None
+    initial = b.reshape(initial, (1, *initial.shape))
 
-    def in_loop(code: Code, time: SSAValue, *carried: SSAValue) -> list[SSAValue]:
+    def row(b: TensorBuilder, whole: Tensor, time: int | SSAValue) -> Tensor:
+        return b.slice(whole, (time, 0, 0), (1, *whole.shape[1:]), (1, 1, 1))
+
+    def in_loop(code: Code, count: SSAValue, carried: SSAValue) -> list[SSAValue]:
         inner = TensorBuilder(b.portable)
         inner.code = code
-        if op.backward is not None:
-            time = code.add(arith.SubiOp(code.as_index(x.shape[0] - 1), time))
-        return [one.ssa for one in advance(inner, time, *(Tensor(c, F32) for c in carried))]
+        time = code.add(arith.SubiOp(code.as_index(steps - 1), count)) if is_backward else count
+        later = code.add(arith.AddiOp(time, code.as_index(1)))
+        before, after = (later, time) if is_backward else (time, later)
+        # IREE can lose the value that a loop starts with, so each step puts the first state in.
+        states = inner.insert(initial, Tensor(carried, F32), (steps * is_backward, 0, 0))
+        state = _step(op, inner, row(inner, x, time), row(inner, states, before), *weights)
+        return [inner.insert(state, states, (after, 0, 0)).ssa]
 
-    state, states = b.reshape(initial, (1, *initial.shape)), b.empty(shape_of(op.result), F32)
-    if not is_fixed(x.shape[0]):
-        return Tensor(b.code.loop(x.shape[0], [state.ssa, states.ssa], in_loop)[1], F32)
-    for time in range(x.shape[0])[:: 1 if op.backward is None else -1]:
-        state, states = advance(b, time, state, states)
+    shape = shape_of(op.result)
+    if not is_fixed(steps):
+        (states,) = b.code.loop(steps, [b.empty((steps + 1, *shape[1:]), F32).ssa], in_loop)
+        return b.slice(Tensor(states, F32), (1 - is_backward, 0, 0), shape, (1, 1, 1))
+    state, states = initial, b.empty(shape, F32)
+    for time in range(steps)[:: -1 if is_backward else 1]:
+        state = _step(op, b, row(b, x, time), state, *weights)
+        states = b.insert(state, states, (time, 0, 0))
     return states
 
 
