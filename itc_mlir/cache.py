@@ -15,10 +15,11 @@ import xxhash
 from platformdirs import user_cache_path
 
 from itc_mlir.errors import ItcError
+from itc_mlir.files import remove_abandoned_drafts
 
 _Entry = TypeVar("_Entry")
-_OURS = re.compile(r"[0-9a-f]{32,64}\.\w+|\.itc-[0-9a-f]+\.tmp")
-"""An entry, or what a killed writer left. Other files in the folder are not ours to delete."""
+_OURS = re.compile(r"[0-9a-f]{32,64}\.\w+")
+"""An entry. Other files in the folder are not ours to delete."""
 
 
 def cache_folder() -> Path:
@@ -58,6 +59,7 @@ class Shelf:
             write(self._path(key))
 
     def trim(self) -> None:
+        remove_abandoned_drafts(cache_folder() / self.name)
         with suppress(OSError), os.scandir(cache_folder() / self.name) as listed:
             files = [(file.stat(), file.path) for file in listed if _OURS.fullmatch(file.name)]
             files.sort(key=lambda file: file[0].st_mtime_ns, reverse=True)

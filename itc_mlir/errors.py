@@ -11,6 +11,10 @@ class UnsupportedError(ItcError):
     """The model, op or target is valid, but ITC cannot compile it."""
 
 
+class StateError(UnsupportedError):
+    """A model that keeps state or writes to its inputs, where a pure function is needed."""
+
+
 class InputError(ItcError):
     """An argument, option or input tensor is not what was expected."""
 

@@ -1,6 +1,8 @@
 """The example call that a PyTorch model is traced on."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import fields, is_dataclass
 from enum import Enum
 from typing import Any
 
@@ -9,6 +11,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from itc_mlir.errors import InputError, summary
+from itc_mlir.stand_in import stand_in
 
 
 class _Leaf(Enum):
@@ -26,17 +29,34 @@ def example_inputs(args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, A
         raise InputError(f"args must be a tuple of example inputs, not {type(args).__name__}")
     if not isinstance(kwargs, Mapping | None):
         raise InputError(f"kwargs must be a dict of example inputs, not {type(kwargs).__name__}")
-    return pytree.tree_map(_distinct, (tuple(args or ()), dict(kwargs or {})))
+    call = tuple(args or ()), dict(kwargs or {})
+    register_dataclasses(call)
+    return pytree.tree_map(_distinct, call)
+
+
+def register_dataclasses(value: Any) -> None:
+    """PyTorch looks inside only those that it has been told of."""
+    for leaf in pytree.tree_leaves(value):
+        if is_dataclass(kind := type(leaf)):
+            register_dataclasses(members := [getattr(leaf, one.name) for one in fields(kind)])
+            if any(isinstance(x, torch.Tensor | np.ndarray) for x in pytree.tree_leaves(members)):
+                with suppress(ValueError):  # It is registered by now.
+                    torch.export.register_dataclass(kind)
 
 
 def eager_result(model: torch.nn.Module, args: Any, kwargs: Any) -> Any:
-    """It runs on copies of the tensors, which the model may write to."""
+    """It runs on copies of the model and of the tensors, which `forward` may change."""
     args, kwargs = pytree.tree_map_only(torch.Tensor, torch.clone, (args, kwargs))
+    return run_in_place(stand_in(model, own_tensors=True), args, kwargs)
+
+
+def run_in_place(model: torch.nn.Module, args: Any, kwargs: Any) -> Any:
     try:
         # A function mode, which a device is, keeps nn.Transformer off its fused path. That path
         # gives other values at padded positions, and torch.export never traces it.
         with torch.no_grad(), torch.device("cpu"):
-            return model(*args, **kwargs)
+            register_dataclasses(result := model(*args, **kwargs))
+            return result
     except Exception as error:
         raise InputError(f"the model fails on these inputs in PyTorch: {summary(error)}") from error
 

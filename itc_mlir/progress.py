@@ -4,7 +4,6 @@ The line is drawn here because rich's live displays replace `sys.stderr` as they
 timer's thread cannot do while the tracer is redirecting it too.
 """
 
-import os
 import shutil
 import sys
 import threading
@@ -14,6 +13,8 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TextIO
+
+from itc_mlir.forking import at_fork
 
 _PATIENCE = 0.5
 _REDRAW_SECONDS, _LOG_SECONDS = 0.1, 1.0
@@ -96,7 +97,7 @@ def _is_live(stream: TextIO) -> bool:
 
 
 _display = _Display()
-os.register_at_fork(after_in_child=_display.__init__)
+at_fork(after_in_child=_display.__init__)
 
 
 @contextmanager

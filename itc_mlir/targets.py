@@ -1,7 +1,9 @@
 """What the kernel generators and LLVM need to know about a CPU, as data."""
 
+import ctypes
 import difflib
 import platform
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -13,6 +15,8 @@ from itc_mlir.errors import InputError, UnsupportedError
 
 KIB = 1024
 CACHE_LINE = 64
+_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
+_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 
 @dataclass(frozen=True)
@@ -95,7 +99,10 @@ def resolve_targets(names: str | Sequence[str] | None) -> list[Target]:
 def host_target() -> Target:
     best = best_runnable(TARGETS.values())
     if best is None:
-        raise UnsupportedError("ITC needs an x86-64 CPU with AVX2 and FMA, or an AArch64 CPU")
+        raise UnsupportedError(
+            "native code runs on Linux, on an x86-64 CPU with AVX2 and FMA or on an AArch64 CPU\n"
+            "hint: name a target to compile for another machine, or use itc.interpret"
+        )
     rates = _AVX512_CORES.get(llvm.get_host_cpu_name(), {}) if best.vector_bytes == 64 else {}
     return replace(best, **rates, **_host_caches())  # pyright: ignore[reportArgumentType]
 
@@ -107,22 +114,24 @@ def best_runnable(targets: Iterable[Target]) -> Target | None:
 
 def missing_features(target: Target) -> list[str]:
     """What this machine lacks to run code for `target`."""
+    if sys.platform != "linux":
+        return ["Linux"]
     if platform.machine().lower().replace("arm64", "aarch64") != target.architecture:
         return [target.architecture]
-    present = llvm.get_host_cpu_features()
+    present = dict(llvm.get_host_cpu_features())
+    if target.architecture == "aarch64":  # LLVM does not report the dot product there.
+        present["dotprod"] = bool(ctypes.CDLL(None).getauxval(_AT_HWCAP) & _HWCAP_ASIMDDP)
     return [feature for feature in target.features if not present.get(feature)]
 
 
 def _host_caches() -> dict[str, int]:
+    """A virtual machine may leave a figure out, or give 0."""
     found: dict[str, int] = {}
-    for size_file in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
-        level, kind, ways = (
-            size_file.with_name(name).read_text().strip()
-            for name in ("level", "type", "ways_of_associativity")
-        )
-        size = int(size_file.read_text().strip().removesuffix("K")) * KIB
+    for folder in _CACHES.glob("index*"):
+        files = (folder / name for name in ("level", "type", "size", "ways_of_associativity"))
+        level, kind, size, ways = (f.read_text().strip() if f.exists() else "0" for f in files)
         if (level, kind) == ("1", "Data"):
-            found |= {"l1_bytes": size, "l1_ways": int(ways)}
+            found |= {"l1_bytes": int(size.removesuffix("K")) * KIB, "l1_ways": int(ways)}
         elif level == "2":
-            found["l2_bytes"] = size
-    return found
+            found["l2_bytes"] = int(size.removesuffix("K")) * KIB
+    return {name: figure for name, figure in found.items() if figure}

@@ -16,6 +16,7 @@ from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
 from typing import IO, Any, TypeVar, cast
 
+from itc_mlir.forking import at_fork
 from itc_mlir.runtime.threads import thread_count
 
 _Result = TypeVar("_Result")
@@ -99,4 +100,4 @@ def _forget_jobs() -> None:
     _jobs = SimpleQueue()
 
 
-os.register_at_fork(after_in_child=_forget_jobs)
+at_fork(after_in_child=_forget_jobs)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from xdsl.context import Context
@@ -15,7 +16,11 @@ from itc_mlir.dialects.module import main_function
 from itc_mlir.dialects.origin import describe
 from itc_mlir.errors import InputError
 from itc_mlir.transforms.quantization.annotation import annotate, apply_equalization
-from itc_mlir.transforms.quantization.calibration import Calibration
+from itc_mlir.transforms.quantization.calibration import (
+    Calibration,
+    require_same_weights,
+    weight_digests,
+)
 from itc_mlir.transforms.quantization.layers import find_layers
 from itc_mlir.transforms.quantization.planning import Plan, Planner
 from itc_mlir.transforms.quantization.recipe import Recipe, RecipeLike, as_recipe
@@ -28,7 +33,7 @@ def calibrate(module: ModuleOp, data: Any) -> Calibration:
 
     Pass the result, or the path that it was saved to, wherever calibration data is asked for.
     """
-    return collect(simplified(module), data)
+    return replace(collect(simplified(module), data), _weights=weight_digests(module))
 
 
 def quantize(module: ModuleOp, recipe: RecipeLike = "w8a8", calibration: Any = None) -> None:
@@ -47,7 +52,7 @@ def equalize(module: ModuleOp, recipe: RecipeLike, calibration: Any) -> None:
 def _rewrite(
     module: ModuleOp, recipe: Recipe, calibration: Any, apply: Callable[[ModuleOp, Plan], None]
 ) -> None:
-    copy = simplified(module)
+    copy, calibration = simplified(module), checked_if_saved(calibration, module)
     apply(copy, Planner(as_calibration(copy, recipe, calibration)).plan(copy, recipe))
     # The caller's module changes only once nothing can fail.
     for op in list(module.ops):
@@ -73,13 +78,20 @@ def simplified(module: ModuleOp) -> ModuleOp:
     return copy
 
 
+def checked_if_saved(calibration: Any, module: ModuleOp) -> Any:
+    """Data stays as it is. A Calibration or its file must fit the module as it was imported."""
+    if isinstance(calibration, str | os.PathLike) and not is_array_file(calibration):
+        calibration = Calibration.load(calibration)
+    if isinstance(calibration, Calibration):
+        require_same_weights(calibration, module)
+    return calibration
+
+
 def as_calibration(
     module: ModuleOp, recipe: Recipe, calibration: Any, program: FloatProgram | None = None
 ) -> Calibration | None:
-    """From data, a saved file or a Calibration. A faulty recipe is refused before the long run."""
+    """From data or a Calibration. A faulty recipe is refused before the long run."""
     recipe.check_against(find_layers(module))
     if calibration is None or isinstance(calibration, Calibration):
         return calibration
-    if isinstance(calibration, str | os.PathLike) and not is_array_file(calibration):
-        return Calibration.load(calibration)
     return collect(module, calibration, program)

@@ -8,7 +8,7 @@ import numpy as np
 
 from itc_mlir.dialects.types import BF16, Array
 from itc_mlir.errors import InputError
-from itc_mlir.files import replacing
+from itc_mlir.files import has_suffix, replacing
 from itc_mlir.storage.arrays import read_arrays
 
 _UNNAMED = re.compile(r"arr_\d+")
@@ -44,7 +44,7 @@ def read_inputs(paths: Sequence[str]) -> GivenInputs:
 def write_outputs(outputs: dict[str, Array], path: str) -> None:
     # These formats have no bfloat16, and float32 holds every value of it.
     arrays = {name: a.astype(np.float32) if a.dtype == BF16 else a for name, a in outputs.items()}
-    is_single = path.endswith(".npy")
+    is_single = has_suffix(path, ".npy")
     if is_single and len(arrays) != 1:
         raise InputError(f"the model has {len(arrays)} outputs, so {path} must be a .npz")
     with replacing(path) as temporary, temporary.open("wb") as file:

@@ -56,8 +56,11 @@ class Checkpoint:
 
 def read_text(path: str) -> str:
     try:
-        return Path(path).read_text("utf-8")
+        text = Path(path).read_text("utf-8-sig")
     except OSError as error:
         raise FormatError(f"cannot read {path}: {error.strerror or error}") from error
     except UnicodeError as error:
         raise FormatError(f"{path} is not UTF-8 text: {error}") from error
+    if not text.strip():
+        raise InputError(f"{path} is empty")
+    return text

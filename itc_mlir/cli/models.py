@@ -16,6 +16,7 @@ from itc_mlir.dialects.module import input_names, input_types
 from itc_mlir.dialects.types import FLOATS, Array, dtype_of, shape_of, tensor_type
 from itc_mlir.dialects.varying import axes_of
 from itc_mlir.errors import InputError
+from itc_mlir.files import has_suffix
 from itc_mlir.interpreter import as_array
 from itc_mlir.progress import progress
 from itc_mlir.runtime import Executable, load
@@ -88,7 +89,7 @@ def is_artifact(options: argparse.Namespace) -> bool:
 
 
 def _is_file(model: str, suffix: str) -> bool:
-    return model.endswith(suffix) and not model.startswith("hf:")
+    return has_suffix(model, suffix) and not model.startswith("hf:")
 
 
 def load_artifact(options: argparse.Namespace) -> tuple[Executable, list[Array]]:

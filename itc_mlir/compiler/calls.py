@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 
 from itc_mlir.compiler.tensors import ArrayValue, dense_tensor
 from itc_mlir.errors import InputError
+from itc_mlir.stand_in import WRAPPED
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,9 @@ class Arguments:
         leaves = ((x.dim(), x.dtype) if isinstance(x, Tensor) else repr(x) for x in self.leaves)
         return self.structure, tuple(leaves)
 
+    def tensor_places(self) -> list[str]:
+        return [place for place, kind in self.kinds().items() if kind.startswith("a tensor")]
+
     def kinds(self) -> dict[str, str]:
         """For each leaf's place, what no later call may change."""
         places, _ = pytree.tree_flatten_with_path(self.unflattened())
@@ -57,7 +61,7 @@ class Arguments:
 
 
 class CallForm:
-    """What the example fixed: which arguments there are, and each tensor's dtype and rank."""
+    """What the example fixed: each tensor's dtype and rank, unless it is None or left out."""
 
     def __init__(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         self._positional = positional_names(model)
@@ -71,20 +75,22 @@ class CallForm:
             leading = self._positional[: self._count]
             if len(named) == len(args) + len(kwargs) and named.keys() >= set(leading):
                 args, kwargs = [named.pop(name) for name in leading], named
-        if len(args) != self._count or kwargs.keys() != set(self._keywords):
+        order = [name for name in self._keywords if name in kwargs]
+        return Arguments.of(args, dict.fromkeys(order) | dict(kwargs))
+
+    def check(self, call: Arguments, model: Any) -> None:
+        args, kwargs = call.unflattened()
+        try:
+            inspect.signature(model.forward).bind(*args, **kwargs)
+        except TypeError:
             raise InputError(
                 f"the model was compiled for {_arguments(self._count, self._keywords)}, "
                 f"but got {_arguments(len(args), list(kwargs))}"
-            )
-        return Arguments.of(args, {name: kwargs[name] for name in self._keywords})
-
-    def check(self, call: Arguments) -> None:
-        kinds = call.kinds()
+            ) from None
         faults = [
-            f"{place} must be {self._kinds.get(place, 'absent')}, "
-            f"but is {kinds.get(place, 'absent')}"
-            for place in self._kinds | kinds
-            if self._kinds.get(place) != kinds.get(place)
+            f"{place} must be {known}, but is {kind}"
+            for place, kind in call.kinds().items()
+            if (known := self._kinds.get(place, kind)) != kind and "None" not in (known, kind)
         ]
         if faults:
             raise InputError("; ".join(faults))
@@ -92,7 +98,7 @@ class CallForm:
 
 def positional_names(model: Any) -> list[str]:
     """The leading parameters of `forward` that can be given by position or by name."""
-    parameters = inspect.signature(model.forward).parameters.values()
+    parameters = inspect.signature(getattr(model, WRAPPED, model).forward).parameters.values()
     return [p.name for p in takewhile(lambda p: p.kind is p.POSITIONAL_OR_KEYWORD, parameters)]
 
 

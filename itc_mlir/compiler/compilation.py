@@ -1,13 +1,14 @@
 """`itc.compile`."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from itc_mlir.arrays import as_array
 from itc_mlir.compiler.driver import Driver
 from itc_mlir.compiler.model import CompiledModel, CompiledModule
 from itc_mlir.compiler.quantization import Quantization
-from itc_mlir.errors import InputError
+from itc_mlir.errors import InputError, StateError
 from itc_mlir.files import PathLike
 
 if TYPE_CHECKING:
@@ -60,7 +61,11 @@ def compile(
 
     from itc_mlir.compiler.torch_model import CompiledTorchModel
 
-    return CompiledTorchModel(model, args, kwargs, driver, verify, dynamic)
+    with suppress(StateError):
+        return CompiledTorchModel(model, args, kwargs, driver, verify, dynamic)
+    from itc_mlir.compiler.stateful import StatefulModel
+
+    return StatefulModel(model, args, kwargs, driver, verify, dynamic, quantize, calibration)
 
 
 def _require_varying(module: Any) -> None:

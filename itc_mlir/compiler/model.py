@@ -3,18 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from itc_mlir.arrays import as_array
 from itc_mlir.errors import InputError
-from itc_mlir.files import PathLike
+from itc_mlir.files import PathLike, has_suffix
 from itc_mlir.runtime import Executable
 from itc_mlir.runtime.artifact import write_artifact
 from itc_mlir.runtime.model import Variant, model_artifact
 from itc_mlir.runtime.signature import flat_signature
+from itc_mlir.runtime.state import State
 from itc_mlir.transforms.quantization.quality import QuantizationReport
 
 
@@ -31,6 +31,12 @@ class CompiledModel(ABC):
         """The code that serves the example."""
         self.quantization = quantization
         """With `quantize=`, its `sqnr` in dB and its `integer_share` of the multiply-adds."""
+        self._state: State | None = None
+
+    def reset(self) -> None:
+        """Go back to the state that the model was compiled with, if it keeps any."""
+        if self._state:
+            self._state.reset()
 
     @abstractmethod
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
@@ -54,12 +60,13 @@ class CompiledModel(ABC):
         from itc_mlir.backends import c
 
         variants = self._saved_variants()
-        if Path(path).suffix not in c.SUFFIXES:
-            write_artifact(path, model_artifact(variants))
+        if not has_suffix(path, *c.SUFFIXES):
+            artifact = model_artifact(variants)
+            write_artifact(path, self._state.added_to(artifact) if self._state else artifact)
         elif len(self.executable.programs) > 1:
             raise InputError("a library for C holds one target: compile one for each")
         else:
-            c.write_library(self.executable.program, variants[0][0].tensor_names, path)
+            c.write_library(self.executable.program, variants[0][0].tensor_names, path, self._state)
 
     @abstractmethod
     def _saved_variants(self) -> list[Variant]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from itc_mlir.calibration.entry import as_calibration, simplified
+from itc_mlir.calibration.entry import as_calibration, checked_if_saved, simplified
 from itc_mlir.calibration.float_program import FloatProgram
 from itc_mlir.dialects.types import Array
 from itc_mlir.interpreter import interpret
@@ -50,6 +50,7 @@ class Quantizer:
         runs_here: bool = True,
     ) -> Executable:
         """Quantize a copy of the module, generate its code and measure that."""
+        self._calibration = checked_if_saved(self._calibration, module)
         module = simplified(module)
         trials = self._plan_and_try(module, [] if example is None else [tuple(example)])
         self.float_results = next((results for _, results in trials[1]), None)

@@ -2,7 +2,6 @@
 
 import itertools
 import pickle
-import threading
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
@@ -22,23 +21,29 @@ from itc_mlir.compiler.model import CompiledModel
 from itc_mlir.compiler.variant import SizedVariant, Variant
 from itc_mlir.compiler.variant_building import VariantBuilder
 from itc_mlir.compiler.weight_watch import WeightWatch, weights_of
-from itc_mlir.dynamic import Wish, wishes_of
+from itc_mlir.dynamic import Wish, Wishes, wishes_of
 from itc_mlir.errors import InputError, MismatchError, UnsupportedError
 from itc_mlir.examples import example_inputs
+from itc_mlir.forking import COMPILING
 from itc_mlir.runtime import Executable
 from itc_mlir.runtime.executable import MOST_KNOWN_SHAPES
 
 MOST_VARIANTS = 16
 _CLOCK = itertools.count(1)
 
-COMPILING = threading.RLock()
-"""Held while tracing: torch.export patches the model and some of PyTorch's global state."""
-
 
 class CompiledTorchModel(CompiledModel):
     def __init__(
-        self, model: Any, args: Any, kwargs: Any, driver: Driver, verify: bool, dynamic: Any = None
+        self,
+        model: Any,
+        args: Any,
+        kwargs: Any,
+        driver: Driver,
+        verify: bool,
+        dynamic: Any = None,
+        wishes: Wishes | None = None,
     ) -> None:
+        """`wishes` are `dynamic` as a wrapper has worked it out for the model inside."""
         if not isinstance(model, torch.nn.Module | ExportedProgram):
             raise InputError(
                 "the model must be a torch.nn.Module, an ExportedProgram or an xDSL module, "
@@ -50,7 +55,8 @@ class CompiledTorchModel(CompiledModel):
         builder = VariantBuilder(model, driver, verify)
         self._signature = CallForm(builder.eager, args, kwargs)
         example = self._signature.bind(args, kwargs)
-        self._wishes = wishes_of(dynamic, model, args, kwargs)
+        self._wishes = wishes_of(dynamic, model, args, kwargs) if wishes is None else wishes
+        self._places = example.tensor_places()
         self._generalizes = dynamic is None and not self._wishes
         """Whether a second shape makes every axis vary."""
         with COMPILING:
@@ -122,12 +128,12 @@ class CompiledTorchModel(CompiledModel):
         return None
 
     def _add_variant(self, call: Arguments) -> SizedVariant:
-        self._signature.check(call)
         with COMPILING:
             if sized := self._serving(call):
                 return sized
             self._source = source = _Source.restored(self._source)
-            variant, kept = self._built(source.builder(), call), self._variants
+            self._signature.check(call, (builder := source.builder()).eager)
+            variant, kept = self._built(builder, call), self._variants
             if len(kept) >= MOST_VARIANTS:
                 kept = [one for one in kept if one is not min(kept, key=attrgetter("last_use"))]
                 self._forget_calls()
@@ -138,7 +144,8 @@ class CompiledTorchModel(CompiledModel):
     def _built(self, builder: VariantBuilder, call: Arguments) -> Variant:
         """A general variant if there can be one, and otherwise one for exactly this call."""
         shapes, wishes = call.shapes(), self._wishes
-        if self._generalizes and any(variant.fixed == call.fixed() for variant in self._variants):
+        is_second = any(variant.fixed == call.fixed() for variant in self._variants)
+        if (self._generalizes and is_second) or (wishes and call.tensor_places() != self._places):
             wishes = {
                 (n, axis): Wish() for n, shape in enumerate(shapes) for axis in range(len(shape))
             }

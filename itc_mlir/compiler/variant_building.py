@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
 
 from itc_mlir.arrays import as_array
 from itc_mlir.backends.workers import start_workers
@@ -16,12 +17,13 @@ from itc_mlir.compiler.calls import Arguments
 from itc_mlir.compiler.driver import Driver
 from itc_mlir.compiler.tensors import as_tensor
 from itc_mlir.compiler.variant import Variant, form_of
-from itc_mlir.compiler.verification import run_eager, verify_call
+from itc_mlir.compiler.verification import NamedTensors, named_tensors, run_eager, verify_call
 from itc_mlir.compiler.warm_start.entry import Entry, Executables
 from itc_mlir.dynamic import Wishes
 from itc_mlir.errors import InputError, MismatchError, UnsupportedError
 from itc_mlir.progress import progress
 from itc_mlir.runtime import Executable
+from itc_mlir.stand_in import stand_in
 
 _MODULES_PER_WORKER = 60
 """A smaller model has been built before a worker is ready."""
@@ -31,25 +33,44 @@ class VariantBuilder:
     def __init__(
         self, model: torch.nn.Module | ExportedProgram, driver: Driver, verify: bool
     ) -> None:
-        self._model, self._driver, self._verify = model, driver, verify
-        self.eager = eager_module(model)
+        self._model = model if isinstance(model, ExportedProgram) else stand_in(model)
+        self._driver, self._verify = driver, verify
+        self.eager = eager_module(self._model)
+        self._witness: tuple[Arguments, NamedTensors] | None = None
         self._first_key: str | None = None
 
     def build(self, call: Arguments, wishes: Wishes) -> tuple[Variant, Sequence[str]]:
         """Also notes on the axes that an op kept from varying."""
         # Whatever mode the caller is in, every variant computes as the model does on its own.
         with torch.autocast("cpu", enabled=False):
+            self._require_same_behaviour()
             entry = self._entry(call, wishes)
             variant = entry.recall(partial(self._adopted, call, entry.eager_result))
             if variant is None:
                 with self._driver.working():
                     variant, entry.notes = self._compiled(call, wishes, entry.eager_result)
                     entry.keep({"model": variant.executable})
+            if self._verify and not self._witness:
+                example = pytree.tree_map_only(Tensor, torch.clone, call.unflattened())
+                self._witness = Arguments.of(*example), named_tensors(entry.eager_result())
         self._first_key = self._first_key or entry.key
         # Without the first variant's key, nothing names the quantization plan that later ones use.
         is_named = self._first_key is not None or not self._driver.quantization
         self._driver = replace(self._driver, dump_dir=None, cache=self._driver.cache and is_named)
         return variant, entry.notes
+
+    def _require_same_behaviour(self) -> None:
+        """The copy still reads what lies outside the model, such as a global variable."""
+        if self._witness:
+            call, expected = self._witness
+            try:
+                result = named_tensors(run_eager(self.eager, call))
+                torch.testing.assert_close(result, expected, rtol=1e-3, atol=1e-5, equal_nan=True)
+            except AssertionError:
+                raise InputError(
+                    "these inputs need a new variant, but the model's result on the example has "
+                    "changed since it was compiled\nhint: call itc.compile again"
+                ) from None
 
     def _entry(self, call: Arguments, wishes: Wishes) -> Entry:
         quantization = self._driver.quantization

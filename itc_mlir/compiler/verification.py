@@ -20,6 +20,7 @@ from itc_mlir.examples import eager_result
 
 _TOLERANCE = 5e-4
 _FLOOR = 1e-6
+_RANKINGS = ("topk", "sort", "kthvalue", "median", "nanmedian")
 _NOISY_RUNS = 16
 _NOISE_ULPS = 8
 _NOISE_MARGIN = 4
@@ -55,7 +56,10 @@ def verify_call(model: torch.nn.Module, call: Arguments, result: Any, eager: Any
             continue
         for comparison in doubts:
             comparison.excuse(noisy[comparison.name])
-    _refuse([comparison.fault() for comparison in doubts if comparison.wrong.any()])
+    if faults := [comparison.fault() for comparison in doubts if comparison.wrong.any()]:
+        with _TieFinder() as ties:
+            run_eager(model, call)
+        _refuse(faults, ties.hint)
 
 
 def _type_faults(expected: NamedTensors, got: NamedTensors) -> list[str]:
@@ -72,14 +76,32 @@ def _type(tensor: Tensor) -> str:
     return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
 
 
-def _refuse(faults: Sequence[str]) -> None:
+def _refuse(faults: Sequence[str], hint: str = "") -> None:
     if faults:
         raise MismatchError(
             "the compiled model disagrees with eager PyTorch\n"
             + "".join(f"  {fault}\n" for fault in faults)
-            + "hint: unless the model is random or keeps state, this is a fault in ITC; "
-            "verify=False skips the check"
+            + f"hint: {hint or 'unless the model is random or keeps state, this is a fault in ITC'}"
+            "; verify=False skips the check"
         )
+
+
+class _TieFinder(TorchDispatchMode):
+    hint = ""
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func._opname in _RANKINGS and isinstance(result, tuple):
+            x, chosen = args[0], result[0]
+            values, counts = x.unique(return_counts=True)
+            if torch.isin(chosen, values[counts > 1]).any():
+                self.hint = (
+                    f"{func._opname} has a tie among equal values, where PyTorch leaves the index "
+                    "open and ITC takes the first; try an example without ties"
+                )
+        return result
 
 
 class _Comparison:

@@ -1,13 +1,28 @@
 """Notice when weights that were compiled in have changed since."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from itc_mlir.stand_in import attributes_of
 
 _WHOLE_BYTES = 64 * 1024
 _SAMPLES = 256
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+_STEPS = Counter[int]()
+"""By address, how often an optimizer has changed a tensor. A fused one bypasses the version."""
+
+
+def _count_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
+    tensors = (tensor for group in optimizer.param_groups for tensor in group["params"])
+    _STEPS.update(x.data_ptr() for x in tensors if x.grad is not None and is_watchable(x))
+
+
+register_optimizer_step_post_hook(_count_step)
 
 
 class WeightWatch:
@@ -30,16 +45,15 @@ class WeightWatch:
 
     def _state(self) -> object:
         return (
-            [(tensor.data_ptr(), tensor.stride()) for tensor in self._tensors],
+            [(at := x.data_ptr(), x.stride(), _STEPS.get(at)) for x in self._tensors],
             [tensor._version for tensor in self._counted],
             [sample.tobytes() for sample in self._samples],
         )
 
 
 def weights_of(model: torch.nn.Module) -> list[Tensor]:
-    """Its parameters, its buffers and the tensors that are plain attributes."""
-    attributes = (value for module in model.modules() for value in vars(module).values())
-    held = (*model.parameters(), *model.buffers(), *attributes)
+    """Its parameters, its buffers and the other tensors that it holds."""
+    held = attributes_of(model).values()
     return [value for value in held if isinstance(value, Tensor) and is_watchable(value)]
 
 

@@ -1,52 +1,53 @@
 """From a model and example inputs to an exported program that has no side effects."""
 
-import io
-import logging
 import traceback
-import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stderr
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import OutputKind
+from torch.export.graph_signature import OutputKind, OutputSpec
 from torch.utils import _pytree as pytree
 
 from itc_mlir.dynamic import Axis
-from itc_mlir.errors import InputError, ItcError, UnsupportedError, summary
+from itc_mlir.errors import InputError, ItcError, StateError, UnsupportedError, summary
 from itc_mlir.examples import example_inputs, require_eval_mode
-from itc_mlir.frontend.isolation import isolated
+from itc_mlir.forking import COMPILING
+from itc_mlir.frontend.isolation import isolated, refuse_history
 from itc_mlir.frontend.loops import KeepLoops
 from itc_mlir.frontend.mutation import copied_from, direct_writers, functionalized
 from itc_mlir.frontend.provenance import users_line
+from itc_mlir.frontend.quiet import quiet
 from itc_mlir.frontend.shortcuts import shape_shortcuts
 
 Model = torch.nn.Module | ExportedProgram
 Keywords = Mapping[str, Any] | None
 
-_USUAL_HINT = "check that the model runs on these inputs"
-_HINTS = {
-    "transformers.cache_utils": 'pass kwargs={"use_cache": False}, or see itc.compile_llm',
-    "data-dependent": 'torch.compile(model, backend="itc") leaves branches on data to PyTorch',
-}
-"""What to do, by a phrase in PyTorch's message."""
+_USUAL_HINT = (
+    'if the model runs on these inputs, torch.compile(model, backend="itc") leaves to PyTorch '
+    "what cannot be traced"
+)
+_WRITTEN = {OutputKind.USER_INPUT_MUTATION: "input", OutputKind.PARAMETER_MUTATION: "parameter"}
+_DATA_HINT = 'torch.compile(model, backend="itc") leaves branches on data to PyTorch'
+_STATE_HINT = (
+    "itc.compile follows writes to inputs and buffers; for a module, write to a clone(), and "
+    "return any new state as a result"
+)
 
 
 def export(model: Model, args: Any, kwargs: Keywords) -> ExportedProgram:
     """A static one."""
     if isinstance(model, ExportedProgram):
-        program = _specialized(model, args, kwargs)
-    elif isinstance(model, torch.nn.Module):
-        require_eval_mode(model)
-        program = _trace(model, *example_inputs(args, kwargs))
-    else:
+        return _specialized(model, args, kwargs)
+    if not isinstance(model, torch.nn.Module):
         raise InputError(
             f"the model must be a torch.nn.Module or an ExportedProgram, not {type(model).__name__}"
         )
-    return _without_writes(program)
+    require_eval_mode(model)
+    return _trace(model, *example_inputs(args, kwargs))
 
 
 def trace(
@@ -60,13 +61,19 @@ def trace(
     for number, axes in groupby(sorted(varying), itemgetter(0)):
         shapes[tensors[number]] = {axis: torch.export.Dim.AUTO for _, axis in axes}
     with shape_shortcuts():
-        return _without_writes(_trace(model, args, kwargs, shapes))
+        return _trace(model, args, kwargs, shapes)
 
 
 def _without_writes(program: ExportedProgram) -> ExportedProgram:
     with reporting_failures():
         functional = functionalized(program)
-    _refuse_writes(_writes(functional), direct_writers(program))
+    if written := _writes(functional):
+        names = " and its ".join(f"{_WRITTEN.get(s.kind, 'state')} {s.target!r}" for s in written)
+        by = f" with {', '.join(ops)}" if (ops := direct_writers(program)) else ""
+        is_weight = any(spec.kind == OutputKind.PARAMETER_MUTATION for spec in written)
+        raise (UnsupportedError if is_weight else StateError)(
+            f"the model writes to its {names}{by}\nhint: {_STATE_HINT}"
+        )
     return functional
 
 
@@ -77,7 +84,7 @@ def _specialized(program: ExportedProgram, args: Any, kwargs: Keywords) -> Expor
     is_static = not any(map(_is_symbolic, traced))
     if args is None and not kwargs:
         if is_static:
-            return program
+            return _without_writes(program)
         if program.example_inputs is None:
             raise InputError("the program has dynamic shapes and no example inputs: pass some")
         args, kwargs = program.example_inputs
@@ -88,7 +95,7 @@ def _specialized(program: ExportedProgram, args: Any, kwargs: Keywords) -> Expor
         if is_static and given != expected:
             raise InputError(f"the program was exported for {expected}, but was given {given}")
         if is_static:
-            return program
+            return _without_writes(program)
     return _trace(program.module(), *examples)
 
 
@@ -107,34 +114,46 @@ def _described(leaves: list[Any]) -> str:
 def _trace(
     model: torch.nn.Module, args: tuple[Any, ...], kwargs: Keywords, shapes: Any = None
 ) -> ExportedProgram:
-    with reporting_failures(), torch.no_grad(), isolated(model) as replaced, KeepLoops():
-        program = torch.export.export(model, args, kwargs, dynamic_shapes=shapes, strict=False)
-    names = program.graph_signature.inputs_to_lifted_tensor_constants
-    read = {names.get(node.name) for node in program.graph.nodes if node.users}
-    _refuse_writes([f"state {name!r}" for name in sorted(replaced & read)])
-    return program
+    with COMPILING, reporting_failures(), torch.no_grad(), isolated(model) as twin, KeepLoops():
+        program = torch.export.export(twin.model, args, kwargs, dynamic_shapes=shapes, strict=False)
+    # Any run would change a parameter that the model writes to, since its copies share those.
+    if twin.changed and not _writes_a_parameter(program):
+        refuse_history(model, args, kwargs)
+    return _without_writes(program)
+
+
+def _writes_a_parameter(program: ExportedProgram) -> bool:
+    with suppress(UnsupportedError), reporting_failures():
+        return any(
+            s.kind == OutputKind.PARAMETER_MUTATION for s in _writes(functionalized(program))
+        )
+    return False
 
 
 @contextmanager
 def reporting_failures() -> Iterator[None]:
     """Turn whatever tracing raises into one short error, in place of PyTorch's pages of logs."""
-    disabled = logging.root.manager.disable
-    logging.disable(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+        with quiet():
             yield
     except ItcError:
         raise
     except Exception as error:
+        if "transformers.cache_utils" in str(error):
+            raise UnsupportedError(
+                "the model takes or returns a key-value cache, which cannot be traced\n"
+                'hint: pass use_cache=False, as in kwargs={"use_cache": False}, or see '
+                "itc.compile_llm"
+            ) from error
+        if " is mutated" in str(error):
+            raise StateError(f"{summary(error)}\nhint: {_STATE_HINT}") from error
         file, line = users_line("".join(traceback.format_tb(error.__traceback__)))
         place = f" at {file}:{line}" if file else ""
-        hint = next((hint for sign, hint in _HINTS.items() if sign in str(error)), _USUAL_HINT)
+        hint = _DATA_HINT if "data-dependent" in str(error) else _USUAL_HINT
         raise UnsupportedError(
             f"torch.export cannot trace {_failed_call(error)}{place}: {summary(error)}\n"
             f"hint: {hint}"
         ) from error
-    finally:
-        logging.disable(disabled)
 
 
 def _failed_call(error: Exception) -> str:
@@ -146,23 +165,14 @@ def _failed_call(error: Exception) -> str:
     return "the model"
 
 
-def _writes(program: ExportedProgram) -> list[str]:
+def _writes(program: ExportedProgram) -> list[OutputSpec]:
     """The inputs and state that a functional program changes."""
     signature = program.graph_signature
     targets = {spec.arg.name: spec.target or spec.arg.name for spec in signature.input_specs}
     results: Any = program.graph.output_node().args[0]
     return [
-        f"{'input' if spec.kind == OutputKind.USER_INPUT_MUTATION else 'state'} {spec.target!r}"
+        spec
         for spec, result in zip(signature.output_specs, results, strict=True)
         if spec.kind.name.endswith("_MUTATION")
         and targets.get(copied_from(result).name) != spec.target
     ]
-
-
-def _refuse_writes(written: list[str], ops: Sequence[str] = ()) -> None:
-    if written:
-        by = f" with {', '.join(ops)}" if ops else ""
-        raise UnsupportedError(
-            f"the model writes to its {' and its '.join(written)}{by}, which a compiled model "
-            "cannot do\nhint: write to a clone(), and return any new state as a result"
-        )

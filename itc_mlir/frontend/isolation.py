@@ -1,71 +1,95 @@
-"""Keeps a trace from changing the user's model, and notices the writes that export would miss."""
+"""Keeps a trace from changing the user's model, and notices the state that export would freeze."""
 
-import copy
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
 
-from itc_mlir.errors import UnsupportedError
+from itc_mlir.errors import InputError, StateError, UnsupportedError
+from itc_mlir.examples import eager_result, register_dataclasses, run_in_place
+from itc_mlir.stand_in import WRAPPED, attributes_of, stand_in
+
+_PLAIN = (bool, int, float, str)
+
+
+@dataclass
+class Isolated:
+    model: torch.nn.Module
+    """The copy to trace."""
+    changed: list[str] = field(default_factory=list)
+    """The attributes that `forward` has set."""
 
 
 @contextmanager
-def isolated(model: torch.nn.Module) -> Iterator[set[str]]:
-    """Undo what `forward` does to the model. Gives the names of the tensors that it replaced."""
-    replaced, after = set[str](), dict[str, torch.Tensor]()
-    with ExitStack() as undo:
-        for container in _containers(model):
-            undo.callback(_refill, container, copy.copy(container))
-        for attributes in map(vars, model.modules()):
-            # Export swaps parameters and buffers for fakes, but would write to plain tensors.
-            attributes.update({name: x.detach().clone() for name, x in _tensors(attributes)})
-        before = _tensor_attributes(model)
-        if before:
-            model.register_forward_hook(lambda *_: after.update(_tensor_attributes(model)))
-        with _DataAttribute():
-            yield replaced
-    replaced.update(name for name, old in before.items() if _differs(old, after.get(name)))
+def isolated(model: torch.nn.Module) -> Iterator[Isolated]:
+    twin, before = Isolated(stand_in(model)), dict[str, Any]()
+    for attributes in map(vars, twin.model.modules()):
+        # Export swaps parameters and buffers for fakes, but would write to plain tensors.
+        attributes.update(
+            {n: x.detach().clone() for n, x in attributes.items() if torch.is_tensor(x)}
+        )
+
+    def note_changes(module: torch.nn.Module, _: Any, result: Any) -> None:
+        register_dataclasses(result)
+        twin.changed += _changed(before, attributes_of(module))
+
+    twin.model.register_forward_pre_hook(lambda module, _: before.update(attributes_of(module)))
+    twin.model.register_forward_hook(note_changes)
+    with _DataAttribute():
+        yield twin
 
 
-def _containers(model: torch.nn.Module) -> list[Any]:
-    """Each module's attributes, and the plain lists, dicts and sets inside them."""
-    found: dict[int, Any] = {}
-    pending: list[Any] = [vars(module) for module in model.modules()]
-    while pending:
-        item = pending.pop()
-        if type(item) in (list, dict, OrderedDict, set) and id(item) not in found:
-            found[id(item)] = item
-            pending.extend(item.values() if isinstance(item, dict) else item)
-    return list(found.values())
+def refuse_history(model: torch.nn.Module, args: Any, kwargs: Any) -> None:
+    """Refuse a model if an attribute of it counts, or if a call changes the next one's result.
+
+    A cached table, or a result that is kept for inspection, does neither.
+    """
+    used = stand_in(model, own_tensors=True)
+    start, expected = attributes_of(used), eager_result(model, args, kwargs)
+    try:
+        run_in_place(used, *pytree.tree_map_only(Tensor, _another, (args, kwargs)))
+    except InputError:
+        run_in_place(used, *pytree.tree_map_only(Tensor, torch.clone, (args, kwargs)))
+    between = attributes_of(used)
+    try:
+        result = run_in_place(used, *pytree.tree_map_only(Tensor, torch.clone, (args, kwargs)))
+        torch.testing.assert_close(_tensors(result), _tensors(expected), equal_nan=True)
+        end = attributes_of(used)
+        state = [p for p in _changed(between, end) if p in between and isinstance(end[p], _PLAIN)]
+    except (AssertionError, InputError):
+        state = _changed(start, between)
+    if state:
+        names = ", ".join(repr(path.removeprefix(f"{WRAPPED}.")) for path in state[:3])
+        raise StateError(
+            f"the model keeps its state {names} between calls\n"
+            "hint: itc.compile follows state that is a tensor of one shape from the start, such as "
+            "a buffer of zeros; or pass the state in, and return the new one"
+        )
 
 
-def _refill(container: Any, contents: Any) -> None:
-    container.clear()
-    (container.extend if isinstance(container, list) else container.update)(contents)
+def _changed(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    def is_same(old: Any, new: Any) -> bool:
+        return old is new or (isinstance(new, _PLAIN) and type(old) is type(new) and old == new)
+
+    return [
+        path
+        for path, value in after.items()
+        # A recurrent layer lists its weights anew, which under a trace are fakes.
+        if not is_same(before.get(path, ...), value) and "_flat_weight" not in path
+    ]
 
 
-def _tensors(attributes: dict[str, Any]) -> list[tuple[str, torch.Tensor]]:
-    return [(name, x) for name, x in attributes.items() if isinstance(x, torch.Tensor)]
+def _another(tensor: Tensor) -> Tensor:
+    return tensor * 0.75 + 0.125 if tensor.is_floating_point() else tensor.roll(1)
 
 
-def _tensor_attributes(model: torch.nn.Module) -> dict[str, torch.Tensor]:
-    return {
-        f"{path}.{name}".lstrip("."): value
-        for path, module in model.named_modules()
-        for name, value in _tensors(vars(module))
-    }
-
-
-def _differs(old: torch.Tensor, new: torch.Tensor | None) -> bool:
-    """False for the common `self.table = self.table.to(x)`, which keeps no history."""
-    if not isinstance(new, FakeTensor) or new.dtype != old.dtype:
-        return False
-    traced = new.fake_mode.from_tensor(old, static_shapes=True)
-    return new.untyped_storage() is not traced.untyped_storage()
+def _tensors(result: Any) -> list[Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(result) if isinstance(leaf, Tensor)]
 
 
 class _DataAttribute(TorchFunctionMode):

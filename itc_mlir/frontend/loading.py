@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from itc_mlir.errors import FormatError, InputError, ItcError, summary
+from itc_mlir.files import has_suffix
 from itc_mlir.frontend.exporting import Model, example_inputs, reporting_failures
 
 _TOKENS = 128
@@ -31,7 +32,7 @@ def load_model(name: str) -> ModelWithInputs:
     """Loading runs code: a Python file's, and whatever a `.pt2` has pickled."""
     if name.startswith("hf:"):
         return _from_hub(name.removeprefix("hf:"))
-    if name.endswith(".pt2"):
+    if has_suffix(name, ".pt2"):
         return _from_archive(_existing(name))
     file, _, function = name.rpartition(":")
     if file.endswith(".py") and function:
@@ -117,8 +118,13 @@ def hub_model(repository: str) -> Any:
     with _loading(f"hf:{repository}"):
         config = transformers.AutoConfig.from_pretrained(repository, trust_remote_code=False)
         architecture = (config.architectures or ["AutoModel"])[0]
-        model = getattr(transformers, architecture, transformers.AutoModel).from_pretrained(
-            repository, dtype=torch.float32, trust_remote_code=False
+        model, report = getattr(transformers, architecture, transformers.AutoModel).from_pretrained(
+            repository, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+        )
+    if missing := sorted(report["missing_keys"]):
+        raise FormatError(
+            f"hf:{repository} lacks {len(missing)} of the weights of {type(model).__name__}, "
+            f"which would be random: {', '.join(missing[:3])}{', ...' * (len(missing) > 3)}"
         )
     return model.eval()
 

@@ -13,8 +13,11 @@ from torch.utils import _pytree as pytree
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import tensor_type
 from itc_mlir.errors import UnsupportedError, summary
+from itc_mlir.frontend.complex_ops import convert_complex, is_complex, real_part
 from itc_mlir.frontend.converters import CONVERTERS, Call
 from itc_mlir.frontend.decomposition import Decomposer, Traced, is_mutating
+from itc_mlir.frontend.fourier import Complex
+from itc_mlir.frontend.items import is_read_from_data, number_from_data, require_numbers_as_operands
 from itc_mlir.frontend.mutation import pure_target
 from itc_mlir.frontend.numbers import is_about_sizes, number_for
 from itc_mlir.frontend.provenance import origin_of
@@ -100,8 +103,12 @@ class NodeImporter:
 
     def _attribute(self, module: GraphModule, path: str) -> Any:
         found = operator.attrgetter(path)(module)
-        is_tensor = isinstance(found, torch.Tensor)
-        return self.builder.constant(computed_array(found, copy=False)) if is_tensor else found
+        if is_complex(found):
+            return Complex(self._constant(found.real), self._constant(found.imag))
+        return self._constant(found) if isinstance(found, torch.Tensor) else found
+
+    def _constant(self, tensor: torch.Tensor) -> Value:
+        return self.builder.constant(computed_array(tensor, copy=False))
 
     def _import_part(self, node: Node, args: Any, kwargs: Any) -> Any:
         """Import one node of a decomposition, which stands or falls as a whole."""
@@ -116,6 +123,10 @@ class NodeImporter:
         op = pure_target(node)
         if is_about_sizes(node, self.builder.symbols):
             return number_for(self.builder, node.meta.get("val"))
+        if is_read_from_data(node, self.builder.symbols):
+            return number_from_data(self.builder, node, args)
+        if not self._expanding:
+            require_numbers_as_operands(node, self.builder.symbols)
         if op is operator.getitem:
             is_passed_on = self._expanding and all(user.op == "output" for user in node.users)
             if args[0][args[1]] is None and not is_passed_on:
@@ -145,13 +156,21 @@ class NodeImporter:
             raise UnsupportedError("it writes to a tensor in place")
         expected = node.meta.get("val")
         fakes = pytree.tree_leaves(expected)
-        _require_tensors(fakes, self.builder.symbols)
+        _require_tensors(list(map(real_part, fakes)), self.builder.symbols)
         fake_args = map_arg((node.args, node.kwargs), lambda source: source.meta.get("val"))
         call = Call(self.builder, op, fakes, *fake_args)  # pyright: ignore[reportGeneralTypeIssues]
-        if op in CONVERTERS:
+        leaves = pytree.tree_leaves((args, dict(kwargs)))
+        if any(map(is_complex, (*leaves, *fakes))):
+            converted = convert_complex(call, args, kwargs)
+            results = (
+                self._decompose(call, leaves)
+                if converted is None
+                else pytree.tree_leaves(converted)
+            )
+        elif op in CONVERTERS:
             results = pytree.tree_leaves(call.convert(args, kwargs))
         else:
-            results = self._decompose(call, pytree.tree_leaves((args, dict(kwargs))))
+            results = self._decompose(call, leaves)
         if expected is None:
             return None
         results = [_in_agreement(*pair) for pair in zip(results, fakes, strict=True)]
@@ -175,6 +194,9 @@ def why_unsupported(node: Node, symbols: Symbols | None = None) -> str | None:
     """Why ITC cannot import an ATen node with its `val` metadata, or None if it can."""
     if node.op != "call_function":
         return "it is not a call to an operator"
+    value, known = node.meta.get("val"), symbols or Symbols()
+    if is_read_from_data(node, known) or any(map(is_complex, pytree.tree_leaves(value))):
+        return "its result cannot leave a compiled part: it is complex, or a number from data"
     importer = NodeImporter(GraphBuilder(symbols))
     args, kwargs = map_arg((node.args, node.kwargs), importer.stand_in)
     if any(leaf is _NoValue for leaf in pytree.tree_leaves((args, kwargs))):
@@ -193,11 +215,15 @@ def is_supported(node: Node) -> bool:
     return why_unsupported(node) is None
 
 
-def live_nodes(module: GraphModule) -> list[Node]:
-    """The nodes that the results need, and those that run for their effect, such as assertions."""
+def live_nodes(module: GraphModule, with_draws: bool = False) -> list[Node]:
+    """The nodes that the results need, and those that run for their effect, such as assertions.
+
+    A random draw has the effect of moving the generator on, which `with_draws` counts.
+    """
     live = set[Node]()
     for node in reversed(module.graph.nodes):
-        if node in live or node.op == "output" or _has_effect(node):
+        draws = with_draws and torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+        if node in live or node.op == "output" or draws or _has_effect(node):
             live.update([node, *node.all_input_nodes])
     return [node for node in module.graph.nodes if node in live]
 
@@ -229,10 +255,12 @@ def _require_tensors(fakes: list[Any], symbols: Symbols) -> None:
             raise UnsupportedError("it turns a tensor's data into a Python value")
 
 
-def _in_agreement(result: Value | None, fake: torch.Tensor | None) -> Value | None:
+def _in_agreement(result: Any, fake: Any) -> Any:
     """Turn a fault in a converter into a refusal, before it can become a wrong answer."""
     if result is None or fake is None:
         return result
+    if isinstance(result, Complex):
+        return result.map(lambda part: _in_agreement(part, real_part(fake)))
     symbols = result.builder.symbols
     shape, dtype = symbols.shape(fake), computed_dtype(fake.dtype)
     if result.rank == len(shape) and result.shape != shape and not is_fixed(*result.shape, *shape):

@@ -1,6 +1,7 @@
 """Imports a whole program: its inputs, weights and results, and the structure of a call."""
 
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import torch
@@ -13,15 +14,19 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Region
 
 from itc_mlir.dialects.origin import Origin
-from itc_mlir.dialects.types import tensor_type
+from itc_mlir.dialects.types import shape_of, tensor_type
 from itc_mlir.dynamic import Wishes
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.examples import TENSOR
+from itc_mlir.frontend.fourier import Complex
+from itc_mlir.frontend.items import is_read_from_data
 from itc_mlir.frontend.nodes import NodeImporter, live_nodes
 from itc_mlir.frontend.refusals import unsupported
 from itc_mlir.frontend.symbols import Symbols
 from itc_mlir.frontend.tensors import computed_array, computed_dtype, stored_dtype
 from itc_mlir.frontend.values import GraphBuilder, Value
+from itc_mlir.limits import MOST_ELEMENTS
+from itc_mlir.sizes import is_fixed
 
 
 @dataclass(frozen=True)
@@ -71,9 +76,17 @@ def imported(program: ExportedProgram, symbols: Symbols, copy_weights: bool) -> 
     if importer.refusals:
         raise unsupported(importer.refusals)
     returned = _for_the_caller(program, results)
-    for _, node in returned:
+    for result, node in returned:
+        if isinstance(result, Complex):
+            raise UnsupportedError(
+                "the model returns a complex tensor\nhint: return torch.view_as_real of it"
+            )
+        if isinstance(node, Node) and is_read_from_data(node, symbols):
+            raise UnsupportedError(
+                "the model returns a number from item()\nhint: return the tensor"
+            )
         if isinstance(node, Node) and symbols.knows(number := node.meta.get("val")):
-            names = symbols.names_in(number.node.expr)
+            names = symbols.names_among(number)
             importer.pins |= dict.fromkeys(names, "the model returns it in a Python number")
     if importer.pins:
         raise Pinned(importer.pins)
@@ -145,9 +158,18 @@ class _Inputs:
             name = self._first_names.setdefault(memory, name)
         if is_used and name not in self._parameters:
             self._builder.origin = Origin(name.rpartition(".")[0])
-            array = computed_array(tensor, self._copy_weights)
-            self._parameters[name] = self._builder.parameter(name, array)
+            self._parameters[name] = self._parameter(name, tensor)
         return self._parameters.get(name)
+
+    def _parameter(self, name: str, tensor: torch.Tensor) -> Any:
+        if tensor.is_complex():
+            return Complex(
+                *(
+                    self._parameter(f"{name}.{side}", getattr(tensor, side))
+                    for side in ("real", "imag")
+                )
+            )
+        return self._builder.parameter(name, computed_array(tensor, self._copy_weights))
 
 
 def _module(block: Block, input_names: list[str], outputs: list[Value]) -> ModuleOp:
@@ -156,6 +178,11 @@ def _module(block: Block, input_names: list[str], outputs: list[Value]) -> Modul
     for op in reversed(list(block.ops)):
         if op is not terminator and all(result.first_use is None for result in op.results):
             block.erase_op(op)
+    for shape in map(shape_of, (*block.args, *terminator.operands)):
+        if is_fixed(*shape) and prod(shape) > MOST_ELEMENTS:
+            raise UnsupportedError(
+                f"a tensor of shape {[*shape]} is past the limit of {MOST_ELEMENTS:,} elements"
+            )
     names = ArrayAttr(DictionaryAttr({"itc.name": StringAttr(name)}) for name in input_names)
     signature = block.arg_types, terminator.operand_types
     return ModuleOp([FuncOp("main", signature, Region(block), arg_attrs=names or None)])

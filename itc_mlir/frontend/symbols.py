@@ -94,7 +94,9 @@ class Symbols:
     def names_among(self, fakes: Any) -> set[str]:
         """The symbols in any nest of fake tensors and numbers."""
         leaves = pytree.tree_leaves(fakes)
-        numbers = (n for x in leaves for n in (x.shape if isinstance(x, torch.Tensor) else [x]))
+        numbers: Any = (
+            n for x in leaves for n in (x.shape if isinstance(x, torch.Tensor) else [x])
+        )
         return {name for n in numbers if self.knows(n) for name in self.names_in(n.node.expr)}
 
     def assume(self, margin: Dim) -> bool:

@@ -70,9 +70,14 @@ def _checked(model: Any) -> Any:
     if not isinstance(model, PreTrainedModel):
         raise InputError(f"compile_llm takes a model from transformers, not {name}")
     if model.config.is_encoder_decoder or not model.can_generate():
+        hint = (
+            "its decoder needs its encoder; compile the encoder, or one step, with itc.compile"
+            if model.config.is_encoder_decoder
+            else "load it with AutoModelForCausalLM, or compile it with itc.compile"
+        )
         raise UnsupportedError(
             f"the architecture {name} is not supported: it is not a causal language model\n"
-            "hint: load it with AutoModelForCausalLM, or compile it with itc.compile"
+            f"hint: {hint}"
         )
     require_eval_mode(model)
     return model

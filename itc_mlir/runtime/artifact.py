@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from itc_mlir.errors import InputError, UnsupportedError
-from itc_mlir.files import PathLike
+from itc_mlir.files import PathLike, has_suffix
 from itc_mlir.limits import MOST_AXES, MOST_ELEMENTS
 from itc_mlir.runtime.container import Container, open_container, write_container
 from itc_mlir.runtime.executable import Executable
@@ -29,6 +29,7 @@ from itc_mlir.sizes import (
 )
 from itc_mlir.targets import Target, best_runnable, missing_features
 
+_OTHER_FORMATS = (".onnx", ".mlir", ".pt2", ".o", ".so", ".a", ".h", ".dll", ".dylib")
 _ELEMENTS = [*"?bBhHiIqQefd", ml_dtypes.bfloat16, ml_dtypes.int4, ml_dtypes.uint4]
 _DTYPES = {np.dtype(element).name: np.dtype(element) for element in _ELEMENTS}
 _Size = Annotated[int, msgspec.Meta(ge=0, le=MOST_ELEMENTS * 1024)]
@@ -114,6 +115,11 @@ def write_artifact(
     path: PathLike, artifact: Artifact, with_llvm_ir: bool = False, durable: bool = True
 ) -> None:
     """Write each executable, for all the targets that it was compiled for."""
+    if has_suffix(path, *_OTHER_FORMATS):
+        raise InputError(
+            f"{path} names another format than the .itc that would be written\n"
+            "hint: itc.export writes ONNX, and itc.save writes MLIR"
+        )
     for executable in artifact.executables.values():
         executable.require_intact_weights()
     named = [(name, p) for name, each in artifact.executables.items() for p in each.programs]

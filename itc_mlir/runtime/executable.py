@@ -13,10 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from itc_mlir.errors import ExecutionError, InputError, UnsupportedError
+from itc_mlir.forking import at_fork
 from itc_mlir.runtime.mapping import MappedBlobs
-from itc_mlir.runtime.memory import PackedWeights, aligned, allocate
+from itc_mlir.runtime.memory import PackedWeights, aligned, allocate, require_executable_memory
 from itc_mlir.runtime.program import Program, TensorSpec
-from itc_mlir.runtime.threads import fitting_threads, thread_count
+from itc_mlir.runtime.threads import fitting_threads, thread_count, unbound
 from itc_mlir.sizes import bind, substitute
 from itc_mlir.targets import best_runnable, missing_features
 
@@ -50,6 +51,7 @@ class _Library:
             raise UnsupportedError(
                 f"this CPU cannot run code for {program.target.name}: it lacks {', '.join(missing)}"
             )
+        require_executable_memory()
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         builder = llvm.JITLibraryBuilder().add_current_process()
@@ -84,7 +86,8 @@ class _Team:
         addresses += [constant.ctypes.data for constant in program.constants]
         addresses += [start + offset for offset in program.arena_offsets]
         self.slots = (ctypes.c_size_t * len(addresses))(*addresses)
-        self.handle = library.create(threads, self.slots, start + arena, scratch)
+        with unbound():
+            self.handle = library.create(threads, self.slots, start + arena, scratch)
         if not self.handle:
             raise ExecutionError("cannot allocate the model's threads")
         held = (memory, self.slots, program)
@@ -231,4 +234,4 @@ def _forget_teams() -> None:
         executable._idle.clear()
 
 
-os.register_at_fork(after_in_child=_forget_teams)
+at_fork(after_in_child=_forget_teams)

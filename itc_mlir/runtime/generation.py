@@ -7,6 +7,7 @@ takes a chunk of ids and only fills the caches. The `token` program takes one id
 import math
 import threading
 import warnings
+import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from numbers import Integral
 from typing import Any
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 
 from itc_mlir.errors import ExecutionError, InputError
 from itc_mlir.files import PathLike
+from itc_mlir.forking import at_fork
 from itc_mlir.runtime.artifact import Artifact, write_artifact
 from itc_mlir.runtime.executable import Executable
 from itc_mlir.runtime.memory import aligned, allocate
@@ -46,6 +48,12 @@ class _Cache:
         self._addresses = (np.cumsum([0, *sizes[:-1]]) + self._memory.ctypes.data).tolist()
         self._inputs = self._ids.ctypes.data, self._positions.ctypes.data
         self._lock = threading.Lock()
+        _LIVE.add(self)
+
+    def recover(self) -> None:
+        """After a fork, a call that was under way never ends."""
+        if self._lock.locked():
+            self._lock, self._filled = threading.Lock(), 0
 
     def predict(self, ids: Ids, logits: int) -> None:
         """Write the next token's logits to that address. Ids that are cached do not run again."""
@@ -68,6 +76,10 @@ class _Cache:
         ids, positions = self._inputs
         offset = position * self._ids.itemsize
         program.run([ids + offset, positions + offset, *self._addresses, *outputs])
+
+
+_LIVE = weakref.WeakSet[_Cache]()
+at_fork(after_in_child=lambda: [cache.recover() for cache in _LIVE])
 
 
 class LanguageModel:

@@ -1,6 +1,7 @@
 """Memory for weights and arenas, on huge pages where the system gives them."""
 
 import contextlib
+import ctypes
 import mmap
 import threading
 import weakref
@@ -10,7 +11,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from itc_mlir.errors import ExecutionError
+from itc_mlir.errors import ExecutionError, UnsupportedError
 from itc_mlir.targets import CACHE_LINE
 
 Bytes = NDArray[np.uint8]
@@ -32,6 +33,17 @@ def allocate(size: int) -> Bytes:
     whole = np.frombuffer(mapping, np.uint8)
     start = -whole.ctypes.data % alignment
     return whole[start : start + size]
+
+
+def require_executable_memory() -> None:
+    """LLVM aborts the process if the system does not let it make memory executable."""
+    page = allocate(mmap.PAGESIZE)
+    start, size = ctypes.c_void_p(page.ctypes.data), ctypes.c_size_t(page.size)
+    if ctypes.CDLL(None).mprotect(start, size, mmap.PROT_READ | mmap.PROT_EXEC):
+        raise UnsupportedError(
+            "this process may not make memory executable, as under MemoryDenyWriteExecute\n"
+            "hint: lift that rule, or save the model as a .so and load it as a C library"
+        )
 
 
 def aligned(size: int) -> int:

@@ -27,7 +27,7 @@ class LoadedModel:
     def __init__(self, artifact: Artifact) -> None:
         signatures = msgspec.convert(artifact.metadata, list[Signature])
         self._variants = list(zip(signatures, artifact.executables.values(), strict=True))
-        if not signatures or not all(_agree(*variant, signatures[0]) for variant in self._variants):
+        if not signatures or not all(_agree(*variant) for variant in self._variants):
             raise ValueError("its signatures do not fit its programs")
         self._signature, self.executable = self._variants[0]
         self.inputs, self.outputs = self.executable.inputs, self.executable.outputs
@@ -43,10 +43,13 @@ class LoadedModel:
             return self._signature.result.build(
                 iter(self.executable(*args, names=self.input_names))
             )
-        bound, faults = self._bound(args, kwargs), dict[str, None]()
-        for signature, executable in self._variants:
+        faults, given = dict[str, None](), len(args) + len(kwargs)
+        # An argument that is left out has its default, unless no variant was compiled for that.
+        ranked = sorted(self._variants, key=lambda variant: len(variant[0].names) != given)
+        for signature, executable in ranked:
             try:
-                results = executable(*signature.tensors_in(bound), names=self.input_names)
+                tensors = signature.tensors_in(_bound(signature, args, kwargs))
+                results = executable(*tensors, names=signature.tensor_names)
                 return signature.result.build(iter(results))
             except InputError as error:
                 faults[str(error)] = None
@@ -60,20 +63,19 @@ class LoadedModel:
                     return executable
         return self.executable
 
-    def _bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        """The tensors alone, in order, may stand for arguments that nest them or hold constants."""
-        signature = self._signature
-        is_flat = len(args) == len(self.inputs) and all(isinstance(a, np.ndarray) for a in args)
-        by_name = signature.arguments[signature.positional :]
-        if kwargs or not is_flat or any(tree.tensor_count for tree in by_name):
-            return signature.bind(args, kwargs)
-        tensors, pairs = iter(args), zip(signature.names, signature.arguments, strict=True)
-        return {name: tree.build(tensors) for name, tree in pairs}
+
+def _bound(signature: Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The tensors alone, in order, may stand for arguments that nest them or hold constants."""
+    count = len(signature.tensor_names)
+    is_flat = len(args) == count and all(isinstance(arg, np.ndarray) for arg in args)
+    by_name = signature.arguments[signature.positional :]
+    if kwargs or not is_flat or any(tree.tensor_count for tree in by_name):
+        return signature.bind(args, kwargs)
+    tensors, pairs = iter(args), zip(signature.names, signature.arguments, strict=True)
+    return {name: tree.build(tensors) for name, tree in pairs}
 
 
-def _agree(signature: Signature, executable: Executable, example: Signature) -> bool:
-    return (
-        signature.names == example.names
-        and len(signature.tensor_names) == len(executable.inputs)
-        and signature.result.tensor_count == len(executable.outputs)
-    )
+def _agree(signature: Signature, executable: Executable) -> bool:
+    return len(signature.tensor_names) == len(
+        executable.inputs
+    ) and signature.result.tensor_count == len(executable.outputs)

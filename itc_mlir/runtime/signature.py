@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import is_dataclass
 from typing import Any, Literal
 
 import msgspec
@@ -41,6 +42,8 @@ class Tree(msgspec.Struct, frozen=True, omit_defaults=True):
         """The tensors of a value that is arranged like this tree."""
         if self.kind == "tensor":
             return [value]
+        if is_dataclass(type(value)) and not isinstance(value, Mapping):
+            value = {name: member for name, member in vars(value).items() if member is not None}
         if self.kind == "constant":
             expected = json.loads(self.constant)
             if repr(value) != repr(expected):

@@ -1,8 +1,13 @@
 """How many threads a model uses."""
 
+import ctypes
 import math
 import os
+import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from numbers import Integral
 from pathlib import Path
 
 from itc_mlir.errors import InputError
@@ -11,14 +16,54 @@ MOST_THREADS = 1024
 
 
 def thread_count(requested: int | None) -> int:
-    """The checked request, or else the cores that affinity and a container's quota allow."""
+    """The checked request, or else what affinity, a container's quota and PyTorch allow."""
     if requested is None:
-        affinity = getattr(os, "sched_getaffinity", None)
-        cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-        return min([cores, *cgroup_quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))])
-    if type(requested) is not int or not 1 <= requested <= MOST_THREADS:
+        cores = len(_usable_cpus()) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        quotas = cgroup_quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))
+        return min([cores, *quotas, *_pytorchs_setting()])
+    is_whole = isinstance(requested, Integral) and not isinstance(requested, bool)
+    if not is_whole or not 1 <= requested <= MOST_THREADS:
         raise InputError(f"threads must be a whole number from 1 to {MOST_THREADS}: {requested!r}")
-    return requested
+    return int(requested)
+
+
+@contextmanager
+def unbound() -> Iterator[None]:
+    """Threads that start in here may use every usable CPU, though OpenMP has bound this one."""
+    own, usable = os.sched_getaffinity(0), _usable_cpus()
+    if usable != own:
+        os.sched_setaffinity(0, usable)
+    try:
+        yield
+    finally:
+        if usable != own:
+            os.sched_setaffinity(0, own)
+
+
+def _usable_cpus() -> set[int]:
+    """Under OMP_PROC_BIND, OpenMP binds the main thread, and alone knows what the process had."""
+    cpus, process = set(os.sched_getaffinity(0)), ctypes.CDLL(None)
+    for place in range(getattr(process, "omp_get_num_places", int)()):
+        numbers = (ctypes.c_int * process.omp_get_place_num_procs(place))()
+        process.omp_get_place_proc_ids(place, numbers)
+        cpus.update(numbers)
+    return cpus
+
+
+def _pytorchs_setting() -> list[int]:
+    """What `torch.set_num_threads` has set. Its default is OpenMP's, or the physical cores."""
+    if not hasattr(torch := sys.modules.get("torch"), "get_num_threads"):
+        return []
+    count = torch.get_num_threads()  # pyright: ignore[reportOptionalMemberAccess]
+    return (
+        [] if str(count) == os.environ.get("OMP_NUM_THREADS", str(_physical_cores())) else [count]
+    )
+
+
+@cache
+def _physical_cores() -> int:
+    lists = Path("/sys/devices/system/cpu").glob("cpu*/topology/thread_siblings_list")
+    return len({path.read_text() for path in lists})
 
 
 def fitting_threads(requested: int | None, compiled_for: int) -> int:

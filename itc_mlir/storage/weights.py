@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -73,15 +74,13 @@ def replacing_weights(file: WeightsFile) -> Iterator[None]:
     was_staged = os.path.exists(staged)
     with replacing(staged) as temporary:
         arrays = {name: weight.array for name, weight in file.weights.items()}
-        temporary.touch()
-        mode = temporary.stat().st_mode
         try:
             save_file(arrays, temporary, _OURS)  # pyright: ignore[reportArgumentType]
         except SafetensorError as error:
             raise FormatError(f"cannot write {file.path}: {error}") from error
-        # safetensors makes the file private to its owner, whatever the umask.
-        temporary.chmod(mode)
     try:
+        if os.path.isfile(file.path):
+            shutil.copymode(file.path, staged)
         yield
     except Exception:
         if not was_staged:

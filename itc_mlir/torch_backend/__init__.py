@@ -3,9 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch.fx import GraphModule
 
 from itc_mlir.errors import InputError
+from itc_mlir.runtime.threads import thread_count
 from itc_mlir.torch_backend.dispatch import Dispatcher, FallbackWarning
 
 __all__ = ["FallbackWarning", "backend"]
@@ -14,8 +16,14 @@ _OPTIONS = ("threads", "target", "verify", "cache", "dump_dir")
 
 
 def backend(
-    graph: GraphModule, example_inputs: Sequence[Any], options: Mapping[str, Any] | None = None
+    graph: GraphModule,
+    example_inputs: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
 ) -> Callable[..., Any]:
+    """PyTorch's modes for autotuning turn on the measured search. The others change nothing."""
     if unknown := [name for name in options or () if name not in _OPTIONS]:
         raise InputError(f"unknown option {unknown[0]!r}; the options are {', '.join(_OPTIONS)}")
-    return Dispatcher(graph, options or {}).run
+    threads = min(thread_count(None), torch.get_num_threads())
+    defaults = {"threads": threads, "search": "autotune" in (mode or "")}
+    return Dispatcher(graph, defaults | dict(options or {})).run

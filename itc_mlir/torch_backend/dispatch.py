@@ -20,12 +20,13 @@ from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.traceback import preserve_node_meta
 
 from itc_mlir.compiler import CompiledModel, compile
-from itc_mlir.compiler.torch_model import COMPILING, MOST_VARIANTS
+from itc_mlir.compiler.torch_model import MOST_VARIANTS
 from itc_mlir.compiler.weight_watch import WeightWatch, is_watchable
 from itc_mlir.dynamic import Axis
 from itc_mlir.errors import InputError, UnsupportedError, summary
 from itc_mlir.examples import example_inputs
 from itc_mlir.files import PathLike
+from itc_mlir.forking import COMPILING
 from itc_mlir.frontend.exporting import export, trace
 from itc_mlir.frontend.program import input_symbols
 from itc_mlir.runtime.executable import MOST_KNOWN_SHAPES

@@ -35,7 +35,7 @@ def partition(
 ) -> GraphModule:
     """The program as a function from its flat inputs to its flat results."""
     whole = program.module(check_guards=False)
-    nodes = live_nodes(whole)
+    nodes = live_nodes(whole, with_draws=True)
     calls = [node for node in nodes if node.op == "call_function"]
     sizes = {node for node in calls if is_about_sizes(node, symbols)}
     calls = [node for node in calls if node not in sizes]

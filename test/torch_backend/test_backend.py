@@ -173,3 +173,28 @@ def test_parts_use_the_disk_cache(cache, cache_folder):
 def test_parts_are_dumped(tmp_path):
     compiled(small_cnn(), options={"dump_dir": tmp_path})(torch.randn(2, 3, 6, 5))
     assert len(list(tmp_path.glob("*/05-kernels.mlir"))) == 1
+
+
+def test_a_fused_optimizers_step_is_noticed():
+    table, row = nn.Embedding(4000, 64), torch.tensor([1001])
+    fast, optimizer = compiled(table), torch.optim.Adam(table.parameters(), 0.1, fused=True)
+    fast(row)
+    with torch.enable_grad():
+        table(row)[0, 7].backward()
+    optimizer.step()
+    assert_close(fast(row), table(row))
+
+
+def test_an_unused_draw_moves_the_generator():
+    def model(x):
+        torch.rand_like(x)
+        return x * 2 + torch.rand_like(x)
+
+    with pytest.warns(FallbackWarning, match="random"):
+        results = [(torch.manual_seed(0), f(torch.ones(3)))[1] for f in (model, compiled(model))]
+    assert_close(*results)
+
+
+def test_a_mode_is_accepted(native_calls):
+    assert compiled(lambda x: x + 1, mode="reduce-overhead")(torch.ones(2)).tolist() == [2, 2]
+    assert native_calls

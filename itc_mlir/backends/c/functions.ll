@@ -1,6 +1,7 @@
 ; The functions that model.h declares. library.py fills in the names after dollar signs.
 
-%Model = type { ptr, ptr, i32, [$slot_count x ptr] } ; team, memory, running, slots
+%Model = type { ptr, ptr, i32, [$slot_count x ptr], [2 x [$state_bytes x i8]] }
+; team, memory, running, slots, the state and the next
 
 ; Where each constant lies in the weights, and then each buffer in the arena.
 @offsets = private constant [$offset_count x i64] [$offsets]
@@ -85,6 +86,10 @@ start:
   br i1 %no.team, label %failed, label %done
 done:
   store ptr %team, ptr %model
+  %state = getelementptr %Model, ptr %model, i32 0, i32 4
+  %initial = getelementptr i8, ptr @weights, i64 $initial_state
+  %saved = getelementptr i8, ptr %initial, i64 $state_bytes
+  call void @llvm.memcpy.p0.p0.i64(ptr %state, ptr %saved, i64 $state_bytes, i1 false)
   store ptr %model, ptr %result
   ret i32 $OK
 failed:
@@ -101,6 +106,7 @@ entry:
   %free = icmp eq i32 %was.running, 0
   br i1 %free, label %run, label %busy
 run:
+  %state = getelementptr %Model, ptr %model, i32 0, i32 4
   $store_arguments
   %team = load ptr, ptr %model
   %slots = getelementptr %Model, ptr %model, i32 0, i32 3
@@ -109,9 +115,14 @@ run:
   br i1 %fits, label %compute, label %finish
 compute:
   %ran = call i32 @itc_team_run(ptr %team, ptr null)
+  %passed = icmp eq i32 %ran, 0
+  br i1 %passed, label %advance, label %finish
+advance:
+  %following = getelementptr i8, ptr %state, i64 $state_bytes
+  call void @llvm.memcpy.p0.p0.i64(ptr %state, ptr %following, i64 $state_bytes, i1 false)
   br label %finish
 finish:
-  %check = phi i32 [ %fit, %run ], [ %ran, %compute ]
+  %check = phi i32 [ %fit, %run ], [ %ran, %compute ], [ 0, %advance ]
   store atomic i32 0, ptr %running release, align 4
   %code = call i32 @error_code(i32 %check)
   ret i32 %code
@@ -119,6 +130,19 @@ busy:
   ret i32 $BUSY
 invalid:
   ret i32 $INVALID_ARGUMENT
+}
+
+define void @PREFIX_reset(ptr %model) nounwind {
+entry:
+  %absent = icmp eq ptr %model, null
+  br i1 %absent, label %exit, label %copy
+copy:
+  %state = getelementptr %Model, ptr %model, i32 0, i32 4
+  %initial = getelementptr i8, ptr @weights, i64 $initial_state
+  call void @llvm.memcpy.p0.p0.i64(ptr %state, ptr %initial, i64 $state_bytes, i1 false)
+  br label %exit
+exit:
+  ret void
 }
 
 ; From the number of a check that failed, or 0, or a negative one for a lack of memory.

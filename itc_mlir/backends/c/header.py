@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.resources import files
 from math import prod
 from string import Template
@@ -30,7 +31,10 @@ _C_TYPES = {
 }
 
 
-def header(program: Program, input_names: Sequence[str], prefix: str) -> str:
+def header(program: Program, input_names: Sequence[str], prefix: str, held: int) -> str:
+    """The last `held` inputs and outputs are state, which callers do not see."""
+    inputs, outputs = (specs[: len(specs) - held] for specs in (program.inputs, program.outputs))
+    program = replace(program, inputs=inputs, outputs=outputs)
     sizes, parameters = list[str](), list[str]()
     for role, specs in (("input", program.inputs), ("output", program.outputs)):
         for number, spec in enumerate(specs):

@@ -8,10 +8,13 @@ import subprocess
 import tempfile
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.resources import files
 from itertools import accumulate
 from pathlib import Path
 from string import Template
+
+import numpy as np
 
 from itc_mlir.backends.c.cpu_check import cpu_check
 from itc_mlir.backends.c.header import ERRORS, header
@@ -19,34 +22,57 @@ from itc_mlir.backends.llvm.assembly import object_code
 from itc_mlir.backends.llvm.function import Function, Operand
 from itc_mlir.backends.llvm.sizes import I64, CheckedSizes, checks
 from itc_mlir.errors import FormatError, UnsupportedError
-from itc_mlir.files import PathLike, replacing
+from itc_mlir.files import PathLike, has_suffix, replacing
 from itc_mlir.runtime.memory import HUGE_PAGE, aligned
 from itc_mlir.runtime.program import Program
+from itc_mlir.runtime.state import Arrays, State
 from itc_mlir.runtime.threads import MOST_THREADS
 from itc_mlir.targets import CACHE_LINE, Target, missing_features
 
 SUFFIXES = (".o", ".so")
+_HEADER_MARK = b"/* A model that ITC compiled for "
 
 _MOST_WEIGHT_BYTES = 2_000_000_000
 """Code reaches the weights by 32-bit offsets."""
 
 
-def write_library(program: Program, input_names: Sequence[str], path: PathLike) -> None:
+def write_library(
+    program: Program, input_names: Sequence[str], path: PathLike, state: State | None = None
+) -> None:
     """The file's stem names the header and the functions: `net.so` has `itc_net_run` in `net.h`."""
     path = Path(path)
     prefix = "itc_" + re.sub(r"[^a-zA-Z0-9]", "_", path.stem)
-    code = _object_file(program, prefix)
+    _require_ours(path.with_suffix(".h"))
+    held = len(state.initial) if state else 0
+    code = _object_file(program, prefix, state.initial + state.current if state else [])
     with replacing(path.with_suffix(".h")) as new_header, replacing(path) as new_library:
-        new_header.write_text(header(program, input_names, prefix), "ascii")
-        if path.suffix == ".so":
+        new_header.write_text(header(program, input_names, prefix, held), "ascii")
+        if has_suffix(path, ".so"):
             _link(code, program.target, new_library)
         else:
             new_library.write_bytes(code)
 
 
-def _object_file(program: Program, prefix: str) -> bytearray:
-    """LLVM would take long to parse the weights, so it leaves a marked gap for them."""
-    constants = dict(zip(program.digests, program.constants, strict=True))
+def _require_ours(path: Path) -> None:
+    """The user names the library, and may not expect a header of that name to go."""
+    with suppress(OSError):
+        if path.is_file() and _HEADER_MARK not in path.read_bytes():
+            raise FormatError(
+                f"cannot write {path}: it exists, and ITC did not write it\n"
+                "hint: give the library another name, or move that file"
+            )
+
+
+def _object_file(program: Program, prefix: str, states: Arrays) -> bytearray:
+    """LLVM would take long to parse the weights, so it leaves a marked gap for them.
+
+    `states` has the tensors of the initial state, and then those of the state to start from.
+    """
+    constants = {
+        f"state {n}": np.frombuffer(array.tobytes(), np.uint8) for n, array in enumerate(states)
+    }
+    state_sizes = [aligned(array.nbytes) for array in states[: len(states) // 2]]
+    constants |= zip(program.digests, program.constants, strict=True)
     *starts, size = accumulate((aligned(c.nbytes) for c in constants.values()), initial=0)
     if size > _MOST_WEIGHT_BYTES:
         raise UnsupportedError(
@@ -62,9 +88,9 @@ def _object_file(program: Program, prefix: str) -> bytearray:
     # The scheduler's functions become private, so that two models link into one program.
     model = zlib.decompress(program.llvm_ir).decode()
     model = re.sub(r"^define (\w+ @itc_team_)", r"define internal \1", model, flags=re.MULTILINE)
-    parts = [model, weights, _functions(program, offsets), cpu_check(program.target)]
+    parts = [model, weights, _functions(program, offsets, state_sizes), cpu_check(program.target)]
     if program.axes:
-        function, declarations = _output_shapes(program)
+        function, declarations = _output_shapes(program, len(state_sizes))
         parts += [function, *sorted(line for line in declarations if line not in model)]
     text = "\n\n".join(parts).replace("@itc_", "@itc.").replace("@PREFIX", f"@{prefix}")
     code = bytearray(object_code(text, program.target))
@@ -74,20 +100,34 @@ def _object_file(program: Program, prefix: str) -> bytearray:
     return code
 
 
-def _functions(program: Program, offsets: Sequence[int]) -> str:
+def _functions(program: Program, offsets: Sequence[int], state_sizes: Sequence[int]) -> str:
     tensors = [*program.inputs, *program.outputs]
     messages = [*ERRORS.values(), *program.failures, "unknown error code"]
+    # An instance holds its state and then room for the next. They are the last inputs and outputs.
+    *starts, _ = accumulate([*state_sizes, *state_sizes], initial=0)
+    ends = len(program.inputs), len(tensors)
+    own = dict(
+        zip((n for end in ends for n in range(end - len(state_sizes), end)), starts, strict=True)
+    )
+    given = [n for n in range(len(tensors)) if n not in own]
     pointers, sizes = [f"ptr %tensor{n}" for n in range(len(tensors))], _size_parameters(program)
-    store_arguments = (
+    store_arguments = [
+        f"%tensor{n} = getelementptr i8, ptr %state, i64 {at}" for n, at in own.items()
+    ]
+    store_arguments += (
         f"%slot{n} = getelementptr %Model, ptr %model, i32 0, i32 3, i64 {n}\n"
         f"  store {argument}, ptr %slot{n}"
         for n, argument in enumerate([*pointers, *sizes])
     )
-    needed = ["%model", *(f"%tensor{n}" for n, spec in enumerate(tensors) if all(spec.shape))]
+    needed = ["%model", *(f"%tensor{n}" for n in given if all(tensors[n].shape))]
     template = Template((files("itc_mlir.backends.c") / "functions.ll").read_text("utf-8"))
     return template.substitute(
         {name: code for code, name in enumerate(ERRORS)},
-        parameters="".join(f", {parameter}" for parameter in (*sizes, *pointers)),
+        parameters="".join(
+            f", {parameter}" for parameter in (*sizes, *(pointers[n] for n in given))
+        ),
+        state_bytes=sum(state_sizes),
+        initial_state=CACHE_LINE,
         fit="call i32 @itc_team_fit(ptr %team, ptr %slots)" if sizes else "add i32 0, 0",
         store_arguments="\n  ".join(store_arguments),
         check_arguments="\n  ".join(
@@ -122,11 +162,11 @@ def _size_parameters(program: Program) -> list[Operand]:
     return [Operand(I64, f"%size{n}") for n in range(len(program.axes.example))]
 
 
-def _output_shapes(program: Program) -> tuple[str, set[str]]:
+def _output_shapes(program: Program, held: int) -> tuple[str, set[str]]:
     """The function, and its declarations."""
     f, sizes = Function(program.target), _size_parameters(program)
     size = CheckedSizes(f, program.axes, sizes)
-    shapes = [[*map(size, spec.shape)] for spec in program.outputs]
+    shapes = [[*map(size, spec.shape)] for spec in program.outputs[: len(program.outputs) - held]]
     verdict = size.verdict(len(program.failures) - len(checks(program.axes)) + 1)
     for n, shape in enumerate(shapes):
         f.add(f"%null{n} = icmp eq ptr %shape{n}, null")

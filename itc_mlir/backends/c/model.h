@@ -32,6 +32,9 @@ void ${prefix}_destroy(${prefix}_model *model);
 
 const char *${prefix}_error_message(int code);
 
+/* Goes back to the state that the model was compiled with, if it keeps any. Not during a run. */
+void ${prefix}_reset(${prefix}_model *model);
+
 #ifdef __cplusplus
 }
 #endif

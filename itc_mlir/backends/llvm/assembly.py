@@ -12,7 +12,7 @@ from xdsl.dialects import func
 
 from itc_mlir.backends.llvm.emitter import emit_kernel
 from itc_mlir.backends.llvm.function import Function
-from itc_mlir.backends.llvm.intrinsics import relax
+from itc_mlir.backends.llvm.intrinsics import thread_functions
 from itc_mlir.backends.llvm.sizes import Layout
 from itc_mlir.errors import FormatError
 from itc_mlir.targets import Target, missing_features
@@ -96,7 +96,7 @@ def _kernels(rows: Sequence[TableRow]) -> Collection[LlvmKernel]:
 
 def _scheduler(target: Target) -> str:
     text = (files("itc_mlir.backends.llvm") / "scheduler.ll").read_text("utf-8")
-    return f"{text}\n{relax(target.architecture)}"
+    return f"{text}\n{thread_functions(target.architecture)}"
 
 
 def _attributes(target: Target) -> str:

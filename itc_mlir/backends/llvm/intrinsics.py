@@ -61,10 +61,25 @@ def pin(f: Function, x: Operand) -> Operand:
     return _by_register(f, lambda x: f.assign(x.type, f"call {x.type} {nothing}({x})"), x)
 
 
-def relax(architecture: str) -> str:
-    """The definition of the function that a waiting thread calls."""
-    pause = "@llvm.aarch64.hint(i32 1)" if architecture == "aarch64" else "@llvm.x86.sse2.pause()"
-    return f"define internal void @itc_relax() nounwind {{\n  call void {pause}\n  ret void\n}}"
+def thread_functions(architecture: str) -> str:
+    """What the scheduler calls to wait, and to pass floating-point modes between threads."""
+    bodies = {
+        "x86_64": (
+            "call void @llvm.x86.sse2.pause()",
+            "call void @llvm.x86.sse.stmxcsr(ptr %modes)",
+            "call void @llvm.x86.sse.ldmxcsr(ptr %modes)",
+        ),
+        "aarch64": (
+            "call void @llvm.aarch64.hint(i32 1)",
+            "%bits = call i64 @llvm.aarch64.get.fpcr()\n  store i64 %bits, ptr %modes",
+            "%bits = load i64, ptr %modes\n  call void @llvm.aarch64.set.fpcr(i64 %bits)",
+        ),
+    }[architecture]
+    heads = ("relax()", "save_modes(ptr %modes)", "load_modes(ptr %modes)")
+    return "\n".join(
+        f"define internal void @itc_{head} nounwind {{\n  {body}\n  ret void\n}}"
+        for head, body in zip(heads, bodies, strict=True)
+    )
 
 
 def _by_register(f: Function, apply: Callable[..., Operand], *operands: Operand) -> Operand:

@@ -1,5 +1,5 @@
 ; Runs a model's steps on a team of threads. It is linked into every model, which defines
-; @itc_steps, @itc_step_count, @itc_task_count and @itc_relax.
+; @itc_steps, @itc_step_count, @itc_task_count, @itc_relax, @itc_save_modes and @itc_load_modes.
 ;
 ; Every member of the team walks all the steps. Tasks are numbered across steps and runs, and each
 ; member owns an equal range of a step's tasks, so that it rereads what it wrote in the step before.
@@ -15,7 +15,8 @@
 %Memory = type { ptr, i64, [64 x i8] }          ; start, bytes
 %Team = type {
   i64, [120 x i8],                              ; 0: tasks done
-  i64, i64, i64, [104 x i8],                    ; 2: runs started, 3: sleepers, 4: stopping
+  i64, i64, i64, [13 x i64],                    ; 2: runs started, 3: sleepers, 4: stopping,
+                                                ; 5: the caller's floating-point modes
   i64, ptr, ptr, i64, i64, i32, %Memory,        ; 6: size, 7: slots, 8: scratch, 9: scratch bytes,
                                                 ; 10: tasks per run, 11: failure, 12: memory
   [128 x i8], [128 x i8],                       ; 13: mutex, 14: condition
@@ -222,6 +223,8 @@ called:
   br i1 %go, label %work, label %exit
 work:
   %run = sub i64 %started, 1
+  %modes = getelementptr %Team, ptr %team, i32 0, i32 5
+  call void @itc_load_modes(ptr %modes)
   call void @walk(ptr %team, i64 %member, i64 %run, ptr null)
   br label %look
 exit:
@@ -358,6 +361,9 @@ none:
 define i32 @itc_team_run(ptr %team, ptr %times) nounwind {
   %failure.at = getelementptr %Team, ptr %team, i32 0, i32 11
   store i32 0, ptr %failure.at
+  ; Workers flush to zero as the caller does, or a result would depend on who ran which task.
+  %modes = getelementptr %Team, ptr %team, i32 0, i32 5
+  call void @itc_save_modes(ptr %modes)
   %run = call i64 @announce(ptr %team)
   call void @walk(ptr %team, i64 0, i64 %run, ptr %times)
   %failure = load i32, ptr %failure.at

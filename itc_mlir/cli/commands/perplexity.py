@@ -17,8 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     if options.row_length < 2:
         raise InputError(f"--row-length must be 2 or more, not {options.row_length}")
-    if not (text := read_text(options.text)):
-        raise InputError(f"{options.text} is empty")
+    text = read_text(options.text)
     checkpoint = Checkpoint.load(options.model)
     ids = checkpoint.ids_of(text)
     llm = checkpoint.compile(options, options.row_length)

@@ -6,6 +6,7 @@ from typing import Any
 
 import itc_mlir as itc
 from itc_mlir.cli.options import add_compile_arguments, add_model_arguments
+from itc_mlir.files import has_suffix
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,6 +48,6 @@ def _results(options: argparse.Namespace) -> Sequence[Any]:
 
 
 def _array_file(path: str) -> str:
-    if not path.endswith((".npy", ".npz")):
+    if not has_suffix(path, ".npy", ".npz"):
         raise argparse.ArgumentTypeError(f"{path} must end in .npy or .npz")
     return path

@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from itc_mlir.dialects.types import Array
 from itc_mlir.errors import InputError, UnsupportedError
-from itc_mlir.files import PathLike, replacing
+from itc_mlir.files import PathLike, has_suffix, replacing
 from itc_mlir.formats.encodings import writing
 from itc_mlir.formats.onnx.conversion import convert
 from itc_mlir.transforms.handover.graph import Graph
@@ -43,7 +43,7 @@ def export_aimet(
     if not graph.encodings:
         raise InputError("the module has no encodings to write\nhint: quantize it first")
     text = writing.encodings_text(graph.by_port() if by_layer else graph.by_name(), version)
-    if path.suffix == ".encodings":
+    if has_suffix(path, ".encodings"):
         path, encodings = path.with_suffix(".onnx"), path
     else:
         encodings = path.parent / f"{path.stem}{'_torch' * by_layer}.encodings"

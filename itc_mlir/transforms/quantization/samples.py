@@ -1,7 +1,8 @@
 """A user's calibration data as inputs of a module."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from itc_mlir.dialects.module import input_names, input_types
 from itc_mlir.dialects.types import FLOATS, Array, dtype_of, shape_of
 from itc_mlir.dialects.varying import axes_of
 from itc_mlir.errors import InputError
+from itc_mlir.files import has_suffix
 from itc_mlir.interpreter import as_array
 from itc_mlir.sizes import bind, is_fixed, may_be
 from itc_mlir.storage.arrays import read_arrays
@@ -18,8 +20,15 @@ from itc_mlir.storage.arrays import read_arrays
 Sample = tuple[Array, ...]
 
 
+@dataclass(frozen=True)
+class _Row:
+    """An item of a PyTorch dataset, which usually has no batch axis."""
+
+    item: Any
+
+
 def is_array_file(data: Any) -> bool:
-    return isinstance(data, str | os.PathLike) and os.fspath(data).endswith((".npy", ".npz"))
+    return isinstance(data, str | os.PathLike) and has_suffix(data, ".npy", ".npz")
 
 
 def items_of(data: Any, role: str = "calibration") -> Iterable[Any]:
@@ -28,6 +37,8 @@ def items_of(data: Any, role: str = "calibration") -> Iterable[Any]:
         return [read_arrays(data)]
     if hasattr(data, "shape") or isinstance(data, Mapping):
         return [data]
+    if not isinstance(data, Iterable) and hasattr(data, "__getitem__") and isinstance(data, Sized):
+        return (_Row(data[index]) for index in range(len(data)))  # pyright: ignore[reportIndexIssue]
     if not isinstance(data, Iterable) or isinstance(data, str | bytes):
         raise InputError(f"{role} data must be an iterable of inputs, not {type(data).__name__}")
     return data
@@ -44,6 +55,10 @@ def samples_for(
     size, waiting = _batch_size(types), list[Sample]()
     for index, item in enumerate(items):
         place = f"{role} sample {index}"
+        if isinstance(item, _Row):
+            row = list(item.item) if isinstance(item.item, tuple) else item.item
+            pairs = zip(_arrays(row, names, len(types), place), map(shape_of, types), strict=True)
+            item = [x[None] if x.ndim == len(shape) - 1 else x for x, shape in pairs]
         sample = _checked(_arrays(item, names, len(types), place), types, place)
         parts = [sample] if size is None or is_fixed(size) else _cut(sample, axes.typical(size))
         for part in parts if axes else ():

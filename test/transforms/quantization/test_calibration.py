@@ -28,6 +28,7 @@ def input_encoding(calibration, recipe=MINMAX):
 
 
 def test_a_saved_file_of_version_1_still_reads():
+    assert input_encoding(SAVED.with_stem("calibration-2")) == input_encoding(SAVED)
     assert input_encoding(SAVED) == input_encoding([ROWS]) == (pytest.approx(4 / 255), 64)
 
 
@@ -110,3 +111,27 @@ def test_a_broken_file_is_refused(tmp_path):
     for name, message in faults.items():
         with pytest.raises(itc.FormatError, match=message):
             itc.Calibration.load(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["0.bias", "1.weight"])
+def test_any_changed_weight_is_noticed(name, tmp_path):
+    model = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.LayerNorm(3), torch.nn.Linear(3, 3))
+    itc.calibrate(itc.import_torch(model.eval(), ROWS), [ROWS]).save(tmp_path / "c")
+    model.get_parameter(name).data[1] += 1
+    with pytest.raises(itc.InputError, match=f"weights of {name[0]} have changed"):
+        itc.quantize(itc.import_torch(model, ROWS), "w8a8", tmp_path / "c")
+
+
+def test_a_file_of_zeros_is_refused(tmp_path):
+    data = SAVED.read_bytes()
+    header = data[: 8 + int.from_bytes(data[:8], "little")]
+    (tmp_path / "c").write_bytes(header.ljust(len(data), bytes(1)))
+    with pytest.raises(itc.FormatError, match="seen no sample of fc"):
+        itc.Calibration.load(tmp_path / "c")
+
+
+def test_a_dataset_and_a_name_in_capitals_are_data(tmp_path):
+    with (tmp_path / "d.NPY").open("wb") as file:
+        np.save(file, ROWS)
+    rows = TensorDataset(torch.from_numpy(ROWS), torch.arange(2))
+    assert input_encoding(rows) == input_encoding(tmp_path / "d.NPY") == input_encoding([ROWS])

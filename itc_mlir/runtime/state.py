@@ -1,0 +1,134 @@
+"""A model with state, as a pure model whose further results go back into its next call."""
+
+import threading
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from itertools import combinations
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from itc_mlir.arrays import as_array
+from itc_mlir.errors import InputError
+from itc_mlir.forking import at_fork
+from itc_mlir.runtime.artifact import Artifact
+from itc_mlir.runtime.model import LoadedModel
+from itc_mlir.runtime.signature import distinct_names
+
+KEYWORD = "itc_state"
+"""The pure model's last argument. Its result is `(result, written inputs, next state)`."""
+
+Place = tuple[str | int, ...]
+"""An argument's name, and the keys that lead to a tensor in it."""
+
+Arrays = list[NDArray[Any]]
+
+
+class _Saved(msgspec.Struct):
+    signatures: Any
+    parameters: list[str]
+    written: list[Place]
+    initial: list[bytes]
+    current: list[bytes]
+
+
+@dataclass(eq=False)
+class State:
+    """Its arrays are replaced and never changed, so copies may share them."""
+
+    parameters: Sequence[str]
+    """The names of the arguments that can be given by position."""
+    written: Sequence[Place]
+    initial: Arrays
+    current: Arrays
+    _turn: threading.Lock = field(default_factory=threading.Lock, init=False)
+
+    def __post_init__(self) -> None:
+        _LIVE.add(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return State, (self.parameters, self.written, self.initial, self.current)
+
+    def reset(self) -> None:
+        with self._turn:
+            self.current = self.initial
+
+    def advance(self, pure: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Calls take turns. One that raises changes nothing."""
+        targets = tensors_at(self.written, self.parameters, args, kwargs)
+        if targets:
+            _require_writable(targets, [*args, *kwargs.values()])
+        with self._turn:
+            result, written, state = pure(*args, **kwargs, **{KEYWORD: self.current})
+            self.current = list(map(as_array, state))
+        for target, value in zip(targets, written, strict=True):
+            (target if isinstance(target, np.ndarray) else target.detach())[...] = value
+        return result
+
+    def added_to(self, artifact: Artifact) -> Artifact:
+        initial, current = ([x.tobytes() for x in one] for one in (self.initial, self.current))
+        saved = _Saved(artifact.metadata, [*self.parameters], [*self.written], initial, current)
+        return Artifact("model with state", artifact.executables, saved)
+
+
+class LoadedModelWithState(LoadedModel):
+    """It goes on from the state that it was saved with."""
+
+    def __init__(self, artifact: Artifact) -> None:
+        saved = msgspec.convert(artifact.metadata, _Saved)
+        super().__init__(replace(artifact, metadata=saved.signatures))
+        count = len(self.inputs) - len(saved.initial)
+        initial, current = (
+            [
+                np.frombuffer(data, spec.dtype).reshape(spec.shape)
+                for data, spec in zip(one, self.inputs[count:], strict=True)
+            ]
+            for one in (saved.initial, saved.current)
+        )
+        self._state = State(saved.parameters, saved.written, initial, current)
+        self.inputs, self.input_names = self.inputs[:count], self.input_names[:count]
+        self.outputs = self.outputs[: len(self.outputs) - len(initial) - len(saved.written)]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._state.advance(super().__call__, args, kwargs)
+
+    def reset(self) -> None:
+        """Go back to the state that the model was compiled with."""
+        self._state.reset()
+
+
+def named_arguments(parameters: Sequence[str], args: Any, kwargs: Any) -> dict[str, Any]:
+    return dict(zip(distinct_names(parameters, len(args)), args, strict=True)) | kwargs
+
+
+def tensors_at(
+    places: Sequence[Place], parameters: Sequence[str], args: Any, kwargs: Any
+) -> list[Any]:
+    def member(value: Any, key: Any) -> Any:
+        return value[key] if isinstance(value, Mapping | Sequence) else getattr(value, key)
+
+    try:
+        return [reduce(member, at, named_arguments(parameters, args, kwargs)) for at in places]
+    except (AttributeError, LookupError, TypeError) as error:
+        raise InputError(f"the call lacks an input that the model writes to: {error}") from error
+
+
+def _require_writable(targets: Sequence[Any], arguments: Sequence[Any]) -> None:
+    if not all(hasattr(x, "shape") and as_array(x).flags.writeable for x in targets):
+        raise InputError("an input that the model writes to must be a tensor that can be written")
+    others = [x for x in arguments if hasattr(x, "shape")]
+    for target in targets:
+        others = [
+            x for n, x in enumerate(others) if x is not target or any(y is x for y in others[:n])
+        ]
+    pairs = [*combinations(targets, 2), *((x, y) for x in targets for y in others)]
+    if any(np.shares_memory(as_array(x), as_array(y)) for x, y in pairs):
+        raise InputError("an input that the model writes to must not share memory with another")
+
+
+_LIVE = weakref.WeakSet[State]()
+at_fork(after_in_child=lambda: [setattr(state, "_turn", threading.Lock()) for state in _LIVE])
