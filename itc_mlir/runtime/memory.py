@@ -6,17 +6,20 @@ import mmap
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
 from itc_mlir.errors import ExecutionError, UnsupportedError
+from itc_mlir.runtime.threads import thread_count
 from itc_mlir.targets import CACHE_LINE
 
 Bytes = NDArray[np.uint8]
 
 HUGE_PAGE = 2 << 20
+_MOST_FILLERS = 4
 
 
 def allocate(size: int) -> Bytes:
@@ -85,8 +88,9 @@ class PackedWeights:
             new = {key: size for key, size in sizes.items() if key not in placed}
             free = allocate(sum(map(aligned, new.values())))
             for key, size in new.items():
-                placed[key] = free[:size]
-                write(key, placed[key])
-                self._placed[key] = placed[key]
-                free = free[aligned(size) :]
+                placed[key], free = free[:size], free[aligned(size) :]
+            # Most of the time goes into the first touch of each page, which threads can share.
+            with ThreadPoolExecutor(min(thread_count(None), _MOST_FILLERS)) as pool:
+                list(pool.map(write, new, map(placed.get, new)))
+            self._placed.update(placed)
             return placed

@@ -240,14 +240,14 @@ def _holds(margin: Dim) -> bool:
 
 
 def _of(atom: Atom) -> Dim:
-    return Expr({(atom,): 1})
+    return from_terms({(atom,): 1})
 
 
 def from_terms(terms: Terms) -> Dim:
     terms = {atoms: coefficient for atoms, coefficient in terms.items() if coefficient}
     if len(terms) > _MOST_TERMS or any(len(atoms) > _MOST_TERMS for atoms in terms):
         raise UnsupportedError(f"a size is past the limit of {_MOST_TERMS} terms")
-    return Expr(terms) if any(terms) else terms.get((), 0)
+    return Expr(terms) if any(terms) else terms.get((), 0)  # pyright: ignore[reportArgumentType]
 
 
 @lru_cache(maxsize=4096)

@@ -31,8 +31,8 @@ class _Conversion:
 
     def run(self) -> tuple[onnx.GraphProto, dict[str, Array]]:
         block, absorbed = self._graph.block, set[Operation]()
-        for name, (number, *rest) in roots_of([*map(shape_of, block.args)]).items():
-            self._b.symbols[name] = (self._names[block.args[number]], *rest)
+        for name, (number, axis, step, offset) in roots_of([*map(shape_of, block.args)]).items():
+            self._b.symbols[name] = (self._names[block.args[number]], axis, step, offset)
         for argument in block.args:
             self._define(argument)
         for op in self._graph.nodes:
