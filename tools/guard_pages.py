@@ -50,7 +50,7 @@ class Guarded:
 
     def __call__(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
         names = self._executable.program.axes.example
-        sizes = dict(zip(names, self._executable.prepare(inputs)[1], strict=True))
+        sizes = dict(zip(names, self._executable.prepare(inputs)[1].sizes, strict=True))
         temporaries = [substitute(size, sizes) for size in self._temporaries]
         scratch = max(substitute(size, sizes) for size in self._scratch)
         first, second = (
@@ -69,7 +69,7 @@ def _run(
     at_end: bool,
 ) -> tuple[np.ndarray, ...]:
     program, library = executable.program, executable.link()
-    buffers, sizes = executable.prepare(inputs)
+    buffers, (sizes, *_) = executable.prepare(inputs)
     given, results = buffers[: len(inputs)], buffers[len(inputs) :]
     contents = [*given, *(r.nbytes for r in results), *program.constants, *temporaries]
     guarded = [_guarded(item, at_end) for item in contents]

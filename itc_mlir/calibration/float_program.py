@@ -71,7 +71,7 @@ class FloatProgram:
         last_reader = {value: stage for stage in self._stages for value in stage.reads}
         for stage in self._stages:
             executable, tapped = self._load(stage)
-            buffers, sizes = executable.prepare([values[value] for value in stage.reads])
+            buffers, (sizes, *_) = executable.prepare([values[value] for value in stage.reads])
             fresh = buffers[len(buffers) - len(stage.taps) :]
             if [array.shape for array in tapped] != [array.shape for array in fresh]:
                 tapped[:] = fresh

@@ -43,8 +43,8 @@ class Variant:
 
     def at(self, shapes: tuple[tuple[int, ...], ...]) -> "SizedVariant":
         """It raises InputError if it does not serve those shapes."""
-        sizes, outputs = self.executable.call_for(shapes)
-        return SizedVariant(self, sizes, list(zip(outputs, self._dtypes, strict=True)))
+        sizes, outputs, is_small = self.executable.call_for(shapes)
+        return SizedVariant(self, sizes, list(zip(outputs, self._dtypes, strict=True)), is_small)
 
     def run(self, call: Arguments) -> list[Tensor]:
         return self.at(call.shapes()).run(call.addresses())
@@ -62,10 +62,11 @@ class SizedVariant(NamedTuple):
     variant: Variant
     sizes: list[int]
     outputs: list[tuple[tuple[int, ...], torch.dtype]]
+    is_small: bool
 
     def run(self, input_addresses: list[int]) -> list[Tensor]:
         """The inputs must be contiguous and of the right types: nothing checks them here."""
         outputs = [torch.empty(shape, dtype=dtype, device=_CPU) for shape, dtype in self.outputs]
         addresses = [output.data_ptr() for output in outputs]
-        self.variant.executable.run(input_addresses + addresses + self.sizes)
+        self.variant.executable.run(input_addresses + addresses + self.sizes, None, self.is_small)
         return outputs

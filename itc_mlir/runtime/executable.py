@@ -30,6 +30,8 @@ _FUNCTIONS = {
 _FIT = ctypes.CFUNCTYPE(ctypes.c_int32, _POINTER, _POINTER)
 MOST_KNOWN_SHAPES = 512
 """A table of the shapes that calls have had is emptied at this size."""
+_LEAST_SHARED_WORK = 1 << 16
+"""In multiply-adds and bytes. Less is done before another thread hears of it."""
 _INT4 = np.dtype(ml_dtypes.int4)
 _UNPICKLED_WEIGHTS = PackedWeights()
 
@@ -41,6 +43,8 @@ class Call(NamedTuple):
 
     sizes: list[int]
     outputs: list[Shape]
+    is_small: bool
+    """Whether the caller does best to run it alone."""
 
 
 class _Library:
@@ -119,6 +123,7 @@ class Executable:
         self._mapping = mapping
         self._library: _Library | None = None
         self._idle: list[_Team] = []
+        self._idle_loners: list[_Team] = []
         self._count = len(self.inputs) + len(self.outputs) + len(program.axes.example)
         self._calls: dict[tuple[Shape, ...], Call] = {}
         _LIVE.add(self)
@@ -133,8 +138,8 @@ class Executable:
 
     def __call__(self, *arrays: Any, names: Sequence[str] = ()) -> tuple[NDArray[Any], ...]:
         """`names` are the inputs', for errors."""
-        buffers, sizes = self.prepare(arrays, names)
-        self.run([buffer.ctypes.data for buffer in buffers] + sizes)
+        buffers, call = self.prepare(arrays, names)
+        self.run([buffer.ctypes.data for buffer in buffers] + call.sizes, None, call.is_small)
         return tuple(buffers[len(arrays) :])
 
     def buffers_for(self, arrays: Sequence[Any]) -> list[NDArray[Any]]:
@@ -143,8 +148,7 @@ class Executable:
 
     def prepare(
         self, arrays: Sequence[Any], names: Sequence[str] = ()
-    ) -> tuple[list[NDArray[Any]], list[int]]:
-        """The buffers, and the call's sizes."""
+    ) -> tuple[list[NDArray[Any]], Call]:
         if len(arrays) != len(self.inputs):
             raise InputError(f"the model takes {len(self.inputs)} inputs, not {len(arrays)}")
         try:
@@ -160,10 +164,10 @@ class Executable:
             if array.dtype == _INT4:
                 # Kernels read a 4-bit value as a whole byte, and NumPy does not extend its sign.
                 buffers[position] = array.astype(np.int8)
-        sizes, outputs = call or self.call_for(shapes, names)
+        call = call or self.call_for(shapes, names)
         try:
-            pairs = zip(outputs, self.outputs, strict=True)
-            return buffers + [np.empty(shape, spec.dtype) for shape, spec in pairs], sizes
+            pairs = zip(call.outputs, self.outputs, strict=True)
+            return buffers + [np.empty(shape, spec.dtype) for shape, spec in pairs], call
         except (MemoryError, ValueError) as error:
             raise ExecutionError(f"cannot allocate the results: {error}") from error
 
@@ -174,7 +178,8 @@ class Executable:
             outputs = [tuple([substitute(n, sizes) for n in spec.shape]) for spec in self.outputs]
             if len(self._calls) >= MOST_KNOWN_SHAPES:
                 self._calls.clear()
-            call = self._calls[shapes] = Call(list(sizes.values()), outputs)
+            is_small = bool(sizes) and self.program.is_within(_LEAST_SHARED_WORK, sizes)
+            call = self._calls[shapes] = Call(list(sizes.values()), outputs, is_small)
         return call
 
     def _may_take(self, shape: Shape, spec: TensorSpec) -> bool:
@@ -190,22 +195,24 @@ class Executable:
         if self._mapping:
             self._mapping.require_unchanged()
 
-    def run(self, addresses: Sequence[int], times: int | None = None) -> None:
+    def run(self, addresses: Sequence[int], times: int | None = None, alone: bool = False) -> None:
         """Run on the unchecked addresses of contiguous inputs and outputs, and then the sizes.
 
         `times` is the address of a `timespec` for the start of each step, and one for the end.
         """
         self.require_intact_weights()
         library = self._library or self.link()
+        idle = self._idle_loners if alone else self._idle
         try:
-            team = self._idle.pop()
+            team = idle.pop()
         except IndexError:
-            team = _Team(self.program, library, min(self.threads, self.program.most_tasks))
+            threads = 1 if alone else min(self.threads, self.program.most_tasks)
+            team = _Team(self.program, library, threads)
         team.slots[: self._count] = addresses
         failure = (library.fit and library.fit(team.handle, team.slots)) or library.run(
             team.handle, times
         )
-        self._idle.append(team)
+        idle.append(team)
         if failure < 0:
             raise ExecutionError("cannot allocate the memory for inputs of these sizes")
         if failure:

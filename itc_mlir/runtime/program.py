@@ -1,5 +1,6 @@
 """A compiled model as plain data: machine code, weights and the plan of its memory."""
 
+from itertools import accumulate
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -73,6 +74,11 @@ class Program:
     @property
     def example_inputs(self) -> tuple[TensorSpec, ...]:
         return tuple(TensorSpec(self.axes.typical_shape(x.shape), x.dtype) for x in self.inputs)
+
+    def is_within(self, work: int, sizes: Sizes) -> bool:
+        """Whether a call's multiply-adds and bytes come to less. It stops as soon as not."""
+        steps = (step.at(sizes) for step in self.steps)
+        return all(done < work for done in accumulate(s.multiply_adds + s.bytes for s in steps))
 
     @property
     def most_tasks(self) -> int:

@@ -11,7 +11,7 @@ from itc_mlir.runtime.executable import Executable
 
 def step_seconds(executable: Executable, inputs: Sequence[Any], runs: int) -> NDArray[np.float64]:
     """Run the model, and give a row for each run with a column for each step."""
-    buffers, sizes = executable.prepare(inputs)
+    buffers, (sizes, *_) = executable.prepare(inputs)
     addresses = [buffer.ctypes.data for buffer in buffers] + sizes
     timespecs = np.zeros((runs, len(executable.program.steps) + 1, 2), np.int64)
     for row in timespecs:

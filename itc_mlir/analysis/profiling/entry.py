@@ -43,7 +43,9 @@ def profile_executable(executable: Executable, inputs: Sample, seconds: float) -
     target, threads = executable.program.target, executable.threads
     medians = np.median(timed_runs(executable, inputs, seconds), 0).tolist()
     peaks = measure_peaks(target, threads)
-    sizes = dict(zip(executable.program.axes.example, executable.prepare(inputs)[1], strict=True))
+    sizes = dict(
+        zip(executable.program.axes.example, executable.prepare(inputs)[1].sizes, strict=True)
+    )
     kernels = zip((step.at(sizes) for step in executable.program.steps), medians, strict=True)
     return Profile(
         tuple(_kernel(step, time, peaks) for step, time in kernels),

@@ -162,6 +162,6 @@ def test_between_guard_pages(name, preset):
 def test_on_emulated_neon(name, preset, tmp_path):
     module, inputs, expected = prepared(name, preset, [*range(1, 19), 49, 131])
     fast = itc.compile(module, target="neon-dot", threads=2, cache=False)
-    calls = [(fast.executable.prepare([x])[1], x) for x in inputs]
+    calls = [(fast.executable.prepare([x])[1].sizes, x) for x in inputs]
     for got, wanted in zip(run_varying_from_c(fast, calls, tmp_path), expected, strict=True):
         assert_agree(got, wanted, preset)
