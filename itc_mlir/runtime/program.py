@@ -1,7 +1,7 @@
 """A compiled model as plain data: machine code, weights and the plan of its memory."""
 
-from itertools import accumulate
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
