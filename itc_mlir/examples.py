@@ -22,6 +22,13 @@ TENSOR = _Leaf.TENSOR
 """Marks a leaf of a call that is passed to @main or returned by it."""
 
 
+def example_call(model: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """An exported program brings its own example."""
+    if isinstance(model, torch.export.ExportedProgram) and args is None and not kwargs:
+        return model.example_inputs or (None, None)
+    return args, kwargs
+
+
 def example_inputs(args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     if isinstance(args, torch.Tensor | np.ndarray):
         args = (args,)

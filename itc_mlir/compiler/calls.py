@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
@@ -11,6 +12,7 @@ from torch.utils import _pytree as pytree
 
 from itc_mlir.compiler.tensors import ArrayValue, dense_tensor
 from itc_mlir.errors import InputError
+from itc_mlir.examples import eager_result
 from itc_mlir.stand_in import WRAPPED
 
 
@@ -79,21 +81,24 @@ class CallForm:
         return Arguments.of(args, dict.fromkeys(order) | dict(kwargs))
 
     def check(self, call: Arguments, model: Any) -> None:
-        args, kwargs = call.unflattened()
-        try:
-            inspect.signature(model.forward).bind(*args, **kwargs)
-        except TypeError:
+        """An argument may come, go or be None, if the model itself takes that."""
+        (args, kwargs), given = call.unflattened(), call.kinds()
+        places = self._kinds | given
+        pairs = {at: (self._kinds.get(at, "absent"), given.get(at, "absent")) for at in places}
+        changes = {place: pair for place, pair in pairs.items() if pair[0] != pair[1]}
+        if not changes:
+            return
+        if all({"absent", "None"} & set(pair) for pair in changes.values()):
+            with suppress(InputError):
+                eager_result(model, args, kwargs)
+                return
+        if len(args) != self._count or kwargs.keys() != set(self._keywords):
             raise InputError(
                 f"the model was compiled for {_arguments(self._count, self._keywords)}, "
                 f"but got {_arguments(len(args), list(kwargs))}"
-            ) from None
-        faults = [
-            f"{place} must be {known}, but is {kind}"
-            for place, kind in call.kinds().items()
-            if (known := self._kinds.get(place, kind)) != kind and "None" not in (known, kind)
-        ]
-        if faults:
-            raise InputError("; ".join(faults))
+            )
+        faults = (f"{place} must be {old}, but is {new}" for place, (old, new) in changes.items())
+        raise InputError("; ".join(faults))
 
 
 def positional_names(model: Any) -> list[str]:

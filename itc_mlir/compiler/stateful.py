@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -23,7 +22,7 @@ from itc_mlir.compiler.torch_model import CompiledTorchModel
 from itc_mlir.compiler.variant_building import eager_module
 from itc_mlir.dynamic import wishes_of
 from itc_mlir.errors import InputError, UnsupportedError
-from itc_mlir.examples import eager_result, example_inputs, run_in_place
+from itc_mlir.examples import eager_result, example_call, example_inputs, run_in_place
 from itc_mlir.runtime.state import KEYWORD, Place, State, named_arguments, tensors_at
 from itc_mlir.stand_in import WRAPPED, attributes_of, slots_of, stand_in
 from itc_mlir.transforms.quantization.samples import items_of
@@ -41,9 +40,7 @@ class StatefulModel(CompiledModel):
         recipe: Any,
         calibration: Any,
     ) -> None:
-        if isinstance(model, ExportedProgram) and args is None and not kwargs:
-            args, kwargs = model.example_inputs or ((), {})
-        args, kwargs = example_inputs(args, kwargs)
+        args, kwargs = example_inputs(*example_call(model, args, kwargs))
         wishes, module = wishes_of(dynamic, model, args, kwargs), eager_module(model)
         pure = _Pure(module, *_written_by(module, args, kwargs))
         kwargs[KEYWORD] = pure.initial

@@ -23,7 +23,7 @@ from itc_mlir.compiler.variant_building import VariantBuilder
 from itc_mlir.compiler.weight_watch import WeightWatch, weights_of
 from itc_mlir.dynamic import Wish, Wishes, wishes_of
 from itc_mlir.errors import InputError, MismatchError, UnsupportedError
-from itc_mlir.examples import example_inputs
+from itc_mlir.examples import example_call, example_inputs
 from itc_mlir.forking import COMPILING
 from itc_mlir.runtime import Executable
 from itc_mlir.runtime.executable import MOST_KNOWN_SHAPES
@@ -49,9 +49,7 @@ class CompiledTorchModel(CompiledModel):
                 "the model must be a torch.nn.Module, an ExportedProgram or an xDSL module, "
                 f"not {type(model).__name__}"
             )
-        if isinstance(model, ExportedProgram) and args is None and not kwargs:
-            args, kwargs = model.example_inputs or ((), {})
-        args, kwargs = example_inputs(args, kwargs)
+        args, kwargs = example_inputs(*example_call(model, args, kwargs))
         builder = VariantBuilder(model, driver, verify)
         self._signature = CallForm(builder.eager, args, kwargs)
         example = self._signature.bind(args, kwargs)

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from itc_mlir.collector import collecting_late
 from itc_mlir.dynamic import Wishes, wishes_of
-from itc_mlir.examples import example_inputs, require_eval_mode
+from itc_mlir.examples import example_call, example_inputs, require_eval_mode
 from itc_mlir.frontend.exporting import Keywords, Model, export
 from itc_mlir.frontend.program import ImportedProgram, imported
 from itc_mlir.frontend.symbols import Symbols
@@ -26,8 +26,7 @@ def import_torch(
     """
     wishes: Wishes = {}
     if isinstance(model, Model):
-        if isinstance(model, ExportedProgram) and args is None and not kwargs:
-            args, kwargs = model.example_inputs or (None, None)
+        args, kwargs = example_call(model, args, kwargs)
         if args is not None or kwargs:
             args, kwargs = example_inputs(args, kwargs)
             wishes = wishes_of(dynamic, model, args, kwargs)

@@ -42,7 +42,7 @@ def require_executable_memory() -> None:
     """LLVM aborts the process if the system does not let it make memory executable."""
     page = allocate(mmap.PAGESIZE)
     start, size = ctypes.c_void_p(page.ctypes.data), ctypes.c_size_t(page.size)
-    if ctypes.CDLL(None).mprotect(start, size, mmap.PROT_READ | mmap.PROT_EXEC):
+    if ctypes.pythonapi.mprotect(start, size, mmap.PROT_READ | mmap.PROT_EXEC):
         raise UnsupportedError(
             "this process may not make memory executable, as under MemoryDenyWriteExecute\n"
             "hint: lift that rule, or save the model as a .so and load it as a C library"
@@ -91,6 +91,7 @@ class PackedWeights:
                 placed[key], free = free[:size], free[aligned(size) :]
             # Most of the time goes into the first touch of each page, which threads can share.
             with ThreadPoolExecutor(min(thread_count(None), _MOST_FILLERS)) as pool:
-                list(pool.map(write, new, map(placed.get, new)))
+                each = pool.map if sum(new.values()) > HUGE_PAGE else map
+                list(each(write, new, map(placed.__getitem__, new)))
             self._placed.update(placed)
             return placed

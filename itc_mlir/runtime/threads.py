@@ -42,7 +42,7 @@ def unbound() -> Iterator[None]:
 
 def _usable_cpus() -> set[int]:
     """Under OMP_PROC_BIND, OpenMP binds the main thread, and alone knows what the process had."""
-    cpus, process = set(os.sched_getaffinity(0)), ctypes.CDLL(None)
+    cpus, process = set(os.sched_getaffinity(0)), ctypes.pythonapi
     for place in range(getattr(process, "omp_get_num_places", int)()):
         numbers = (ctypes.c_int * process.omp_get_place_num_procs(place))()
         process.omp_get_place_proc_ids(place, numbers)

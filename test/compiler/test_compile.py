@@ -173,7 +173,7 @@ def test_padded_transformer_encoders_verify():
 
 def test_the_least_recently_used_variant_is_dropped(builds, monkeypatch):
     monkeypatch.setattr(torch_model, "MOST_VARIANTS", 2)
-    fast = itc.compile(nn.ReLU().eval(), (torch.ones(1),), dynamic=False)
+    fast = itc.compile(nn.ReLU().eval(), (torch.ones(1),), dynamic=False, cache=False)
     for size in (2, 1, 3, 1, 2):
         assert fast(torch.ones(size)).tolist() == [1] * size
     assert [executable.inputs[0].shape for executable in builds] == [(1,), (2,), (3,), (2,)]

@@ -9,6 +9,7 @@ from distributed import LocalCluster
 from support.external_tools import mlir_opt, needs_mlir_opt, run_in_iree
 from support.hard_cases import CASES, Net
 from support.onnx_files import exported, onnx, run_onnx
+from support.slow import mostly_slow
 from support.small_models import cnn, encoder
 from torch import nn
 
@@ -25,13 +26,6 @@ from tools.zoo.check import LOWEST_SQNR_DB, check
 from tools.zoo.models import ZOO
 
 R = torch.randn
-
-
-def mostly_slow(names, every):
-    return [
-        pytest.param(name, marks=[pytest.mark.slow] if n % every else [])
-        for n, name in enumerate(names)
-    ]
 
 
 def assert_paths_agree(model, module, calls):
@@ -60,7 +54,7 @@ def assert_paths_agree(model, module, calls):
 
 
 @pytest.mark.filterwarnings("ignore:axis")
-@pytest.mark.parametrize("name", mostly_slow(CASES, 4))
+@pytest.mark.parametrize("name", mostly_slow(CASES, 12))
 def test_hard_cases(name):
     model, inputs = CASES[name]()
     module = itc.import_torch(model, inputs, dynamic=True)
@@ -122,7 +116,7 @@ OPS = {
 
 
 @pytest.mark.filterwarnings("error:axis")
-@pytest.mark.parametrize("name", OPS)
+@pytest.mark.parametrize("name", mostly_slow(OPS, 4))
 def test_ops_that_would_hold_a_table_of_the_shape(name):
     model, axes = Net(lambda _, x: OPS[name](x)).eval(), {0: "n", 2: "height", 3: "width"}
     module = itc.import_torch(model, R(2, 3, 6, 8), dynamic=([axes],))
@@ -135,7 +129,7 @@ def test_random_graphs(first):
 
 
 @pytest.mark.filterwarnings("error:axis")
-@pytest.mark.parametrize("name", mostly_slow(ZOO, 4))
+@pytest.mark.parametrize("name", mostly_slow(ZOO, 15))
 def test_a_saved_zoo_model_agrees_on_unseen_shapes(name):
     assert check(ZOO[name], small=True, dynamic=True).sqnr_db >= LOWEST_SQNR_DB
 
@@ -157,7 +151,7 @@ EXPORTS = [(cnn, (2, 3, 11, 30)), (encoder, (3, 1, 24)), (recurrent, (3, 7, 6))]
 
 
 @needs_mlir_opt
-@pytest.mark.parametrize(("build", "shape"), EXPORTS)
+@pytest.mark.parametrize(("build", "shape"), mostly_slow(EXPORTS[::-1], 3))
 def test_mlir_opt_and_iree_run_the_export(build, shape, tmp_path):
     (model, example), x, path = build(), R(shape), tmp_path / "model.mlir"
     itc.export(module := itc.import_torch(model, example, dynamic=True), path)

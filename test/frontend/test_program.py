@@ -115,7 +115,10 @@ def test_locations_hold_the_module_path_and_the_users_line():
     assert [origins(op)[0].module for op in (linear, sine)] == ["block.0", ""]
     for op in (linear, sine):
         (origin,) = origins(op)
-        assert (origin.file, origin.line) == (__file__, forward.__code__.co_firstlineno + 1)
+        assert (origin.file, origin.line) == (
+            "test_program.py",
+            forward.__code__.co_firstlineno + 1,
+        )
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

@@ -42,7 +42,7 @@ def build(folder, source, *objects, compiler=("cc",)):
 def run_from_c(fast, inputs, folder, cpu=None):
     """Give the outputs, or raise RuntimeError with the model's message. `cpu` is qemu's."""
     fast.save(folder / "model.o")
-    buffers, target = fast.executable.buffers_for(inputs)[0], fast.executable.program.target
+    buffers, target = fast.executable.buffers_for(inputs), fast.executable.program.target
     sizes = [buffer.nbytes for buffer in buffers]
     source = PIPE % {
         "sizes": ", ".join(map(str, sizes)),

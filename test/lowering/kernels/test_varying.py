@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from support.c_programs import needs_qemu, run_varying_from_c
 from support.hard_cases import Net
+from support.slow import mostly_slow
 from support.targets import RUNNABLE_TARGETS
 from torch import nn
 
@@ -144,7 +145,7 @@ def assert_agree(got, expected, preset):
         np.testing.assert_allclose(got, expected, rtol=2e-4, atol=2e-4)
 
 
-@pytest.mark.parametrize(("name", "preset"), CASES)
+@pytest.mark.parametrize(("name", "preset"), mostly_slow(CASES, 5))
 def test_between_guard_pages(name, preset):
     module, inputs, expected = prepared(name, preset, LENGTHS)
     widths = {TARGETS[target].lanes: target for target in sorted(RUNNABLE_TARGETS)}
@@ -158,7 +159,7 @@ def test_between_guard_pages(name, preset):
 
 
 @needs_qemu
-@pytest.mark.parametrize(("name", "preset"), CASES)
+@pytest.mark.parametrize(("name", "preset"), mostly_slow(CASES[::-1], 8))
 def test_on_emulated_neon(name, preset, tmp_path):
     module, inputs, expected = prepared(name, preset, [*range(1, 19), 49, 131])
     fast = itc.compile(module, target="neon-dot", threads=2, cache=False)
