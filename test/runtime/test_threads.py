@@ -94,7 +94,7 @@ def test_calls_and_loads_leak_nothing(path):
             pages = int(Path("/proc/self/statm").read_text().split()[1])
             maps = Path("/proc/self/maps").read_text().count("\\n")
             return np.array([pages * 4096, len(tasks()), len(os.listdir("/proc/self/fd")), maps])
-        for _ in range(20): load(sys.argv[1], threads=3)(x)
+        for _ in range(200): load(sys.argv[1], threads=3)(x)
         before = usage()
         for _ in range(200): load(sys.argv[1], threads=3)(x)
         print(*usage() - before)

@@ -37,7 +37,9 @@ def check(entry: Entry, small: bool, dynamic: bool = False) -> Outcome:
     fast = itc.compile(model, (), example, dynamic=dynamic)
     seconds = time.perf_counter() - start
     if dynamic:
-        others = [_resized(entry, others[0], *change) for change in _UNSEEN]
+        # A small image only grows: any smaller, a deep network's last maps would have size 1.
+        changes = [[*map(abs, change)] for change in _UNSEEN] if small else _UNSEEN
+        others = [_resized(entry, others[0], *change) for change in changes]
         with tempfile.TemporaryDirectory() as folder:
             fast.save(path := Path(folder, "model.itc"))
             fast = load(path)
