@@ -91,6 +91,10 @@ class LanguageModel:
         self._stop_tokens = tuple(stop_tokens)
         self._vocabulary = token.outputs[0].shape[-1]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts with an empty cache of its own."""
+        return type(self), (*self._programs.values(), self._stop_tokens)
+
     @property
     def max_length(self) -> int:
         """The most tokens that a prompt and its answer can have together."""

@@ -1,8 +1,10 @@
 """A compiled model is right whatever goes on around it: changes, threads, forks and hosts."""
 
+import copy
 import logging
 import multiprocessing
 import os
+import pickle
 import subprocess
 import sys
 import threading
@@ -97,8 +99,17 @@ def test_a_child_that_is_forked_during_a_compile_can_compile():
     assert child.exitcode == 0
 
 
-def test_a_child_that_is_forked_during_generation_can_generate():
-    llm = itc.compile_llm(tiny_model("gpt2", n_layer=1), max_length=16)
+@pytest.fixture(scope="module")
+def llm():
+    return itc.compile_llm(tiny_model("gpt2", n_layer=1), max_length=16)
+
+
+def test_a_language_model_can_be_pickled_and_copied(llm):
+    for other in (pickle.loads(pickle.dumps(llm)), copy.deepcopy(llm)):
+        assert_close(other.generate(tokens(3), 4), llm.generate(tokens(3), 4))
+
+
+def test_a_child_that_is_forked_during_generation_can_generate(llm):
     child = multiprocessing.get_context("fork").Process(
         target=llm.generate, args=(tokens(3), 2), daemon=True
     )
