@@ -5,7 +5,7 @@ It is wrapped as a pure function of its state, which compiles and verifies like 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -128,7 +128,11 @@ def _written_by(model: torch.nn.Module, args: Any, kwargs: Any) -> tuple[list[st
     inputs, _ = pytree.tree_flatten_with_path(
         named_arguments(positional_names(model), args, kwargs)
     )
-    places = [tuple(astuple(step)[0] for step in steps) for steps, x in inputs if writes.reached(x)]
+    places = [
+        tuple(astuple(cast(Any, step))[0] for step in steps)
+        for steps, x in inputs
+        if writes.reached(x)
+    ]
     return paths, places
 
 
