@@ -62,7 +62,8 @@ def refuse_history(model: torch.nn.Module, args: Any, kwargs: Any) -> None:
         end = attributes_of(used)
         state = [p for p in _changed(between, end) if p in between and isinstance(end[p], _PLAIN)]
     except (AssertionError, InputError):
-        state = _changed(start, between)
+        changed = [*_overwritten(attributes_of(model), start), *_changed(start, between)]
+        state = [path for path in changed if path in start] or changed
     if state:
         names = ", ".join(repr(path.removeprefix(f"{WRAPPED}.")) for path in state[:3])
         raise StateError(
@@ -82,6 +83,11 @@ def _changed(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
         # A recurrent layer lists its weights anew, which under a trace are fakes.
         if not is_same(before.get(path, ...), value) and "_flat_weight" not in path
     ]
+
+
+def _overwritten(originals: dict[str, Any], copies: dict[str, Any]) -> list[str]:
+    tensors = {path: x for path, x in copies.items() if type(x) is Tensor and path in originals}
+    return [p for p, x in tensors.items() if not x.isclose(originals[p], 0, 0, True).all()]
 
 
 def _another(tensor: Tensor) -> Tensor:

@@ -84,7 +84,7 @@ class Stateful(nn.Module):
         (lambda m, x: setattr(m, "plain", m.plain.to(x.device)), None),
         (lambda m, x: setattr(m, "buffer", m.buffer.to(x.device)), None),
         (lambda m, x: setattr(m, "plain", torch.cat([m.plain, x])), "its state 'plain'"),
-        (lambda m, x: m.plain.add_(1), "plain is mutated"),
+        (lambda m, x: m.plain.add_(1), "its state 'plain'"),
         (lambda m, x: setattr(m, "buffer", x * 2), "its state 'buffer'"),
         (lambda m, x: m.buffer.data.add_(1), "its state 'buffer'"),
         (lambda m, x: setattr(m.last, "data", x), r"assigns to a tensor's \.data"),
