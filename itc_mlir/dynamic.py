@@ -11,7 +11,7 @@ from torch.export import Dim, ExportedProgram
 from torch.utils import _pytree as pytree
 
 from itc_mlir.errors import InputError
-from itc_mlir.sizes import is_name
+from itc_mlir.sizes import is_from_data, is_name
 
 Axis = tuple[int, int]
 """The number of a tensor among a call's, and one of its axes."""
@@ -131,10 +131,14 @@ def _wish(item: Any, place: str) -> Wish | None:
     if isinstance(item, str):
         if not is_name(item):
             raise InputError(f"{place} must be a name of letters, digits and _, not {item!r}")
+        if is_from_data(item):
+            raise InputError(f"{place} cannot be {item!r}: such names are for data-dependent sizes")
         return Wish(item, required=True)
     kind = getattr(getattr(item, "type", None), "name", "")
     if not isinstance(item, Dim) and kind not in ("AUTO", "DYNAMIC"):
         raise InputError(f"{place} must be a name, a torch.export.Dim or None, not {item!r}")
     name = getattr(item, "__name__", None)
     low, high = max(1, int(item.min or 1)), int(min(item.max or _NO_LIMIT, _NO_LIMIT))
-    return Wish(name if is_name(name) else None, kind != "AUTO", low, high)
+    return Wish(
+        name if is_name(name) and not is_from_data(str(name)) else None, kind != "AUTO", low, high
+    )

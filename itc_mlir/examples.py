@@ -16,9 +16,11 @@ from itc_mlir.stand_in import stand_in
 
 class _Leaf(Enum):
     TENSOR = "tensor"
+    COMPLEX = "complex"
+    """A result that compiled code gives as pairs, along a last axis of 2."""
 
 
-TENSOR = _Leaf.TENSOR
+TENSOR, COMPLEX = _Leaf.TENSOR, _Leaf.COMPLEX
 """Marks a leaf of a call that is passed to @main or returned by it."""
 
 
@@ -83,3 +85,8 @@ def _distinct(leaf: Any) -> Any:
         except TypeError as error:
             raise InputError(f"an example input has the unsupported dtype {leaf.dtype}") from error
     return leaf.detach() if isinstance(leaf, torch.Tensor) else leaf
+
+
+def as_real(tensor: torch.Tensor) -> torch.Tensor:
+    """A complex tensor as the pairs that a module gives for it."""
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor

@@ -89,7 +89,8 @@ def _interpreted(pipeline: str) -> Callable[[Sample, Tensors], Tensors]:
         if pipeline:
             itc.run_pipeline(module, pipeline)
         results = itc.interpret(module, *(x.numpy(force=True) for x in inputs))
-        return [_as_tensor(result) for result in results]
+        pairs = zip(map(_as_tensor, results), model(*inputs), strict=True)
+        return [torch.view_as_complex(x) if like.is_complex() else x for x, like in pairs]
 
     return run
 
@@ -152,7 +153,8 @@ def _check_sample(info: Any, sample: Any, settings: Settings) -> Outcome | None:
         return Outcome(Verdict.CRASHED, f"{error!r} on {sample.summary()}")
     try:
         torch.testing.assert_close(got, expected, rtol=TOLERANCE, atol=TOLERANCE, equal_nan=True)
-        exact = [(a, b) for a, b in zip(got, expected, strict=True) if not b.is_floating_point()]
+        pairs = zip(got, expected, strict=True)
+        exact = [(a, b) for a, b in pairs if not (b.is_floating_point() or b.is_complex())]
         torch.testing.assert_close([a for a, _ in exact], [b for _, b in exact])
     except AssertionError as error:
         return Outcome(Verdict.WRONG, f"{' '.join(str(error).split())} on {sample.summary()}")

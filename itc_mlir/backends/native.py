@@ -18,7 +18,7 @@ from itc_mlir.dialects.types import dtype_of, shape_of
 from itc_mlir.lowering.kernels import plan_kernels
 from itc_mlir.lowering.kernels.builder import Buffer
 from itc_mlir.lowering.kernels.choices import Choices
-from itc_mlir.lowering.kernels.plan import Launch, Plan
+from itc_mlir.lowering.kernels.plan import Bind, Jump, Launch, Plan
 from itc_mlir.runtime import Executable, TensorSpec
 from itc_mlir.runtime.memory import Bytes, PackedWeights
 from itc_mlir.runtime.program import Program, Step
@@ -66,7 +66,7 @@ def compile_native(
 def build_program(
     plan: Plan, target: Target, threads: int, weights: PackedWeights, cache: bool = False
 ) -> Program:
-    constants, temporaries = plan.constants, plan.temporaries
+    constants, temporaries, axes = plan.constants, plan.temporaries, plan.axes
     with building(plan.kernels, target, cache) as finish:
         placed, sizes = list[tuple[str, Bytes]](), [buffer.bytes for buffer in constants]
         for buffer, held in zip(
@@ -75,26 +75,33 @@ def build_program(
             buffer.move_to(held[1])
             placed.append(held)
         objects = finish()
-    order = [*plan.inputs, *plan.outputs, *plan.axes.example, *constants, *temporaries]
+    order = [*plan.inputs, *plan.outputs, *axes.example, *axes.bounds, *constants, *temporaries]
     slots = {item: slot for slot, item in enumerate(order)}
-    failures, rows, axes = list[str](), list[TableRow](), plan.axes
+    failures, rows = list[str](), list[TableRow]()
     for launch in plan.launches:
-        kernel = objects[launch.kernel].llvm
-        buffers, sizes = ([slots[x] for x in items] for items in (launch.buffers, kernel.symbols))
-        rows.append(TableRow(kernel, [*buffers, len(failures), *sizes], launch.tasks))
-        failures += (_placed(message, launch) for message in kernel.failures)
+        buffers = [slots[buffer] for buffer in launch.buffers]
+        if isinstance(launch.kernel, Jump):
+            rows.append(TableRow(None, [launch.kernel.distance, *(buffers or [-1])], 0))
+        elif isinstance(launch.kernel, Bind):
+            rows.append(TableRow(None, [*buffers, slots[launch.kernel.symbol]], 1))
+        else:
+            kernel = objects[launch.kernel].llvm
+            sizes = [slots[name] for name in kernel.symbols]
+            rows.append(TableRow(kernel, [*buffers, len(failures), *sizes], launch.tasks))
+            failures += (_placed(message, launch) for message in kernel.failures)
     code = {made.llvm.symbol: made.code for made in map(objects.__getitem__, plan.kernels)}
     lifetimes = _lifetimes(temporaries, plan.launches, axes)
     (offsets, arena_bytes), layout = plan_arena(lifetimes), None
-    scratch = list(dict.fromkeys(parse_dim(row.kernel.scratch_bytes) for row in rows))
+    needs = dict.fromkeys(row.kernel.scratch_bytes for row in rows if row.kernel)
+    scratch = [axes.largest(parse_dim(text)) for text in needs]
     if axes:
         stacked = stacking(lifetimes, offsets).items()
         layout = Layout(
             axes,
             first_size=len(plan.inputs) + len(plan.outputs),
             first_buffer=len(order) - len(temporaries),
-            buffers=[(number, temporaries[number].bytes, below) for number, below in stacked],
-            others=[buffer.bytes for buffer in (*plan.inputs, *plan.outputs)],
+            buffers=[(n, axes.largest(temporaries[n].bytes), below) for n, below in stacked],
+            others=[axes.largest(buffer.bytes) for buffer in (*plan.inputs, *plan.outputs)],
             scratch=scratch,
             first_failure=len(failures) + 1,
         )
@@ -130,6 +137,10 @@ def _lifetimes(buffers: Sequence[Buffer], launches: Sequence[Launch], axes: Axes
     for step, launch in enumerate(launches):
         for buffer in launch.buffers:
             steps[buffer].append(step)
+        if isinstance(launch.kernel, Jump) and (start := step + launch.kernel.distance) <= step:
+            # What a loop reads from before it must last for the next round.
+            for used in steps.values():
+                used += [step] if used[0] < start <= used[-1] else []
     return [Lifetime(axes.typical(b.bytes), steps[b][0], steps[b][-1]) for b in buffers]
 
 
@@ -138,15 +149,15 @@ def _specs(types: Iterable[TensorType]) -> tuple[TensorSpec, ...]:
 
 
 def _step(launch: Launch, axes: Axes) -> Step:
-    traffic = _bytes_touched(launch, axes)
+    work, traffic = map(axes.largest, (launch.multiply_adds, _bytes_touched(launch, axes)))
     return Step(
         kernel=launch.name,
         modules=tuple(dict.fromkeys(o.module for o in origins_at(launch.location) if o.module)),
         tasks=launch.tasks,
-        multiply_adds=axes.typical(launch.multiply_adds),
+        multiply_adds=axes.typical(work),
         integer=launch.integer,
         bytes=axes.typical(traffic),
-        varying=(str(launch.multiply_adds), str(traffic)) if axes else None,
+        varying=(str(work), str(traffic)) if axes else None,
     )
 
 

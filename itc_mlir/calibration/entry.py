@@ -69,7 +69,7 @@ def simplified(module: ModuleOp) -> ModuleOp:
     storage.verify(module)
     *ops, _ = main_function(module).body.ops
     for op in ops:
-        if not isinstance(op, itc.ItcOp) or isinstance(op, itc.FusedOp):
+        if op.dialect_name() in ("linalg", "kernel") or isinstance(op, itc.FusedOp):
             raise InputError(f"quantize before fusing and lowering: the module has {describe(op)}")
         if isinstance(op, itc.ScaledOp | itc.DynamicQuantizeOp):
             raise InputError(f"the module is quantized already: it has {describe(op)}")

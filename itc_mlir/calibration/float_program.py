@@ -71,14 +71,14 @@ class FloatProgram:
         last_reader = {value: stage for stage in self._stages for value in stage.reads}
         for stage in self._stages:
             executable, tapped = self._load(stage)
-            buffers, (sizes, *_) = executable.prepare([values[value] for value in stage.reads])
+            buffers, call = executable.prepare([values[value] for value in stage.reads])
             fresh = buffers[len(buffers) - len(stage.taps) :]
             if [array.shape for array in tapped] != [array.shape for array in fresh]:
                 tapped[:] = fresh
             buffers[len(buffers) - len(tapped) :] = tapped
-            executable.run([buffer.ctypes.data for buffer in buffers] + sizes)
+            results = executable.run_on(buffers, call)
             values = {v: array for v, array in values.items() if last_reader.get(v) is not stage}
-            values.update(zip(stage.gives, buffers[len(stage.reads) :], strict=False))
+            values.update(zip(stage.gives, results, strict=False))
             if observe:
                 observe(dict(zip(stage.taps, tapped, strict=True)))
         return tuple(values[value] for value in self._results)
@@ -119,7 +119,8 @@ def _divided(
             seen.add(tap)
             taps.append(tap)
             size += axes.typical(size_of(tap.value)) * F32.itemsize
-            if size >= STAGE_BYTES:
+            # A size that depends on the data is known only within the stage that finds it.
+            if size >= STAGE_BYTES and not axes.bounds:
                 yield own, taps
                 own, taps, size = set(), [], 0
         own.add(op)
@@ -136,11 +137,12 @@ def _extracted(
     """A module that computes `gives` and `taps` with its `own` ops, and the values it takes."""
     reads, needed = dict.fromkeys([*also, *gives, *(tap.value for tap in taps)]), list[Operation]()
     for op in reversed(ops):
-        if (op in own or isinstance(op, _FREE)) and any(value in reads for value in op.results):
+        is_read = any(value in reads for value in op.results)
+        if (op in own and (is_read or not op.results)) or (isinstance(op, _FREE) and is_read):
             needed.append(op)
             for value in op.results:
                 reads.pop(value, None)
-            reads.update(dict.fromkeys(op.operands))
+            reads.update(dict.fromkeys(itc.inputs_of(op)))
     block = Block(arg_types=[value.type for value in reads])
     copies = dict[SSAValue, SSAValue](zip(reads, block.args, strict=True))
     block.add_ops([op.clone(copies) for op in reversed(needed)])

@@ -8,7 +8,7 @@ from typing import Any
 from torch.utils import _pytree as pytree
 
 from itc_mlir.errors import UnsupportedError
-from itc_mlir.examples import TENSOR
+from itc_mlir.examples import COMPLEX, TENSOR
 from itc_mlir.runtime.signature import Signature, Tree, distinct_names
 
 
@@ -63,7 +63,7 @@ def _keys(kind: Any, context: Any, count: int) -> list[Any] | None:
 
 
 def _leaf(value: Any) -> Tree:
-    if value is TENSOR:
+    if value is TENSOR or value is COMPLEX:
         return Tree("tensor")
     if not isinstance(value, bool | int | float | str | None):
         raise UnsupportedError(f"a saved model cannot take or give a {type(value).__name__}")

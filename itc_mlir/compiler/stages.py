@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from itc_mlir.backends.native import compile_native
 from itc_mlir.compiler.dump import Dump
 from itc_mlir.dialects import itc
+from itc_mlir.dialects.control import blocks_within
 from itc_mlir.dialects.loop_stage import TiledFor
 from itc_mlir.dialects.module import main_function
 from itc_mlir.lowering.kernels import ConvertToKernels
@@ -64,5 +65,6 @@ def _has_itc_computation(module: ModuleOp) -> bool:
     """Weights are `itc` ops at every stage."""
     return any(
         isinstance(op, itc.ItcOp) and not isinstance(op, itc.ParameterOp | itc.ConstantOp)
-        for op in main_function(module).body.ops
+        for block in blocks_within(main_function(module).body.block)
+        for op in block.ops
     )

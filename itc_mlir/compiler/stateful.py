@@ -10,7 +10,6 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from itc_mlir.arrays import as_array
 from itc_mlir.compiler.calls import positional_names
@@ -20,6 +19,7 @@ from itc_mlir.compiler.quantization import Quantization
 from itc_mlir.compiler.tensors import dense_tensor
 from itc_mlir.compiler.torch_model import CompiledTorchModel
 from itc_mlir.compiler.variant_building import eager_module
+from itc_mlir.compiler.watching import Watcher
 from itc_mlir.dynamic import wishes_of
 from itc_mlir.errors import InputError, UnsupportedError
 from itc_mlir.examples import eager_result, example_call, example_inputs, run_in_place
@@ -141,10 +141,8 @@ def _is_state(value: Any) -> bool:
     return bool(members) and all(type(member) is Tensor for member in members)
 
 
-class _Writes(TorchDispatchMode):
+class _Writes(Watcher):
     """Notes the memory that ops write to, since a write through `.data` leaves no other sign."""
-
-    supports_higher_order_operators = True
 
     def __init__(self) -> None:
         super().__init__()

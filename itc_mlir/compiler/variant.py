@@ -2,6 +2,7 @@
 
 import copyreg
 from collections.abc import Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 import torch
@@ -11,14 +12,14 @@ from torch.utils import _pytree as pytree
 from itc_mlir.compiler.calls import Arguments
 from itc_mlir.compiler.signatures import saved_signature
 from itc_mlir.compiler.tensors import torch_dtype
-from itc_mlir.examples import TENSOR
+from itc_mlir.examples import COMPLEX, TENSOR
 from itc_mlir.runtime import Executable
 from itc_mlir.runtime.signature import Signature
 
 _CPU = torch.device("cpu")
 
 Form = tuple[pytree.TreeSpec, Sequence[Any]]
-"""A structure and its leaves, of which each is `TENSOR` or a value that is compiled in."""
+"""A structure and its leaves: `TENSOR`, `COMPLEX`, or a value that is compiled in."""
 
 # Unpickled as it is, a leaf warns that its class is deprecated.
 copyreg.pickle(type(pytree.treespec_leaf()), lambda _: (pytree.treespec_leaf, ()))
@@ -26,7 +27,8 @@ copyreg.pickle(type(pytree.treespec_leaf()), lambda _: (pytree.treespec_leaf, ()
 
 def form_of(value: Any) -> Form:
     leaves, structure = pytree.tree_flatten(value)
-    return structure, [TENSOR if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+    kinds = TENSOR, COMPLEX
+    return structure, [kinds[x.is_complex()] if isinstance(x, Tensor) else x for x in leaves]
 
 
 class Variant:
@@ -54,7 +56,14 @@ class Variant:
         if self._is_one_tensor:
             return outputs[0]
         remaining = iter(outputs)
-        leaves = [next(remaining) if leaf is TENSOR else leaf for leaf in self._leaves]
+        leaves = [
+            next(remaining)
+            if leaf is TENSOR
+            else _complex(next(remaining))
+            if leaf is COMPLEX
+            else leaf
+            for leaf in self._leaves
+        ]
         return self._structure.unflatten(leaves)
 
 
@@ -68,5 +77,16 @@ class SizedVariant(NamedTuple):
         """The inputs must be contiguous and of the right types: nothing checks them here."""
         outputs = [torch.empty(shape, dtype=dtype, device=_CPU) for shape, dtype in self.outputs]
         addresses = [output.data_ptr() for output in outputs]
-        self.variant.executable.run(input_addresses + addresses + self.sizes, None, self.is_small)
-        return outputs
+        executable = self.variant.executable
+        shapes = executable.run(input_addresses + addresses + self.sizes, None, self.is_small)
+        return outputs if shapes is None else list(map(_trimmed, outputs, shapes))
+
+
+def _trimmed(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return tensor if tensor.shape == shape else tensor.view(-1)[: prod(shape)].view(shape).clone()
+
+
+def _complex(pairs: Any) -> Any:
+    if isinstance(pairs, Tensor):
+        return torch.view_as_complex(pairs)
+    return pairs.view(f"c{2 * pairs.itemsize}")[..., 0]

@@ -11,12 +11,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import keystr, tree_flatten_with_path, tree_map_only
 
 from itc_mlir.compiler.calls import Arguments
+from itc_mlir.compiler.watching import Watcher
 from itc_mlir.errors import InputError, MismatchError
-from itc_mlir.examples import eager_result
+from itc_mlir.examples import as_real, eager_result
 
 _TOLERANCE = 5e-4
 _FLOOR = 1e-6
@@ -35,7 +35,7 @@ def run_eager(model: torch.nn.Module, call: Arguments) -> Any:
 
 def named_tensors(result: Any) -> NamedTensors:
     leaves, _ = tree_flatten_with_path(result)
-    return {f"output{keystr(path)}": leaf for path, leaf in leaves if isinstance(leaf, Tensor)}
+    return {f"output{keystr(path)}": as_real(x) for path, x in leaves if isinstance(x, Tensor)}
 
 
 def verify_call(model: torch.nn.Module, call: Arguments, result: Any, eager: Any = None) -> None:
@@ -86,7 +86,7 @@ def _refuse(faults: Sequence[str], hint: str = "") -> None:
         )
 
 
-class _TieFinder(TorchDispatchMode):
+class _TieFinder(Watcher):
     hint = ""
 
     def __torch_dispatch__(
@@ -113,8 +113,8 @@ class _Comparison:
         self.wrong = self._distance > self._tolerance()
 
     def excuse(self, noisy: Tensor) -> None:
-        moved = self._distance_to(noisy)
-        self.wrong &= self._distance > _NOISE_MARGIN * moved
+        if noisy.shape == self._expected.shape:
+            self.wrong &= self._distance > _NOISE_MARGIN * self._distance_to(noisy)
 
     def fault(self) -> str:
         worst = torch.where(self.wrong, self._distance, -1).argmax()
@@ -159,7 +159,7 @@ def _is_float32(value: Any) -> bool:
     return isinstance(value, Tensor) and value.dtype == torch.float32
 
 
-class _RoundingNoise(TorchDispatchMode):
+class _RoundingNoise(Watcher):
     """Moves the floats that each op reads by a few units in the last place."""
 
     def __init__(self, seed: int, sign: int) -> None:

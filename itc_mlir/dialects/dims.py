@@ -2,12 +2,21 @@
 
 from collections.abc import Iterable
 
-from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, IndexType, NoneAttr, i64
-from xdsl.ir import Attribute, Data
+from xdsl.dialects.builtin import (
+    DYNAMIC_INDEX,
+    DenseArrayBase,
+    IndexType,
+    MemRefType,
+    NoneAttr,
+    TensorType,
+    i64,
+)
+from xdsl.ir import Attribute, Data, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_attr_definition,
     irdl_op_definition,
+    operand_def,
     prop_def,
     result_def,
     traits_def,
@@ -17,7 +26,7 @@ from xdsl.printer import Printer
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
-from itc_mlir.sizes import Dim, is_fixed, parse_dim
+from itc_mlir.sizes import Dim, is_fixed, is_from_data, parse_dim, symbol
 
 
 @irdl_attr_definition
@@ -95,3 +104,48 @@ class ExtentOp(IRDLOperation):
     def parse(cls, parser: Parser) -> "ExtentOp":
         size = DimsAttr(parse_dims(parser))
         return cls.create(result_types=[IndexType()], properties={"size": size})
+
+
+@irdl_op_definition
+class BindSizeOp(IRDLOperation):
+    """Give a size that depends on the data its value, an `i64` scalar. Later ops may use it.
+
+    The run fails unless the value lies between 0 and the bound.
+    """
+
+    name = "itc.bind_size"
+    count = operand_def()
+    sizes = prop_def(DimsAttr)
+
+    def __init__(self, count: SSAValue, name: str, bound: Dim) -> None:
+        super().__init__(operands=[count], properties={"sizes": DimsAttr((symbol(name), bound))})
+
+    @property
+    def symbol(self) -> str:
+        return str(self.sizes.data[0])
+
+    @property
+    def bound(self) -> Dim:
+        return self.sizes.data[1]
+
+    def verify_(self) -> None:
+        if len(self.sizes) != 2 or not is_from_data(self.symbol):
+            raise VerifyException("it takes a name such as u0, and a bound")
+        if self.count.type not in (TensorType(i64, []), MemRefType(i64, [1])):
+            raise VerifyException("the value must be a tensor<i64>")
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.symbol} = ")
+        printer.print_operand(self.count)
+        printer.print_string(f" at_most [{self.bound}] : {self.count.type}")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> "BindSizeOp":
+        name = parser.parse_identifier()
+        parser.parse_punctuation("=")
+        count = parser.parse_unresolved_operand()
+        parser.parse_keyword("at_most")
+        sizes = DimsAttr((symbol(name), *parse_dims(parser)))
+        parser.parse_punctuation(":")
+        operand = parser.resolve_operand(count, parser.parse_type())
+        return cls.create(operands=[operand], properties={"sizes": sizes})

@@ -25,6 +25,7 @@ from xdsl.irdl import (
     base,
     irdl_op_definition,
     operand_def,
+    opt_operand_def,
     opt_prop_def,
     prop_def,
     result_def,
@@ -75,6 +76,19 @@ class LaunchOp(IRDLOperation):
 
     def verify_(self) -> None:
         require(self.tasks.value.data > 0, "a launch needs at least one task")
+
+
+@irdl_op_definition
+class JumpOp(IRDLOperation):
+    """Go on that many steps further, or further back, unless the buffer's first byte is nonzero.
+
+    Launches, jumps and `itc.bind_size` count as steps. A run that has failed a check ends here.
+    """
+
+    name = "kernel.jump"
+    distance = prop_def(IntegerAttr[I64])
+    unless = opt_operand_def(MemRefType)
+    assembly_format = "$distance (`unless` $unless^ `:` type($unless))? attr-dict"
 
 
 @irdl_op_definition
@@ -174,7 +188,7 @@ class PrefetchOp(IRDLOperation):
     assembly_format = "$buffer `[` $position `]` `level` $level attr-dict `:` type($buffer)"
 
 
+_MEMORY_OPS = GatherOp, ScatterOp, PrefetchOp
 KERNEL = Dialect(
-    "kernel",
-    [LaunchOp, LanewiseOp, DotOp, RoundOp, SaturateOp, PinOp, GatherOp, ScatterOp, PrefetchOp],
+    "kernel", [LaunchOp, JumpOp, LanewiseOp, DotOp, RoundOp, SaturateOp, PinOp, *_MEMORY_OPS]
 )

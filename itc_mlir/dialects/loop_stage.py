@@ -26,7 +26,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from itc_mlir.dialects import kernel
-from itc_mlir.dialects.dims import ExtentOp
+from itc_mlir.dialects.dims import BindSizeOp, ExtentOp
 from itc_mlir.dialects.itc import ParameterOp
 from itc_mlir.dialects.itc.base import possibly, require
 from itc_mlir.dialects.module import main_function
@@ -36,6 +36,7 @@ from itc_mlir.sizes import symbols_in
 
 _TARGET, _THREADS = "kernel.target", "kernel.threads"
 _MOST_LANES = 1024
+STEPS = kernel.LaunchOp | kernel.JumpOp | BindSizeOp
 _SCALARS = (i1, *map(IntegerType, (8, 16, 32, 64)), IndexType(), f16, bf16, f32, f64)
 
 
@@ -91,7 +92,11 @@ def faults(module: ModuleOp) -> Iterator[tuple[Operation, str]]:
     main = main_function(module)
     kernels = {op.sym_name.data: op for op in module.ops if isinstance(op, func.FuncOp)}
     del kernels["main"]
-    known = stated_axes(main).example.keys()
+    steps = [op for op in main.body.ops if isinstance(op, STEPS)]
+    known = {*stated_axes(main).example, *(op.symbol for op in steps if isinstance(op, BindSizeOp))}
+    for number, op in enumerate(steps):
+        if isinstance(op, kernel.JumpOp) and not 0 <= number + op.distance.value.data <= len(steps):
+            yield op, "it jumps out of @main"
     for top in module.ops:
         for op in top.walk():
             try:
@@ -125,7 +130,8 @@ def _check_in_main(op: Operation, kernels: Mapping[str, func.FuncOp]) -> None:
             require(len(allocated) == len(op.operands), "each result must be its own memref.alloc")
         case _:
             require(
-                isinstance(op, ParameterOp | ExtentOp), "@main may only allocate buffers and launch"
+                isinstance(op, ParameterOp | ExtentOp | STEPS),
+                "@main may only allocate buffers and launch",
             )
 
 

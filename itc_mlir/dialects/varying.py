@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from xdsl.dialects.builtin import (
     ArrayAttr,
@@ -18,6 +19,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from itc_mlir.dialects import itc
+from itc_mlir.dialects.control import blocks_within
 from itc_mlir.dialects.dims import DimsAttr, dims_attribute, split_shape
 from itc_mlir.dialects.itc.syntax import size_attribute
 from itc_mlir.dialects.module import input_names, input_types, main_function
@@ -28,7 +30,10 @@ from itc_mlir.sizes import (
     Dim,
     Sizes,
     bind,
+    depends_on_data,
     is_fixed,
+    is_from_data,
+    lowest,
     parse_condition,
     print_condition,
     roots_of,
@@ -43,14 +48,24 @@ _USUAL_SIZE = 64
 
 
 def axes_of(module: ModuleOp) -> Axes:
-    """What @main states, and what its ops need: no axis that varies is ever empty."""
+    """What @main states, and what its ops need of the inputs' sizes: none gives an empty axis."""
     main = main_function(module)
-    if not (stated := stated_axes(main)):
+    ops = [op for block in blocks_within(main.body.block) for op in block.ops]
+    bounds = {op.symbol: op.bound for op in ops if isinstance(op, itc.BindSizeOp)}
+    if not (stated := replace(stated_axes(main), bounds=bounds)):
         return stated
     extents = {dim for op in main.walk() for value in op.results for dim in _varying(value.type)}
     extents.update(dim for argument in main.args for dim in _varying(argument.type))
     needed = (m for op in main.walk() if isinstance(op, itc.ItcOp) for m in op.conditions())
-    return stated.requiring([*(extent - 1 for extent in sorted(extents, key=str)), *needed])
+    margins = [*(extent - 1 for extent in sorted(extents, key=str)), *needed]
+    return stated.requiring(margin for margin in margins if not depends_on_data(margin))
+
+
+def data_conditions(op: Operation) -> list[Dim]:
+    """What must not be negative for the op to run, and is known only just before it does."""
+    members = [inner for inner in op.walk() if isinstance(inner, itc.ItcOp)]
+    margins = (m for one in members for m in (*one.conditions(), *shape_of(one.results[0])))
+    return [m for m in dict.fromkeys(margins) if depends_on_data(m) and lowest(m) < 0]
 
 
 def sizes_of_call(module: ModuleOp, inputs: Sequence[Array]) -> Sizes:
@@ -96,13 +111,26 @@ def faults(function: FuncOp) -> Iterator[tuple[Operation, str]]:
     except VerifyException as error:
         yield function, str(error)
         return
+    if reserved := [name for name in axes.example if is_from_data(name)]:
+        yield function, f"an input's size cannot be named {reserved[0]}"
+    bound = dict[str, Operation]()
     for op in function.walk():
         for type_ in (value.type for value in defined_by(op)):
             if not _fits_its_sizes(type_):
                 yield op, f"the extents of {type_} disagree with its sizes"
         dims = [*sizes_in(op), *(axes.conditions if op is function else ())]
-        if unknown := symbols_in(*dims) - axes.example.keys():
-            yield op, f"no axis of an input gives the size {min(unknown)}"
+        dims = [op.bound] if isinstance(op, itc.BindSizeOp) else dims
+        for name in sorted(symbols_in(*dims) - axes.example.keys()):
+            if not is_from_data(name):
+                yield op, f"no axis of an input gives the size {name}"
+            elif name not in bound or not _reaches(bound[name], op):
+                yield op, f"no earlier itc.bind_size gives the size {name}"
+        if isinstance(op, itc.BindSizeOp) and bound.setdefault(op.symbol, op) is not op:
+            yield op, f"the size {op.symbol} is bound twice"
+
+
+def _reaches(earlier: Operation, op: Operation) -> bool:
+    return earlier.parent is not None and earlier.parent.is_ancestor(op)
 
 
 def _fits_its_sizes(type_: Attribute) -> bool:

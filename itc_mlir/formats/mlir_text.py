@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from xdsl.dialects import arith, cf, tensor
@@ -10,20 +10,20 @@ from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, DenseResourceAttr, M
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from itc_mlir.dialects.dims import ExtentOp
+from itc_mlir.dialects.dims import BindSizeOp, ExtentOp
 from itc_mlir.dialects.itc import ParameterOp, Weight
 from itc_mlir.dialects.itc.constants import dense_array
 from itc_mlir.dialects.itc.layout import LAYOUT
 from itc_mlir.dialects.module import main_function
 from itc_mlir.dialects.origin import describe
-from itc_mlir.dialects.types import BOOL, I8, Array, shape_of, tensor_type
+from itc_mlir.dialects.types import BOOL, I8, I64, Array, shape_of, tensor_type
 from itc_mlir.dialects.varying import axes_of, defined_by
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.files import PathLike, replacing
 from itc_mlir.lowering.linalg import ConvertItcToLinalg
 from itc_mlir.lowering.linalg.bodies import Code, Tensor
 from itc_mlir.lowering.linalg.builder import TensorBuilder
-from itc_mlir.sizes import Dim, describe_condition, fold, roots_of
+from itc_mlir.sizes import Dim, depends_on_data, describe_condition, fold, roots_of
 from itc_mlir.storage import new_context, print_module, verify
 from itc_mlir.storage.resources import write_resources
 
@@ -60,7 +60,7 @@ def export_linalg(module: ModuleOp, path: PathLike) -> None:
 def _spell_out_sizes(module: ModuleOp) -> None:
     """Sizes become arithmetic on the inputs' extents, and types keep only their `?`."""
     main, axes, code = main_function(module), axes_of(module), Code(Block())
-    if not axes:
+    if not axes and not axes.bounds:
         return
     symbols = dict[str, SSAValue]()
     for name, (number, axis, step, offset) in roots_of([*map(shape_of, main.args)]).items():
@@ -70,20 +70,28 @@ def _spell_out_sizes(module: ModuleOp) -> None:
             size = code.add(arith.DivSIOp(size, code.as_index(step)))
         symbols[name] = size
 
-    @cache
-    def computed(dim: Dim) -> SSAValue:
+    def compute(code: Code, dim: Dim) -> SSAValue:
         return fold(
             dim,
             lambda leaf: symbols[leaf] if isinstance(leaf, str) else code.as_index(leaf),
             lambda function, a, b: code.add(_FUNCTIONS[function](a, b)),
         )
 
+    computed = cache(partial(compute, code))
     for margin in axes.conditions:
         holds = code.add(arith.CmpiOp(computed(margin), code.as_index(0), "sge"))
         code.block.add_op(cf.AssertOp(holds, describe_condition(margin)))
     for op in list(main.walk()):
+        here, results = Code(Block()), list[SSAValue]()
         if isinstance(op, ExtentOp):
-            Rewriter.replace_op(op, [], [computed(op.dim)])
+            results = [compute(here, op.dim) if depends_on_data(op.dim) else computed(op.dim)]
+        elif isinstance(op, BindSizeOp):
+            size = symbols[op.symbol] = here.as_index(here.extract(Tensor(op.count, I64), []))
+            holds = here.add(arith.CmpiOp(size, compute(here, op.bound), "ule"))
+            here.block.add_op(cf.AssertOp(holds, f"the size {op.symbol} is out of range"))
+        else:
+            continue
+        Rewriter.replace_op(op, [here.block.detach_op(x) for x in list(here.block.ops)], results)
     prologue = [code.block.detach_op(op) for op in list(code.block.ops)]
     Rewriter.insert_op(prologue, InsertPoint.at_start(main.body.block))
     for value in (value for op in main.walk() for value in defined_by(op)):

@@ -13,7 +13,7 @@ from itc_mlir.dialects import itc
 from itc_mlir.frontend.converters import CONVERTERS
 from itc_mlir.frontend.converters.registry import Call, refuse_if
 from itc_mlir.frontend.fourier import Complex, transform
-from itc_mlir.frontend.values import Value, concat
+from itc_mlir.frontend.values import Value
 
 Rule = Callable[..., Any]
 _RULES: dict[str, Rule] = {}
@@ -85,13 +85,9 @@ def _whole(call: Call, z: Complex) -> Complex:
 _rule("real")(lambda _, z: z.real)
 _rule("imag")(lambda _, z: z.imag)
 _rule("_conj conj conj_physical _conj_physical")(lambda _, z: z.conj())
+_rule("view_as_real")(lambda _, z: z.pairs())
 _rule("angle")(lambda _, z: z.imag.atan2(z.real))
 _rule("complex")(lambda call, real, imag: _whole(call, Complex(real, imag)))
-
-
-@_rule("view_as_real")
-def _view_as_real(call: Call, z: Complex) -> Value:
-    return concat([part.reshape([*part.shape, 1]) for part in (z.real, z.imag)], -1)
 
 
 @_rule("view_as_complex")

@@ -18,6 +18,7 @@ from itc_mlir.examples import example_inputs, require_eval_mode
 from itc_mlir.forking import COMPILING
 from itc_mlir.frontend.isolation import isolated, refuse_history
 from itc_mlir.frontend.loops import KeepLoops
+from itc_mlir.frontend.masks import MasksAsIndices
 from itc_mlir.frontend.mutation import copied_from, direct_writers, functionalized
 from itc_mlir.frontend.provenance import users_line
 from itc_mlir.frontend.quiet import quiet
@@ -114,7 +115,14 @@ def _described(leaves: list[Any]) -> str:
 def _trace(
     model: torch.nn.Module, args: tuple[Any, ...], kwargs: Keywords, shapes: Any = None
 ) -> ExportedProgram:
-    with COMPILING, reporting_failures(), torch.no_grad(), isolated(model) as twin, KeepLoops():
+    with (
+        COMPILING,
+        reporting_failures(),
+        torch.no_grad(),
+        isolated(model) as twin,
+        KeepLoops(),
+        MasksAsIndices(),
+    ):
         program = torch.export.export(twin.model, args, kwargs, dynamic_shapes=shapes, strict=False)
     # Any run would change a parameter that the model writes to, since its copies share those.
     if twin.changed and not _writes_a_parameter(program):

@@ -11,7 +11,7 @@ import numpy as np
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import Array
 from itc_mlir.errors import UnsupportedError
-from itc_mlir.frontend.values import Value
+from itc_mlir.frontend.values import Value, concat
 from itc_mlir.sizes import NeedsFixedSize, is_fixed, symbols_in
 
 _LONGEST_DIRECT = 512
@@ -29,6 +29,10 @@ class Complex:
 
     def conj(self) -> Complex:
         return Complex(self.real, -self.imag)
+
+    def pairs(self) -> Value:
+        """Along a new last axis."""
+        return concat([part.reshape([*part.shape, 1]) for part in (self.real, self.imag)], -1)
 
     def times(self, other: Complex, product: Callable[..., Value] = Value.__mul__) -> Complex:
         return Complex(

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,27 +12,28 @@ from torch.fx.node import map_arg
 from torch.utils import _pytree as pytree
 
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.types import tensor_type
+from itc_mlir.dialects.types import BOOL, I64, tensor_type
 from itc_mlir.errors import UnsupportedError, summary
 from itc_mlir.frontend.complex_ops import convert_complex, is_complex, real_part
+from itc_mlir.frontend.control import branch, conformed, loop
 from itc_mlir.frontend.converters import CONVERTERS, Call
 from itc_mlir.frontend.decomposition import Decomposer, Traced, is_mutating
 from itc_mlir.frontend.fourier import Complex
 from itc_mlir.frontend.items import is_read_from_data, number_from_data, require_numbers_as_operands
 from itc_mlir.frontend.mutation import pure_target
-from itc_mlir.frontend.numbers import is_about_sizes, number_for
+from itc_mlir.frontend.numbers import as_operand, is_about_memory, is_about_sizes, number_for
 from itc_mlir.frontend.provenance import origin_of
 from itc_mlir.frontend.refusals import Refusal
 from itc_mlir.frontend.symbols import Symbols
 from itc_mlir.frontend.tensors import computed_array, computed_dtype
 from itc_mlir.frontend.values import GraphBuilder, Value
-from itc_mlir.sizes import NeedsFixedSize, is_fixed, symbols_in
+from itc_mlir.sizes import NeedsFixedSize, depends_on_data, is_fixed, is_from_data, symbols_in
 
 _BODY_POSITION = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
 """Ops that run a graph in a mode that does not matter here, and which argument is that graph."""
 
 
-class _NoValue:
+class _NoValue(Exception):
     """Stands for a result that could not be imported, for a reason that is already on record."""
 
 
@@ -66,6 +68,8 @@ class NodeImporter:
         origin = self.builder.origin = origin_of(node)
         try:
             return self._import(node, args, kwargs)
+        except _NoValue:
+            return self.stand_in(node)
         except Exception as error:  # Whatever a converter or PyTorch raises is a refusal.
             if symbols := self._symbols_at_fault(node, error):
                 place = f" at {origin}" if str(origin) else ""
@@ -80,10 +84,11 @@ class NodeImporter:
     def _symbols_at_fault(self, node: Node, error: Exception) -> Collection[str]:
         """An op that fails for no stated reason may still work at fixed sizes."""
         if isinstance(error, UnsupportedError):
-            return error.symbols if isinstance(error, NeedsFixedSize) else ()
-        return self.builder.symbols.names_among(
-            [x.meta.get("val") for x in (node, *node.all_input_nodes)]
-        )
+            names = error.symbols if isinstance(error, NeedsFixedSize) else ()
+        else:
+            fakes = [x.meta.get("val") for x in (node, *node.all_input_nodes)]
+            names = self.builder.symbols.names_among(fakes)
+        return [name for name in names if not is_from_data(name)]
 
     def stand_in(self, node: Node) -> Any:
         """Arbitrary values of the node's types, with which its readers can still be tried."""
@@ -121,10 +126,10 @@ class NodeImporter:
 
     def _import(self, node: Node, args: Any, kwargs: Any) -> Any:
         op = pure_target(node)
-        if is_about_sizes(node, self.builder.symbols):
-            return number_for(self.builder, node.meta.get("val"))
         if is_read_from_data(node, self.builder.symbols):
             return number_from_data(self.builder, node, args)
+        if is_about_sizes(node, self.builder.symbols):
+            return number_for(self.builder, node.meta.get("val"))
         if not self._expanding:
             require_numbers_as_operands(node, self.builder.symbols)
         if op is operator.getitem:
@@ -138,27 +143,48 @@ class NodeImporter:
         if name in _BODY_POSITION:
             body, *operands = args[_BODY_POSITION[name] :]
             return self.import_graph(body, operands)
-        if op is torch.ops.higher_order.cond:
-            return self._import_cond(*args)
-        raise UnsupportedError("")
+        if name not in ("cond", "while_loop"):
+            raise UnsupportedError("")
+        results = self._import_cond(*args) if name == "cond" else self._import_loop(*args)
+        return list(map(_in_agreement, results, pytree.tree_leaves(node.meta["val"])))
 
     def _import_cond(
-        self, condition: Value, if_true: GraphModule, if_false: GraphModule, operands: Any
+        self, condition: Any, if_true: GraphModule, if_false: GraphModule, operands: Any
     ) -> list[Value]:
-        """There is no control flow, so both branches run."""
-        branches = [self.import_graph(branch, operands) for branch in (if_true, if_false)]
-        if any(a.shape != b.shape for a, b in zip(*branches, strict=True)):
-            raise UnsupportedError("its result's shape depends on the data")
-        return [a.where(condition.reshape(()), b) for a, b in zip(*branches, strict=True)]
+        bit = self.builder.value(as_operand(self.builder, condition), BOOL)
+        return branch(bit, *(partial(self._body, x, *operands) for x in (if_true, if_false)))
+
+    def _import_loop(
+        self, test: GraphModule, step: GraphModule, carried: Any, operands: Any
+    ) -> list[Value]:
+        return loop(
+            list(map(self._tensor, carried)),
+            lambda *values: self._body(test, *values, *operands)[0],
+            lambda *values: self._body(step, *values, *operands),
+        )
+
+    def _body(self, graph: GraphModule, *inputs: Any) -> list[Value]:
+        return list(map(self._tensor, self.import_graph(graph, inputs)))
+
+    def _tensor(self, result: Any) -> Value:
+        """Only tensors enter and leave a branch or a loop."""
+        if result is _NoValue:
+            raise _NoValue
+        if isinstance(result, Complex):
+            raise UnsupportedError("it passes on a complex tensor")
+        result = as_operand(self.builder, result)
+        return result if isinstance(result, Value) else self.builder.value(result, I64)
 
     def _import_operator(self, op: OpOverload, node: Node, args: Any, kwargs: Any) -> Any:
         if is_mutating(op):
             raise UnsupportedError("it writes to a tensor in place")
         expected = node.meta.get("val")
         fakes = pytree.tree_leaves(expected)
-        _require_tensors(list(map(real_part, fakes)), self.builder.symbols)
+        _require_tensors(list(map(real_part, fakes)), self.builder.symbols, op in CONVERTERS)
         fake_args = map_arg((node.args, node.kwargs), lambda source: source.meta.get("val"))
         call = Call(self.builder, op, fakes, *fake_args)  # pyright: ignore[reportGeneralTypeIssues]
+        if self.builder.symbols.data.bounds:  # A check may have renamed an operand's size.
+            args = pytree.tree_map(_in_agreement, list(args), list(call.fake_args))
         leaves = pytree.tree_leaves((args, dict(kwargs)))
         if any(map(is_complex, (*leaves, *fakes))):
             converted = convert_complex(call, args, kwargs)
@@ -197,6 +223,8 @@ def why_unsupported(node: Node, symbols: Symbols | None = None) -> str | None:
     value, known = node.meta.get("val"), symbols or Symbols()
     if is_read_from_data(node, known) or any(map(is_complex, pytree.tree_leaves(value))):
         return "its result cannot leave a compiled part: it is complex, or a number from data"
+    if not all(known.knows_shape(x) for x in pytree.tree_leaves(value) if torch.is_tensor(x)):
+        return "its result's shape depends on the data"
     importer = NodeImporter(GraphBuilder(symbols))
     args, kwargs = map_arg((node.args, node.kwargs), importer.stand_in)
     if any(leaf is _NoValue for leaf in pytree.tree_leaves((args, kwargs))):
@@ -232,6 +260,8 @@ def _has_effect(node: Node) -> bool:
     op = pure_target(node)
     if op is torch.ops.aten._assert_tensor_metadata.default:
         return False  # The trace has settled it.
+    if op is torch.ops.aten._assert_scalar.default:
+        return not is_about_memory(node)
     if isinstance(op, OpOverload):
         return is_mutating(op) or not op._schema.returns
     return isinstance(op, torch._ops.HigherOrderOperator)
@@ -246,10 +276,11 @@ def _name(node: Node) -> str:
     )
 
 
-def _require_tensors(fakes: list[Any], symbols: Symbols) -> None:
+def _require_tensors(fakes: list[Any], symbols: Symbols, may_find_sizes: bool) -> None:
     for fake in fakes:
         if isinstance(fake, torch.Tensor):
-            symbols.shape(fake)
+            if symbols.knows_shape(fake) or not may_find_sizes:
+                symbols.shape(fake)
             computed_dtype(fake.dtype)
         elif fake is not None:
             raise UnsupportedError("it turns a tensor's data into a Python value")
@@ -257,12 +288,16 @@ def _require_tensors(fakes: list[Any], symbols: Symbols) -> None:
 
 def _in_agreement(result: Any, fake: Any) -> Any:
     """Turn a fault in a converter into a refusal, before it can become a wrong answer."""
-    if result is None or fake is None:
+    if result is None or not isinstance(fake, torch.Tensor):
         return result
     if isinstance(result, Complex):
         return result.map(lambda part: _in_agreement(part, real_part(fake)))
     symbols = result.builder.symbols
+    for ours, pytorchs in zip(result.shape, fake.shape, strict=False):
+        symbols.learn(ours, pytorchs)
     shape, dtype = symbols.shape(fake), computed_dtype(fake.dtype)
+    if result.rank == len(shape) and depends_on_data(*result.shape, *shape):
+        result = conformed(result, shape)
     if result.rank == len(shape) and result.shape != shape and not is_fixed(*result.shape, *shape):
         # Two spellings of one size become PyTorch's, which later ops have too.
         if not all(map(symbols.assume_equal, result.shape, shape)):

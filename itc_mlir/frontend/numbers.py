@@ -9,10 +9,10 @@ from torch._ops import OperatorBase
 from torch.fx import Node
 
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.types import F64
+from itc_mlir.dialects.types import F64, I64
 from itc_mlir.frontend.symbols import Symbols
 from itc_mlir.frontend.values import GraphBuilder, Value
-from itc_mlir.sizes import NeedsFixedSize
+from itc_mlir.sizes import Dim, NeedsFixedSize, is_from_data
 
 _CHECKS = ("_assert_scalar", "sym_constrain_range", "sym_constrain_range_for_size")
 _FUNCTIONS = {
@@ -25,32 +25,53 @@ _FUNCTIONS = {
 
 
 def is_about_sizes(node: Node, symbols: Symbols) -> bool:
-    """Whether it computes or checks such a number. The trace's guards include every check."""
+    """Whether it computes such a number, or is a check that the trace's guards include."""
     name, value = getattr(node.target, "_opname", ""), node.meta.get("val")
     if name in _CHECKS:
-        checked = (source.meta.get("val") for source in node.all_input_nodes)
-        return all(symbols.knows(number) or isinstance(number, int) for number in checked)
+        checked: Any = [source.meta.get("val") for source in node.all_input_nodes]
+        is_known = all(symbols.knows(number) or isinstance(number, int) for number in checked)
+        return is_known and not any(map(is_from_data, symbols.names_among(checked)))
     is_python = not isinstance(node.target, OperatorBase) or name.startswith("sym_")
     return symbols.knows(value) or (is_python and isinstance(value, int | float))
+
+
+def is_about_memory(node: Node) -> bool:
+    """Whether it follows from where a view lies in PyTorch's memory, as some checks do."""
+    if getattr(node.target, "_opname", "") in ("sym_storage_offset", "sym_stride"):
+        return True
+    numbers = (x for x in node.all_input_nodes if not torch.is_tensor(x.meta.get("val")))
+    return any(map(is_about_memory, numbers))
 
 
 def number_for(builder: GraphBuilder, number: Any) -> Any:
     """A size for an integer, and a scalar tensor for a float."""
     if isinstance(number, torch.SymBool):
-        return _Test(builder.symbols, number)
+        return SizeTest(builder.symbols, number.node.expr)
     if isinstance(number, torch.SymFloat):
         return _float(builder, number.node.expr)
     return builder.symbols.dim(number)
 
 
-class _Test:
-    """It stands for a comparison of sizes, which only checks may read."""
+def as_operand(builder: GraphBuilder, number: Any) -> Any:
+    return builder.value(number.margin(), I64) >= 0 if isinstance(number, SizeTest) else number
 
-    def __init__(self, symbols: Symbols, test: Any) -> None:
-        self._names = symbols.names_in(test.node.expr)
+
+class SizeTest:
+    """A comparison of sizes. It has no answer before a run."""
+
+    def __init__(self, symbols: Symbols, expression: Any) -> None:
+        self._symbols, self._expression = symbols, expression
+
+    def margin(self) -> Dim:
+        """It is negative where the test fails."""
+        return self._symbols.margin(self._expression)
+
+    def establish(self) -> None:
+        """A run has checked it, so two sizes that it says are equal can share a name."""
+        self._symbols.unify(self._expression)
 
     def __bool__(self, *_: Any, **__: Any) -> bool:
-        raise NeedsFixedSize(self._names)
+        raise NeedsFixedSize(self._symbols.names_in(self._expression))
 
     __array__ = __bool__
 

@@ -13,11 +13,12 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAtt
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Region
 
+from itc_mlir.dialects.control import blocks_within
 from itc_mlir.dialects.origin import Origin
 from itc_mlir.dialects.types import shape_of, tensor_type
 from itc_mlir.dynamic import Wishes
 from itc_mlir.errors import UnsupportedError
-from itc_mlir.examples import TENSOR
+from itc_mlir.examples import COMPLEX, TENSOR
 from itc_mlir.frontend.fourier import Complex
 from itc_mlir.frontend.items import is_read_from_data
 from itc_mlir.frontend.nodes import NodeImporter, live_nodes
@@ -26,7 +27,8 @@ from itc_mlir.frontend.symbols import Symbols
 from itc_mlir.frontend.tensors import computed_array, computed_dtype, stored_dtype
 from itc_mlir.frontend.values import GraphBuilder, Value
 from itc_mlir.limits import MOST_ELEMENTS
-from itc_mlir.sizes import is_fixed
+from itc_mlir.sizes import is_fixed, is_from_data
+from itc_mlir.transforms.driver import erase_if_dead
 
 
 @dataclass(frozen=True)
@@ -76,14 +78,11 @@ def imported(program: ExportedProgram, symbols: Symbols, copy_weights: bool) -> 
     if importer.refusals:
         raise unsupported(importer.refusals)
     returned = _for_the_caller(program, results)
-    for result, node in returned:
-        if isinstance(result, Complex):
+    for _, node in returned:
+        if isinstance(node, Node) and _is_number_from_data(node, symbols):
             raise UnsupportedError(
-                "the model returns a complex tensor\nhint: return torch.view_as_real of it"
-            )
-        if isinstance(node, Node) and is_read_from_data(node, symbols):
-            raise UnsupportedError(
-                "the model returns a number from item()\nhint: return the tensor"
+                "the model returns a Python number that depends on the data\n"
+                "hint: return a tensor in its place"
             )
         if isinstance(node, Node) and symbols.knows(number := node.meta.get("val")):
             names = symbols.names_among(number)
@@ -91,9 +90,9 @@ def imported(program: ExportedProgram, symbols: Symbols, copy_weights: bool) -> 
     if importer.pins:
         raise Pinned(importer.pins)
     outputs = [
-        result.cast(stored_dtype(node.meta["val"].dtype))
+        _stored(result, node.meta["val"])
         for result, node in returned
-        if isinstance(result, Value)
+        if isinstance(result, Value | Complex)
     ]
     call_spec: Any = program.call_spec
     return ImportedProgram(
@@ -101,8 +100,19 @@ def imported(program: ExportedProgram, symbols: Symbols, copy_weights: bool) -> 
         call_spec.in_spec,
         tuple(inputs.leaves),
         call_spec.out_spec,
-        tuple(TENSOR if isinstance(result, Value) else result for result, _ in returned),
+        tuple({Value: TENSOR, Complex: COMPLEX}.get(type(x), x) for x, _ in returned),
     )
+
+
+def _is_number_from_data(node: Node, symbols: Symbols) -> bool:
+    number = node.meta.get("val")
+    names = symbols.names_among(number) if symbols.knows(number) else ()
+    return is_read_from_data(node, symbols) or any(map(is_from_data, names))
+
+
+def _stored(result: Value | Complex, fake: torch.Tensor) -> Value:
+    real = result.pairs() if isinstance(result, Complex) else result
+    return real.cast(stored_dtype(fake.dtype.to_real()))
 
 
 def _for_the_caller(program: ExportedProgram, results: list[Any]) -> list[tuple[Any, Any]]:
@@ -175,9 +185,8 @@ class _Inputs:
 def _module(block: Block, input_names: list[str], outputs: list[Value]) -> ModuleOp:
     terminator = ReturnOp(*(output.ssa for output in outputs))
     block.add_op(terminator)
-    for op in reversed(list(block.ops)):
-        if op is not terminator and all(result.first_use is None for result in op.results):
-            block.erase_op(op)
+    for inner in reversed(list(blocks_within(block))):
+        erase_if_dead(inner.ops)
     for shape in map(shape_of, (*block.args, *terminator.operands)):
         if is_fixed(*shape) and prod(shape) > MOST_ELEMENTS:
             raise UnsupportedError(

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fractions import Fraction
 from functools import reduce
-from itertools import count
+from itertools import count, permutations
 from math import gcd, prod
 from typing import Any
 
@@ -16,12 +16,14 @@ from torch.utils import _pytree as pytree
 from itc_mlir.dialects.types import Shape
 from itc_mlir.dynamic import Wish, Wishes
 from itc_mlir.errors import UnsupportedError
+from itc_mlir.frontend.data_sizes import DataSizes
 from itc_mlir.sizes import (
     Axes,
     Dim,
     NeedsFixedSize,
     common_factor,
     constant_part,
+    depends_on_data,
     greatest,
     highest,
     is_fixed,
@@ -49,7 +51,7 @@ class Symbols:
     ) -> None:
         self._fakes, self._wishes = fakes, wishes or {}
         self._dims, self._assumed = dict[Any, Dim](), list[Dim]()
-        self._settled = dict[Dim, int]()
+        self._settled, self.data = dict[Dim, int](), DataSizes()
         extents = {
             (number, axis): extent
             for number, fake in enumerate(fakes)
@@ -84,12 +86,45 @@ class Symbols:
         return self.integer(size.node.expr) if isinstance(size, torch.SymInt) else size
 
     def knows(self, number: Any) -> bool:
-        """Whether it is a symbolic number that follows from the inputs' sizes."""
+        """Whether it is a symbolic number that follows from the sizes known so far."""
         is_symbolic = isinstance(number, torch.SymInt | torch.SymFloat | torch.SymBool)
-        return is_symbolic and number.node.expr.free_symbols <= self._dims.keys()
+        return is_symbolic and not self._unknowns(number.node.expr)
+
+    def knows_shape(self, tensor: torch.Tensor) -> bool:
+        return all(isinstance(size, int) or self.knows(size) for size in tensor.shape)
+
+    def learn(self, ours: Dim, pytorchs: Any) -> None:
+        """Note that an op has found this size, which may be new to us."""
+        if isinstance(pytorchs, torch.SymInt):
+            factor, unknown = pytorchs.node.expr.as_coeff_Mul()
+            if unknown.is_Symbol and self._unknowns(unknown):
+                self.data.known[unknown] = ours // int(factor)
+
+    def unify(self, test: Any) -> None:
+        for old, new in permutations(test.args if isinstance(test, sympy.Eq) else (), 2):
+            if old in self.data.known and old not in new.free_symbols:
+                self.data.known[old] = self.integer(new)
+                return
+
+    def limits_of(self, size: torch.SymInt) -> Iterator[Dim]:
+        """What the model's checks say that a size from the data does not exceed."""
+        environment, expression = size.node.shape_env, size.node.expr
+        if (upper := environment.bound_sympy(expression).upper).is_Integer:
+            yield int(upper)
+        for check in (c for group in environment.deferred_runtime_asserts.values() for c in group):
+            if isinstance(test := environment.replace(check.expr), sympy.Le | sympy.Lt):
+                limit = test.rhs - test.lhs + expression
+                if not self._unknowns(limit):
+                    yield self.integer(limit)
 
     def names_in(self, expression: Any) -> set[str]:
-        return symbols_in(*(self._dims[s] for s in expression.free_symbols if s in self._dims))
+        return symbols_in(*map(self._ours, expression.free_symbols - self._unknowns(expression)))
+
+    def _ours(self, unknown: Any) -> Dim:
+        return self._dims[unknown] if unknown in self._dims else self.data.known[unknown]
+
+    def _unknowns(self, expression: Any) -> set[Any]:
+        return expression.free_symbols - self._dims.keys() - self.data.known.keys()
 
     def names_among(self, fakes: Any) -> set[str]:
         """The symbols in any nest of fake tensors and numbers."""
@@ -101,6 +136,8 @@ class Symbols:
 
     def assume(self, margin: Dim) -> bool:
         """Whether it is not negative. The answer is the trace's, and each call checks it."""
+        if depends_on_data(margin):
+            return self.data.decide(margin)
         holds = lowest(margin) >= 0 or (
             highest(margin) >= 0 and substitute(margin, self.traced) >= 0
         )
@@ -121,17 +158,17 @@ class Symbols:
         for guard in self._guards():
             size = _size_above_one(guard)
             if size is None:
-                needed += map(self._margin, sympy.And.make_args(guard))
+                needed += map(self.margin, sympy.And.make_args(guard))
             else:
                 needed.append(self.integer(size) - 1 if guard.rel_op != "!=" else 0)
-                above_one.append(self._margin(guard))
+                above_one.append(self.margin(guard))
         for (number, axis), wish in self._wishes.items():
             extent = self.dim(self._fakes[number].shape[axis])
             needed += extent - wish.low, wish.high - extent
         return needed, above_one
 
     def integer(self, expression: Any) -> Dim:
-        if not expression.free_symbols <= self._dims.keys():
+        if self._unknowns(expression):
             raise UnsupportedError(_DATA_DEPENDENT)
         with suppress(NeedsFixedSize):  # The part at fault may be a float, which has no symbols.
             value, denominator = self._rational(expression)
@@ -143,7 +180,7 @@ class Symbols:
         """A numerator and a denominator. A float is exact, since only short ones are taken."""
         kind, parts = type(expression).__name__, expression.args
         if expression.is_Symbol:
-            return self._dims[expression], 1
+            return self._ours(expression), 1
         if expression.is_Rational or expression.is_Float:
             number = Fraction(float(expression) if expression.is_Float else str(expression))
             if not expression.is_Float or max(number.as_integer_ratio()) < _LARGEST_EXACT_FACTOR:
@@ -197,13 +234,15 @@ class Symbols:
             if bounds.upper.is_Integer:
                 yield sympy.Le(unknown, bounds.upper, evaluate=False)
 
-    def _margin(self, guard: Any) -> Dim:
+    def margin(self, guard: Any) -> Dim:
         """A size that is not negative exactly where the guard holds."""
+        if guard in (sympy.true, sympy.false):
+            return 0 if guard else -1
         if isinstance(guard, sympy.And | sympy.Or):
             join = least if isinstance(guard, sympy.And) else greatest
-            return reduce(join, map(self._margin, guard.args))
+            return reduce(join, map(self.margin, guard.args))
         if isinstance(guard, sympy.Not):
-            return -self._margin(guard.args[0]) - 1
+            return -self.margin(guard.args[0]) - 1
         if not guard.is_Relational:
             raise NeedsFixedSize(self.names_in(guard), f"the model's test {guard}")
         try:
@@ -227,7 +266,7 @@ class Symbols:
             own = []
             for guard in (guard for guard in equalities if self.names_in(guard) == {name}):
                 with suppress(NeedsFixedSize):
-                    own.append(self._margin(guard))
+                    own.append(self.margin(guard))
             axes = Axes({name: size}, tuple(own))
             steps = (
                 n

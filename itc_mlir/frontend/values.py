@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from math import prod
 from typing import Any
 
@@ -19,7 +20,8 @@ from itc_mlir.dialects.types import BOOL, I64, Array, DType, Shape, dtype_of, sh
 from itc_mlir.dialects.varying import sizes_in
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.frontend.symbols import Symbols
-from itc_mlir.sizes import Dim, Expr, is_fixed
+from itc_mlir.interpreter import evaluate
+from itc_mlir.sizes import Dim, Expr, depends_on_data, is_fixed
 
 _END = 1 << 62
 """PyTorch writes an open end as a very large number."""
@@ -41,11 +43,15 @@ class GraphBuilder:
     def add(self, build: Callable[..., Operation], *args: Any, **kwargs: Any) -> Value:
         """Append `build(*args, **kwargs)`, and give its first result."""
         op = build(*(arg.ssa if isinstance(arg, Value) else arg for arg in args), **kwargs)
-        op.location = self.origin.location()
-        self.block.add_op(op)
+        self.append(op)
         if all(x in self._from_weights_alone for x in op.operands) and not sizes_in(op):
             self._from_weights_alone.update(op.results)
         return Value(self, op.results[0])
+
+    def append(self, op: Operation) -> Operation:
+        op.location = self.origin.location()
+        self.block.add_op(op)
+        return op
 
     def parameter(self, name: str, array: Array) -> Value:
         self._name_counts[name] += 1
@@ -76,6 +82,15 @@ class GraphBuilder:
     def is_constant(self, value: Value) -> bool:
         """Whether constant folding will turn the value into a weight."""
         return value.ssa in self._from_weights_alone
+
+    def computed(self, value: Value) -> Array | None:
+        """Its elements, if they follow from the weights alone."""
+
+        @cache
+        def array(ssa: Any) -> Array:
+            return evaluate(ssa.op, [*map(array, ssa.op.operands)])[ssa.index]
+
+        return array(value.ssa) if self.is_constant(value) else None
 
 
 def _binary(op: type[itc.BinaryOp], flipped: bool = False) -> Callable[[Value, Operand], Value]:
@@ -209,6 +224,8 @@ class Value:
             self.clipped(dim, _END if stop is None else stop),
         )
         count = (end - first + step - 1) // step
+        if depends_on_data(count):
+            return self.narrow(dim, first, self.builder.symbols.data.greatest(count, 0), step)
         return self.narrow(dim, first, count if self.builder.symbols.assume(count - 1) else 0, step)
 
     def clipped(self, dim: int, position: Dim) -> Dim:
@@ -216,6 +233,11 @@ class Value:
         extent, assume = self.shape[self.axis(dim)], self.builder.symbols.assume
         if is_fixed(position) and abs(position) >= _END:
             return extent if position > 0 else 0
+        if depends_on_data(position, extent):
+            sizes = self.builder.symbols.data
+            if assume(position):
+                return sizes.least(position, extent)
+            return sizes.greatest(position + extent, 0)
         if not assume(position):
             return position + extent if assume(position + extent) else 0
         return position if assume(extent - position) else extent

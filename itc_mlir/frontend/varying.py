@@ -20,7 +20,7 @@ from itc_mlir.dialects.types import F64
 from itc_mlir.dialects.varying import axes_of, state_axes
 from itc_mlir.dynamic import Axis, Wishes
 from itc_mlir.errors import InputError, ItcError, UnsupportedError, summary
-from itc_mlir.examples import eager_result
+from itc_mlir.examples import as_real, eager_result
 from itc_mlir.frontend import probes
 from itc_mlir.frontend.exporting import export, trace
 from itc_mlir.frontend.probes import Call, tensors_of
@@ -162,7 +162,7 @@ class _Attempt:
             got = interpret(program.module, *tensors_of(call))
         except ItcError:
             return False
-        return len(expected) == len(got) and all(map(_is_close, expected, got))
+        return len(expected) == len(got) and all(map(_is_close, map(as_real, expected), got))
 
 
 def _is_close(expected: Tensor, got: Any) -> bool:

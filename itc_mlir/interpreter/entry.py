@@ -34,7 +34,7 @@ def interpret(module: ModuleOp, *inputs: Any, observe: Observer | None = None) -
     }
     sizes = sizes_of_call(module, arrays)
     with one_blas_thread():
-        results = run_block(block, arguments, observe, sizes)
+        results = run_block(block, arguments, observe, dict(sizes))
     return tuple(
         result.astype(dtype_of(type_), order="C")
         for result, type_ in zip(results, output_types(module), strict=True)

@@ -4,14 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import singledispatch
 
 import numpy as np
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 
+from itc_mlir.dialects.control import is_control_flow
+from itc_mlir.dialects.dims import BindSizeOp
 from itc_mlir.dialects.itc import FusedOp, inputs_of
 from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import Array
-from itc_mlir.dialects.varying import at_sizes
+from itc_mlir.dialects.varying import at_sizes, data_conditions
 from itc_mlir.errors import ExecutionError, UnsupportedError
-from itc_mlir.sizes import Sizes
+from itc_mlir.sizes import describe_condition, substitute
 
 Observer = Callable[[SSAValue, Array], Array | None]
 
@@ -39,23 +41,31 @@ def run_block(
     block: Block,
     known: Mapping[SSAValue, Array],
     observe: Observer | None = None,
-    sizes: Sizes | None = None,
+    sizes: dict[str, int] | None = None,
 ) -> tuple[Array, ...]:
     """Run the ops, given their `known` inputs, and give the terminator's operands.
 
     Where axes vary, each op is first copied at the call's `sizes`, so evaluators see only numbers.
+    The sizes that depend on the data are added as they are found.
     """
     *ops, terminator = block.ops
+    sizes = {} if sizes is None else sizes
     reads = [values_read(op) for op in (*ops, terminator)]
     last_read = {value: position for position, read in enumerate(reads) for value in read}
     values = dict(known)
     values.update({arg: _observed(arg, known[arg], observe) for arg in block.args})
     for position, op in enumerate(ops):
         operands = [values[value] for value in reads[position]]
-        if isinstance(op, FusedOp):
+        if isinstance(op, FusedOp) or is_control_flow(op):
             inputs = dict(zip(reads[position], operands, strict=True))
-            results = run_block(op.body.block, inputs, observe, sizes)
+            results = _run_regions(op, inputs, observe, sizes)
+        elif isinstance(op, BindSizeOp):
+            count, bound, results = int(operands[0]), substitute(op.bound, sizes), ()
+            check(0 <= count <= bound, op, f"the size {count} is not between 0 and {bound}")
+            sizes[op.symbol] = count
         else:
+            for margin in data_conditions(op) if sizes else ():
+                check(substitute(margin, sizes) >= 0, op, describe_condition(margin))
             results = evaluate(at_sizes(op, reads[position], sizes) if sizes else op, operands)
         for result, array in zip(op.results, results, strict=True):
             values[result] = _observed(result, array, observe)
@@ -63,6 +73,24 @@ def run_block(
             if last_read.get(value, position) == position:
                 values.pop(value, None)
     return tuple(values[value] for value in terminator.operands)
+
+
+def _run_regions(
+    op: Operation, inputs: Mapping[SSAValue, Array], observe: Observer | None, sizes: dict[str, int]
+) -> tuple[Array, ...]:
+    def run(region: Region, arguments: Sequence[Array] = ()) -> tuple[Array, ...]:
+        if not region.blocks:
+            return ()
+        known = {**inputs, **dict(zip(region.block.args, arguments, strict=True))}
+        return run_block(region.block, known, observe, sizes)
+
+    operands = [inputs[value] for value in op.operands]
+    if op.name != "scf.while":
+        return run(op.regions[1 if operands and not operands[0] else 0])
+    goes_on, *passed = run(op.regions[0], operands)
+    while goes_on:
+        goes_on, *passed = run(op.regions[0], run(op.regions[1], passed))
+    return tuple(passed)
 
 
 def check(condition: Array | bool, op: Operation, failure: str) -> None:

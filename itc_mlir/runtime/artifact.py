@@ -73,16 +73,22 @@ class _Program(msgspec.Struct):
     steps: tuple[Step, ...]
     example: dict[str, _Size] = {}
     conditions: tuple[str, ...] = ()
+    bounds: dict[str, str] = {}
 
     def __post_init__(self) -> None:
         dims = [dim for tensor in (*self.inputs, *self.outputs) for dim in tensor.spec.shape]
         given = roots_of([tensor.spec.shape for tensor in self.inputs]).keys()
-        if not symbols_in(*dims, *self.axes.conditions) <= given == self.example.keys():
+        known = set(given)
+        for name, bound in self.axes.bounds.items():
+            known |= {name} if symbols_in(bound) <= known else set()
+        needed = symbols_in(*dims, *self.axes.conditions) | self.bounds.keys()
+        if not needed <= known or given != self.example.keys():
             raise ValueError("the inputs do not give every size")
 
     @property
     def axes(self) -> Axes:
-        return Axes(self.example, tuple(map(parse_condition, self.conditions)))
+        bounds = {name: parse_dim(text) for name, text in self.bounds.items()}
+        return Axes(self.example, tuple(map(parse_condition, self.conditions)), bounds)
 
     @property
     def objects(self) -> tuple[int, ...]:
@@ -151,6 +157,7 @@ def write_artifact(
             steps=program.steps,
             example=dict(program.axes.example),
             conditions=tuple(map(print_condition, program.axes.conditions)),
+            bounds={name: str(bound) for name, bound in program.axes.bounds.items()},
         )
     header = _Header(artifact.kind, artifact.metadata, tuple(constants), tuple(builds.values()))
     write_container(path, msgspec.json.encode(header), blobs, durable)

@@ -5,6 +5,7 @@ import os
 import weakref
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
@@ -43,6 +44,7 @@ class Call(NamedTuple):
 
     sizes: list[int]
     outputs: list[Shape]
+    """Where a shape depends on the data, the largest that it can be."""
     is_small: bool
     """Whether the caller does best to run it alone."""
 
@@ -87,6 +89,7 @@ class _Team:
         memory = allocate(arena + threads * scratch)
         start = memory.ctypes.data
         addresses = [0] * (len(program.inputs) + len(program.outputs) + len(program.axes.example))
+        addresses += [0] * len(program.axes.bounds)
         addresses += [constant.ctypes.data for constant in program.constants]
         addresses += [start + offset for offset in program.arena_offsets]
         self.slots = (ctypes.c_size_t * len(addresses))(*addresses)
@@ -138,9 +141,18 @@ class Executable:
 
     def __call__(self, *arrays: Any, names: Sequence[str] = ()) -> tuple[NDArray[Any], ...]:
         """`names` are the inputs', for errors."""
-        buffers, call = self.prepare(arrays, names)
-        self.run([buffer.ctypes.data for buffer in buffers] + call.sizes, None, call.is_small)
-        return tuple(buffers[len(arrays) :])
+        return self.run_on(*self.prepare(arrays, names))
+
+    def run_on(self, buffers: list[NDArray[Any]], call: Call) -> tuple[NDArray[Any], ...]:
+        """Run on what `prepare` gives."""
+        addresses = [buffer.ctypes.data for buffer in buffers] + call.sizes
+        shapes, outputs = self.run(addresses, None, call.is_small), buffers[len(self.inputs) :]
+        if shapes is None:
+            return tuple(outputs)
+        pairs = zip(outputs, shapes, strict=True)
+        return tuple(
+            x if x.shape == s else x.ravel()[: prod(s)].reshape(s).copy() for x, s in pairs
+        )
 
     def buffers_for(self, arrays: Sequence[Any]) -> list[NDArray[Any]]:
         """The checked, contiguous inputs, then new outputs."""
@@ -175,7 +187,8 @@ class Executable:
         """For inputs of the right ranks. It raises InputError if the code does not serve them."""
         if (call := self._calls.get(shapes)) is None:
             sizes = bind(self.program.axes, [spec.shape for spec in self.inputs], shapes, names)
-            outputs = [tuple([substitute(n, sizes) for n in spec.shape]) for spec in self.outputs]
+            largest = (map(self.program.axes.largest, spec.shape) for spec in self.outputs)
+            outputs = [tuple([substitute(n, sizes) for n in shape]) for shape in largest]
             if len(self._calls) >= MOST_KNOWN_SHAPES:
                 self._calls.clear()
             is_small = bool(sizes) and self.program.is_within(_LEAST_SHARED_WORK, sizes)
@@ -195,10 +208,13 @@ class Executable:
         if self._mapping:
             self._mapping.require_unchanged()
 
-    def run(self, addresses: Sequence[int], times: int | None = None, alone: bool = False) -> None:
+    def run(
+        self, addresses: Sequence[int], times: int | None = None, alone: bool = False
+    ) -> list[Shape] | None:
         """Run on the unchecked addresses of contiguous inputs and outputs, and then the sizes.
 
         `times` is the address of a `timespec` for the start of each step, and one for the end.
+        If sizes depend on the data, it gives the outputs' shapes. Each lies densely in its buffer.
         """
         self.require_intact_weights()
         library = self._library or self.link()
@@ -212,11 +228,20 @@ class Executable:
         failure = (library.fit and library.fit(team.handle, team.slots)) or library.run(
             team.handle, times
         )
+        found = self.program.axes.bounds and self._sizes_in(team)
         idle.append(team)
         if failure < 0:
             raise ExecutionError("cannot allocate the memory for inputs of these sizes")
         if failure:
             raise ExecutionError(self.program.failures[failure - 1])
+        if not found:
+            return None
+        return [tuple([substitute(n, found) for n in spec.shape]) for spec in self.outputs]
+
+    def _sizes_in(self, team: _Team) -> dict[str, int]:
+        names = [*self.program.axes.example, *self.program.axes.bounds]
+        first = len(self.inputs) + len(self.outputs)
+        return dict(zip(names, team.slots[first : first + len(names)], strict=True))
 
 
 def _unpickled(programs: Sequence[Program], threads: int) -> Executable:

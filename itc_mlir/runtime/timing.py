@@ -10,10 +10,15 @@ from itc_mlir.runtime.executable import Executable
 
 
 def step_seconds(executable: Executable, inputs: Sequence[Any], runs: int) -> NDArray[np.float64]:
-    """Run the model, and give a row for each run with a column for each step."""
+    """Run the model, and give a row for each run with a column for each step.
+
+    A step in a loop has the time of its last round, and one that did not run has 0.
+    """
     buffers, (sizes, *_) = executable.prepare(inputs)
     addresses = [buffer.ctypes.data for buffer in buffers] + sizes
     timespecs = np.zeros((runs, len(executable.program.steps) + 1, 2), np.int64)
     for row in timespecs:
         executable.run(addresses, row.ctypes.data)
-    return np.diff(timespecs @ [10**9, 1], axis=1) / 1e9
+    stamps = timespecs @ [10**9, 1]
+    ran = (stamps[:, :-1] > 0) & [step.tasks > 0 for step in executable.program.steps]
+    return np.where(ran, np.diff(stamps, axis=1), 0) / 1e9

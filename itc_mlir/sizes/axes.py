@@ -3,15 +3,22 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from math import inf
+from typing import Any
 
 from itc_mlir.errors import InputError
 from itc_mlir.sizes.expressions import (
+    FUNCTIONS,
     Dim,
     Sizes,
     constant_part,
+    depends_on_data,
+    fold,
     from_terms,
+    greatest,
     is_fixed,
+    least,
     lowest,
     substitute,
     symbol,
@@ -21,17 +28,20 @@ from itc_mlir.sizes.expressions import (
 from itc_mlir.sizes.text import negative_part
 
 Shapes = Sequence[Sequence[Dim]]
+_Interval = tuple[Dim, Dim]
 _LARGEST_SIZE = 1 << 40
 
 
 @dataclass(frozen=True)
 class Axes:
-    """The symbols of a model. One of fixed shapes has none, and is false."""
+    """The symbols of a model. It is false if the inputs' shapes are fixed."""
 
     example: Mapping[str, int] = field(default_factory=dict)
     """Each symbol's size in the example call. Kernels are tuned for it, and are right for all."""
     conditions: tuple[Dim, ...] = ()
     """None of these may be negative."""
+    bounds: Mapping[str, Dim] = field(default_factory=dict)
+    """The most that each size which depends on the data can be. A run finds those sizes."""
 
     def __bool__(self) -> bool:
         return bool(self.example)
@@ -58,10 +68,29 @@ class Axes:
         return next((margin for margin in self.conditions if not _is_met(margin, sizes)), None)
 
     def typical(self, dim: Dim) -> int:
-        return substitute(dim, self.example)
+        return substitute(self.largest(dim), self.example)
+
+    def largest(self, dim: Dim) -> Dim:
+        """A bound for any data, in terms of the inputs' sizes. Memory is planned with it."""
+        if not self.bounds or not depends_on_data(dim):
+            return dim
+
+        def leaf(item: Any) -> _Interval:
+            if item in self.bounds:
+                return 0, self.largest(self.bounds[item])
+            return (symbol(item) if isinstance(item, str) else item,) * 2
+
+        return fold(dim, leaf, _apply_to_intervals)[1]
 
     def typical_shape(self, shape: Iterable[Dim]) -> tuple[int, ...]:
         return tuple(map(self.typical, shape))
+
+
+def _apply_to_intervals(function: str, a: _Interval, b: _Interval) -> _Interval:
+    if function == "floordiv":
+        b = greatest(b[0], 1), greatest(b[1], 1)
+    corners = [FUNCTIONS[function](x, y) for x in a for y in b]
+    return reduce(least, corners), reduce(greatest, corners)
 
 
 def _is_met(margin: Dim, sizes: Sizes) -> bool:

@@ -1,4 +1,7 @@
-"""An extent as a polynomial in named symbols, each of which stands for a size of 1 or more.
+"""An extent as a polynomial in named symbols, each of which stands for a size.
+
+An input's size is 1 or more. One that the data decides is named `u0`, `u1` and so on, as in
+PyTorch, and may be 0.
 
 An `Expr` goes wherever an `int` extent does. `==` says whether two are the same for all sizes, so
 code must ask `extent != 1`, and not `extent > 1`. A comparison that depends on the sizes, or any
@@ -30,6 +33,8 @@ class NeedsFixedSize(UnsupportedError):
         self.symbols: tuple[str, ...] = self.args[0]
 
     def __str__(self) -> str:
+        if any(map(is_from_data, self.symbols)):
+            return f"{self.args[1]} needs a fixed size for an axis that depends on the data"
         return f"{self.args[1]} needs a fixed size for the axis {' and '.join(self.symbols)}"
 
 
@@ -103,6 +108,14 @@ class Expr(_Number):
 
 def symbol(name: str) -> Dim:
     return _of(Atom(name))
+
+
+def is_from_data(name: str) -> bool:
+    return name[:1] == "u" and name[1:].isdigit()
+
+
+def depends_on_data(*dims: Dim) -> bool:
+    return not is_fixed(*dims) and any(map(is_from_data, symbols_in(*dims)))
 
 
 def is_fixed(*dims: Dim) -> bool:
@@ -212,7 +225,7 @@ def _lowest_by_terms(dim: Expr) -> float:
 
 def _lowest_of_atom(atom: Atom) -> float:
     if not atom.operands:
-        return 1
+        return 0 if is_from_data(atom.text) else 1
     (first, second), divisor = map(lowest, atom.operands), atom.operands[1]
     if atom.function != "floordiv":
         return min(first, second) if atom.function == "min" else max(first, second)

@@ -4,7 +4,7 @@ A rule is a function from an op to the value that replaces its result, or to Non
 of its parameter says which ops it sees. It checks everything first, and then builds ops without
 placing them: the driver inserts them, gives them locations, and erases what is no longer read.
 A rule that asks what only a call's sizes could answer has declined.
-Rules see the ops of function bodies, never those inside an `itc.fused`.
+Rules see the ops of functions, branches and loops, never those inside an `itc.fused`.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,6 +15,7 @@ from xdsl.dialects.builtin import ModuleOp, UnknownLoc
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
+from itc_mlir.dialects.control import blocks_within
 from itc_mlir.dialects.itc import ConstantOp, ItcOp, ParameterOp, Weight, WeightAttr, inputs_of
 from itc_mlir.dialects.origin import describe, merged_location
 from itc_mlir.errors import ItcError
@@ -28,7 +29,7 @@ _MOST_REWRITES_PER_OP = 100
 def function_blocks(module: ModuleOp) -> Iterator[Block]:
     for op in module.ops:
         if isinstance(op, FuncOp):
-            yield from op.body.blocks
+            yield from (inner for block in op.body.blocks for inner in blocks_within(block))
         elif isinstance(op, ModuleOp):
             yield from function_blocks(op)
 

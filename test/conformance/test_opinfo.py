@@ -32,7 +32,7 @@ def test_checker_tells_outcomes_apart(monkeypatch):
         return check(name, Settings("trial", samples=2)).verdict
 
     assert verdict("exp") == Verdict.RIGHT
-    assert verdict("nonzero") == Verdict.REFUSED
+    assert verdict("linalg.svd") == Verdict.REFUSED
     assert verdict("cos", lambda model, inputs: [model(*inputs)[0] + 1e-3]) == Verdict.WRONG
     assert verdict("cos", lambda model, inputs: [model(*inputs)[0].double()]) == Verdict.WRONG
     assert verdict("cos", lambda model, inputs: inputs[9]) == Verdict.CRASHED

@@ -43,7 +43,8 @@ def samples():
 
 
 def test_every_op_has_a_sample(samples):
-    assert {type(op) for _, op in samples} == set(itc.ITC.operations) - {itc.YieldOp, ExtentOp}
+    others = {itc.YieldOp, ExtentOp, itc.BindSizeOp}
+    assert {type(op) for _, op in samples} == set(itc.ITC.operations) - others
 
 
 @pytest.mark.parametrize("generic", [False, True])

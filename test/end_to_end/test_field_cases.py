@@ -22,10 +22,6 @@ REFUSED = {
     "python_step_counter": "its state 'step'",
     "state_starts_as_none": "its state 'hidden'",
     "packed_bidirectional_lstm": "pack|trace",
-    "boxes_above_threshold": "depends on the data",
-    "masked_add_in_place": "depends on the data",
-    "constant_mask_with_index": "cannot trace",
-    "while_loop_until_small": "while_loop",
 }
 
 

@@ -21,22 +21,19 @@ def imported(forward, *inputs, **parts):
 
 def test_all_unsupported_ops_are_reported_at_once():
     def forward(m, x):
-        return torch.lgamma(x).nonzero().sum()
+        return torch.special.airy_ai(x).unique(dim=0).sum()
 
     with pytest.raises(UnsupportedError) as raised:
         imported(lambda m, x: m.head(torch.rand_like(x)), head=Net(forward))
-    title, random, lgamma, nonzero, hint = str(raised.value).splitlines()
+    title, random, airy, unique, hint = str(raised.value).splitlines()
     place = f"head +test_refusals.py:{forward.__code__.co_firstlineno + 1}"
     assert title == "3 operations are not supported"
     assert re.fullmatch(r" +aten.rand_like +\w+.py:\d+ +its result is random", random)
-    assert re.match(f" +aten.lgamma +{place}", lgamma)
-    assert re.fullmatch(f" +aten.nonzero +{place} +its result's shape depends on the data", nonzero)
+    assert re.match(f" +aten.special_airy_ai +{place}", airy)
+    assert re.fullmatch(
+        f" +aten.unique_dim +{place} +its result's shape depends on the data", unique
+    )
     assert 'backend="itc"' in hint
-
-
-def checked_at_run_time(m, x):
-    torch._assert_async((x > 0).all())
-    return x + 1
 
 
 @pytest.mark.parametrize(
@@ -48,13 +45,11 @@ def checked_at_run_time(m, x):
         (lambda m, x: x + m.steps.add_(1), "writes to its state 'steps'"),
         (lambda m, x: F.dropout(x), "aten.dropout .* training mode"),
         (lambda m, x: F.batch_norm(x, m.steps, m.steps, training=True), "training mode"),
-        (lambda m, x: x[x > 0], "aten.index .* depends on the data"),
-        (lambda m, x: x.clamp(max=x.sum().item()), "aten.clamp .* Python value"),
+        (lambda m, x: x.softmax(0) ** x.sum().item(), "aten.pow .* Python value"),
         (lambda m, x: x if x.sum() > 0 else -x, r"cannot trace .* at .*test_refusals.py:\d+"),
         (lambda m, x: x @ x[:2], "cannot trace torch.Tensor.matmul"),
-        (lambda m, x: torch.fft.rfft(x), "returns a complex tensor"),
         (lambda m, x: x[1].as_strided([3], [1], 0), "outside the tensor"),
-        (checked_at_run_time, "aten._assert_async .* check would be lost"),
+        (lambda m, x: len(x[:1]) + x[x > 0].shape[0], "Python number that depends on the data"),
     ],
 )
 def test_refusal_names_the_cause(forward, message, capfd):
@@ -106,7 +101,7 @@ def test_state_is_never_changed_and_history_is_refused(step, message):
 
 
 def test_unused_results_are_not_refused():
-    module = imported(lambda m, x: (torch.lgamma(x), x + 1)[1], torch.zeros(1))
+    module = imported(lambda m, x: (torch.special.airy_ai(x), x + 1)[1], torch.zeros(1))
     assert itc.interpret(module, np.ones(1, np.float32)) == (2,)
 
 
@@ -159,7 +154,7 @@ def test_index_out_of_range_is_an_error(forward, index):
 
 
 def test_support_of_single_nodes():
-    net = Net(lambda m, x: torch.lgamma(F.softplus(x).relu_()).nonzero() + 1).eval()
+    net = Net(lambda m, x: torch.special.airy_ai(F.softplus(x).relu_()).nonzero() + 1).eval()
     graph = torch.export.export(net, (torch.ones(3),)).graph
     nodes = {node.name: node for node in graph.nodes}
     assert [name for name, node in nodes.items() if is_supported(node)] == ["softplus"]

@@ -27,7 +27,7 @@ def test_op_agrees_with_pytorch(name):
 
 def test_the_cases_cover_every_op():
     covered = {type(op) for case in OP_CASES.values() for op in case.module().walk()}
-    assert set(itc.ITC.operations) - covered == {ExtentOp}  # It belongs to the later stages.
+    assert set(itc.ITC.operations) - covered == {ExtentOp, itc.BindSizeOp}  # They give no tensor.
 
 
 @pytest.mark.parametrize("name", FAILING_CASES)

@@ -8,6 +8,7 @@ from itc_mlir.backends.llvm.assembly import assembly, llvm_kernel
 from itc_mlir.compiler.stages import optimize
 from itc_mlir.errors import InputError
 from itc_mlir.lowering.kernels import plan_kernels
+from itc_mlir.lowering.kernels.plan import Kernel
 from itc_mlir.lowering.kernels.spec import KernelSpec
 from itc_mlir.targets import Target
 
@@ -15,7 +16,8 @@ from itc_mlir.targets import Target
 def kernel_listing(module: ModuleOp, name: str, target: Target, threads: int) -> str:
     """The IR, LLVM IR and assembly of the kernel that a profile calls `name`. Consumes `module`."""
     optimize(module)
-    kernels = {each.name: each.kernel for each in plan_kernels(module, target, threads).launches}
+    launches = plan_kernels(module, target, threads).launches
+    kernels = {each.name: each.kernel for each in launches if isinstance(each.kernel, Kernel)}
     if name not in kernels:
         nearest = get_close_matches(name, kernels, n=1, cutoff=0)
         hint = f"; did you mean {nearest[0]!r}?" if nearest else ""

@@ -132,6 +132,12 @@ invalid:
   ret i32 $INVALID_ARGUMENT
 }
 
+define void @PREFIX_found_sizes(ptr %model, ptr %sizes) nounwind {
+  %found = getelementptr %Model, ptr %model, i32 0, i32 3, i64 $first_found
+  call void @llvm.memcpy.p0.p0.i64(ptr %sizes, ptr %found, i64 $found_bytes, i1 false)
+  ret void
+}
+
 define void @PREFIX_reset(ptr %model) nounwind {
 entry:
   %absent = icmp eq ptr %model, null

@@ -41,8 +41,9 @@ def header(program: Program, input_names: Sequence[str], prefix: str, held: int)
             given = input_names[number] if role == "input" and number < len(input_names) else ""
             note = " ".join([*re.findall(r"[a-zA-Z0-9_]+", given), str(spec)])
             macro = f"{prefix}_{role}_{number}_elements".upper()
-            define = f"#define {macro} {prod(spec.shape)} /* {note} */"
-            sizes.append(define if is_fixed(*spec.shape) else f"/* {role}_{number}: {note} */")
+            most = prod(map(program.axes.largest, spec.shape))
+            define = f"#define {macro} {most} /* {note} */"
+            sizes.append(define if is_fixed(most) else f"/* {role}_{number}: {note} */")
             type_ = _C_TYPES.get(spec.dtype.name, f"{spec.dtype.name}_t")
             parameters.append(f", {'const ' * (role == 'input')}{type_} *{role}_{number}")
     codes = (f"ITC_{name} = {code}, /* {ERRORS[name]} */" for code, name in enumerate(ERRORS))
@@ -54,7 +55,8 @@ def header(program: Program, input_names: Sequence[str], prefix: str, held: int)
         first_check=len(ERRORS),
         sizes="\n".join(sizes),
         parameters="".join([*(f", {size}" for size in _sizes(program)), *parameters]),
-        shapes=_shapes_function(program, prefix) if program.axes else "",
+        shapes=(_shapes_function(program, prefix) if program.axes else "")
+        + (_found_sizes_function(program, prefix) if program.axes.bounds else ""),
     )
 
 
@@ -69,4 +71,13 @@ def _shapes_function(program: Program, prefix: str) -> str:
         "\n/* Writes the extents of each output, or nothing where it gets NULL. Like the function\n"
         f"   above, it fails with ITC_CHECK_FAILED or more unless these hold:{conditions} */\n"
         f"int {prefix}_output_shapes({', '.join([*_sizes(program), *shapes])});\n"
+    )
+
+
+def _found_sizes_function(program: Program, prefix: str) -> str:
+    names = list(program.axes.bounds)
+    return (
+        "\n/* An output whose shape depends on the data needs room for its largest, and lies\n"
+        f"   densely at the start of that. After a run, this writes {', '.join(names)}. */\n"
+        f"void {prefix}_found_sizes(const {prefix}_model *model, int64_t sizes[{len(names)}]);\n"
     )

@@ -135,11 +135,13 @@ def _functions(program: Program, offsets: Sequence[int], state_sizes: Sequence[i
             f"  br i1 %null{n}, label %invalid, label %given{n}\ngiven{n}:"
             for n, name in enumerate(needed)
         ),
-        tensor_count=len(tensors) + len(sizes),
+        first_found=len(tensors) + len(sizes),
+        found_bytes=8 * len(program.axes.bounds),
+        tensor_count=len(tensors) + len(sizes) + len(program.axes.bounds),
         constant_count=len(program.constants),
         offset_count=len(offsets),
         offsets=", ".join(f"i64 {offset}" for offset in offsets),
-        slot_count=len(tensors) + len(sizes) + len(offsets),
+        slot_count=len(tensors) + len(sizes) + len(program.axes.bounds) + len(offsets),
         arena_bytes=aligned(program.arena_bytes),
         scratch_bytes=aligned(program.scratch_bytes),
         alignment=HUGE_PAGE if program.arena_bytes >= HUGE_PAGE // 2 else CACHE_LINE,
@@ -166,7 +168,8 @@ def _output_shapes(program: Program, held: int) -> tuple[str, set[str]]:
     """The function, and its declarations."""
     f, sizes = Function(program.target), _size_parameters(program)
     size = CheckedSizes(f, program.axes, sizes)
-    shapes = [[*map(size, spec.shape)] for spec in program.outputs[: len(program.outputs) - held]]
+    outputs = program.outputs[: len(program.outputs) - held]
+    shapes = [[size(program.axes.largest(dim)) for dim in spec.shape] for spec in outputs]
     verdict = size.verdict(len(program.failures) - len(checks(program.axes)) + 1)
     for n, shape in enumerate(shapes):
         f.add(f"%null{n} = icmp eq ptr %shape{n}, null")

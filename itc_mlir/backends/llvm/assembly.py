@@ -47,7 +47,8 @@ class LlvmKernel:
 
 @dataclass(frozen=True)
 class TableRow:
-    kernel: LlvmKernel
+    kernel: LlvmKernel | None
+    """None for a jump, which has no tasks, and for the binding of a size."""
     arguments: Sequence[int]
     """The slot of each buffer, the number of earlier run-time checks, and each symbol's slot."""
     tasks: int
@@ -73,6 +74,7 @@ def scheduler_object(target: Target) -> bytes:
 
 def table_object(rows: Sequence[TableRow], layout: Layout | None, target: Target) -> bytes:
     parts = [*(f"declare void {kernel.symbol}()" for kernel in _kernels(rows)), _table(rows)]
+    parts.append("declare void @itc_team_bind()")
     if layout:
         fit, declarations = layout.function(target)
         parts += [fit, *sorted(declarations), "declare ptr @itc_team_reserve(ptr, i64, i64)"]
@@ -91,7 +93,7 @@ def whole_module(rows: Sequence[TableRow], layout: Layout | None, target: Target
 
 
 def _kernels(rows: Sequence[TableRow]) -> Collection[LlvmKernel]:
-    return {row.kernel.symbol: row.kernel for row in rows}.values()
+    return {row.kernel.symbol: row.kernel for row in rows if row.kernel}.values()
 
 
 def _scheduler(target: Target) -> str:
@@ -113,7 +115,8 @@ def _table(rows: Sequence[TableRow], linkage: str = "") -> str:
     for number, row in enumerate(rows):
         name, listed = f"@arguments{number}", ", ".join(f"i32 {n}" for n in row.arguments)
         lines.append(f"{name} = private constant [{len(row.arguments)} x i32] [{listed}]")
-        entries.append(f"{_STEP} {{ ptr {row.kernel.symbol}, ptr {name}, i64 {row.tasks} }}")
+        function = row.kernel.symbol if row.kernel else "@itc_team_bind" if row.tasks else "null"
+        entries.append(f"{_STEP} {{ ptr {function}, ptr {name}, i64 {row.tasks} }}")
     return "\n".join(
         [
             *lines,

@@ -5,6 +5,10 @@
 ; member owns an equal range of a step's tasks, so that it rereads what it wrote in the step before.
 ; A member that runs out takes from the others. A step ends when its tasks are done, not when all
 ; members arrive, so a thread that has no core holds nobody up. Member 0 is the caller.
+;
+; A step without tasks is a jump. Its arguments are a distance, and the slot of a byte that keeps it
+; from being taken, or -1. A run ends at a jump, and the caller starts another where that leads, so
+; a member that is late never has to know which way a branch went.
 
 ; A kernel takes the slot table, its arguments' slot numbers, a task, scratch and a failure code.
 %Step = type { ptr, ptr, i64 }                  ; kernel, slot numbers, tasks
@@ -15,7 +19,7 @@
 %Memory = type { ptr, i64, [64 x i8] }          ; start, bytes
 %Team = type {
   i64, [120 x i8],                              ; 0: tasks done
-  i64, i64, i64, [13 x i64],                    ; 2: runs started, 3: sleepers, 4: stopping,
+  i64, i64, i64, [13 x i64],                    ; 2: the latest run, 3: sleepers, 4: stopping,
                                                 ; 5: the caller's floating-point modes
   i64, ptr, ptr, i64, i64, i32, %Memory,        ; 6: size, 7: slots, 8: scratch, 9: scratch bytes,
                                                 ; 10: tasks per run, 11: failure, 12: memory
@@ -112,9 +116,25 @@ exit:
   ret void
 }
 
-; Take part in the run of that number. Unless %times is null, note the time around each step.
-define internal void @walk(ptr %team, i64 %member, i64 %run, ptr %times) nounwind {
+; The kernel that gives a size, in its second slot, the value in the buffer of its first.
+define void @itc_team_bind(ptr %slots, ptr %arguments, i64 %task, ptr %scratch, ptr %failure) nounwind {
+  %source = load i32, ptr %arguments
+  %target.at = getelementptr i32, ptr %arguments, i64 1
+  %target = load i32, ptr %target.at
+  %buffer.at = getelementptr ptr, ptr %slots, i32 %source
+  %buffer = load ptr, ptr %buffer.at
+  %size = load i64, ptr %buffer
+  %size.at = getelementptr i64, ptr %slots, i32 %target
+  store i64 %size, ptr %size.at
+  ret void
+}
+
+; Take part in a run, and give the step at which it ends. A run is its number, followed by 24 bits
+; for its first step. Unless %times is null, note the time around each step.
+define internal i64 @walk(ptr %team, i64 %member, i64 %run, ptr %times) nounwind {
 entry:
+  %start = and i64 %run, 16777215
+  %runs = lshr i64 %run, 24
   %size.at = getelementptr %Team, ptr %team, i32 0, i32 6
   %size = load i64, ptr %size.at
   %scratches.at = getelementptr %Team, ptr %team, i32 0, i32 8
@@ -125,13 +145,13 @@ entry:
   %scratch = getelementptr i8, ptr %scratches, i64 %offset
   %per.run.at = getelementptr %Team, ptr %team, i32 0, i32 10
   %per.run = load i64, ptr %per.run.at
-  %origin = mul i64 %run, %per.run
+  %origin = mul i64 %runs, %per.run
   %count = load i64, ptr @itc_step_count
   %is.worker = icmp ne i64 %member, 0
   %untimed = icmp eq ptr %times, null
   br label %next
 next:
-  %number = phi i64 [ 0, %entry ], [ %number.next, %finish ], [ %number.next, %alone ]
+  %number = phi i64 [ %start, %entry ], [ %number.next, %finish ], [ %number.next, %alone ]
   %first = phi i64 [ %origin, %entry ], [ %goal, %finish ], [ %goal, %alone ]
   br i1 %untimed, label %check, label %stamp
 stamp:
@@ -148,8 +168,7 @@ begin:
   %goal = add i64 %first, %tasks
   %number.next = add i64 %number, 1
   ; A lone task stays with the caller, whose cache holds the small tensors around it.
-  %lone = icmp eq i64 %tasks, 1
-  br i1 %lone, label %single, label %share
+  switch i64 %tasks, label %share [ i64 0, label %exit  i64 1, label %single ]
 single:
   br i1 %is.worker, label %finish, label %alone
 alone:
@@ -175,7 +194,7 @@ finish:
   call void @await(ptr %team, i64 %goal)
   br label %next
 exit:
-  ret void
+  ret i64 %number
 }
 
 ; A worker: spin for about 0.25 ms in case another call follows, then sleep until one does.
@@ -222,20 +241,28 @@ called:
   %go = icmp eq i64 %stop, 0
   br i1 %go, label %work, label %exit
 work:
-  %run = sub i64 %started, 1
   %modes = getelementptr %Team, ptr %team, i32 0, i32 5
   call void @itc_load_modes(ptr %modes)
-  call void @walk(ptr %team, i64 %member, i64 %run, ptr null)
+  %end = call i64 @walk(ptr %team, i64 %member, i64 %started, ptr null)
   br label %look
 exit:
   ret ptr null
 }
 
-; Tell the workers that a run has started, and give its number.
-define internal i64 @announce(ptr %team) nounwind {
+; Tell the workers that a run has started at that step, and give the run.
+define internal i64 @announce(ptr %team, i64 %start) nounwind {
 entry:
-  %runs = getelementptr %Team, ptr %team, i32 0, i32 2
-  %run = atomicrmw add ptr %runs, i64 1 seq_cst
+  %latest.at = getelementptr %Team, ptr %team, i32 0, i32 2
+  %latest = load atomic i64, ptr %latest.at monotonic, align 8
+  %earlier = lshr i64 %latest, 24
+  %runs = add i64 %earlier, 1
+  %shifted = shl i64 %runs, 24
+  %run = or i64 %shifted, %start
+  ; The tasks that earlier runs jumped over count as done.
+  %per.run = load i64, ptr @itc_task_count
+  %origin = mul i64 %runs, %per.run
+  store atomic i64 %origin, ptr %team release, align 8
+  store atomic i64 %run, ptr %latest.at seq_cst, align 8
   %sleepers.at = getelementptr %Team, ptr %team, i32 0, i32 3
   %sleepers = load atomic i64, ptr %sleepers.at seq_cst, align 8
   %none = icmp eq i64 %sleepers, 0
@@ -359,14 +386,44 @@ none:
 
 ; Run the model once. The result is 0, or the number of a run-time check that failed.
 define i32 @itc_team_run(ptr %team, ptr %times) nounwind {
+entry:
   %failure.at = getelementptr %Team, ptr %team, i32 0, i32 11
   store i32 0, ptr %failure.at
   ; Workers flush to zero as the caller does, or a result would depend on who ran which task.
   %modes = getelementptr %Team, ptr %team, i32 0, i32 5
   call void @itc_save_modes(ptr %modes)
-  %run = call i64 @announce(ptr %team)
-  call void @walk(ptr %team, i64 0, i64 %run, ptr %times)
+  %count = load i64, ptr @itc_step_count
+  %slots.at = getelementptr %Team, ptr %team, i32 0, i32 7
+  %slots = load ptr, ptr %slots.at
+  br label %start
+start:
+  %first = phi i64 [ 0, %entry ], [ %target, %jump ], [ %chosen, %test ]
+  %run = call i64 @announce(ptr %team, i64 %first)
+  %end = call i64 @walk(ptr %team, i64 0, i64 %run, ptr %times)
   %failure = load i32, ptr %failure.at
+  %failed = icmp ne i32 %failure, 0
+  %ended = icmp eq i64 %end, %count
+  %over = or i1 %failed, %ended
+  br i1 %over, label %exit, label %jump
+jump:
+  %arguments.at = getelementptr %Step, ptr @itc_steps, i64 %end, i32 1
+  %arguments = load ptr, ptr %arguments.at
+  %narrow = load i32, ptr %arguments
+  %distance = sext i32 %narrow to i64
+  %target = add i64 %end, %distance
+  %slot.at = getelementptr i32, ptr %arguments, i64 1
+  %slot = load i32, ptr %slot.at
+  %always = icmp slt i32 %slot, 0
+  br i1 %always, label %start, label %test
+test:
+  %buffer.at = getelementptr ptr, ptr %slots, i32 %slot
+  %buffer = load ptr, ptr %buffer.at
+  %byte = load i8, ptr %buffer
+  %taken = icmp eq i8 %byte, 0
+  %following = add i64 %end, 1
+  %chosen = select i1 %taken, i64 %target, i64 %following
+  br label %start
+exit:
   ret i32 %failure
 }
 
@@ -374,7 +431,7 @@ define void @itc_team_destroy(ptr %team) nounwind {
 entry:
   %stopping = getelementptr %Team, ptr %team, i32 0, i32 4
   store atomic i64 1, ptr %stopping release, align 8
-  %run = call i64 @announce(ptr %team)
+  %run = call i64 @announce(ptr %team, i64 0)
   %size.at = getelementptr %Team, ptr %team, i32 0, i32 6
   %size = load i64, ptr %size.at
   br label %next

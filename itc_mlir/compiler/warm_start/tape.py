@@ -4,19 +4,20 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch._C._dynamo import eval_frame
 
 from itc_mlir.compiler.warm_start.fingerprint import Fingerprint
+from itc_mlir.compiler.watching import Watcher
 
 
-class Tape(TorchDispatchMode):
+class Tape(Watcher):
     """Notes each operator, its settings and where its tensors come from."""
-
-    supports_higher_order_operators = True
 
     def __init__(self, inputs: Sequence[Tensor]) -> None:
         super().__init__()
+        self._has_gaps = False
         self._steps, self._constants = list[str](), list[Tensor]()
         self._sources = {id(x): (weakref.ref(x), f"input {n}") for n, x in enumerate(inputs)}
 
@@ -28,6 +29,9 @@ class Tape(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            self._has_gaps = True
+            return torch._disable_dynamo(func)(*args, **(kwargs or {}))
         self._steps.append(f"{func}{self.named(args)}{self.named(kwargs or {})}")
         result = func(*args, **(kwargs or {}))
         for position, value in enumerate(result if isinstance(result, list | tuple) else [result]):
@@ -36,9 +40,12 @@ class Tape(TorchDispatchMode):
                 self._sources[id(value)] = weakref.ref(value), source
         return result
 
-    def digest(self, fingerprint: Fingerprint, *results: Any) -> str:
-        """With the values of the tensors that are neither inputs nor an operator's results."""
-        return fingerprint.of(self._steps, self._constants, *results)
+    def digest(self, fingerprint: Fingerprint, *results: Any) -> str | None:
+        """With the values of the tensors that are neither inputs nor an operator's results.
+
+        There is none for a model with branches or loops, since one run does not show those.
+        """
+        return None if self._has_gaps else fingerprint.of(self._steps, self._constants, *results)
 
     def named(self, value: Any) -> Any:
         """The value with each tensor replaced by where it came from."""
@@ -53,3 +60,10 @@ class Tape(TorchDispatchMode):
             return source
         self._constants.append(value)
         return "constant"
+
+
+# In eager mode `torch.while_loop` starts Dynamo, which must not trace the tape.
+_SKIP = eval_frame._FrameAction.SKIP
+eval_frame.set_code_exec_strategy(
+    Tape.__torch_dispatch__.__code__, eval_frame._FrameExecStrategy(_SKIP, _SKIP)
+)

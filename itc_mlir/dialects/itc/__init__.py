@@ -2,7 +2,7 @@
 
 from xdsl.ir import Dialect
 
-from itc_mlir.dialects.dims import DimsAttr, ExtentOp
+from itc_mlir.dialects.dims import BindSizeOp, DimsAttr, ExtentOp
 from itc_mlir.dialects.itc.base import ItcOp
 from itc_mlir.dialects.itc.cache import CachedAttentionOp, UpdateCacheOp
 from itc_mlir.dialects.itc.constants import (
@@ -98,5 +98,7 @@ from itc_mlir.dialects.itc.window import Window
 _OPS = [item for item in globals().values() if isinstance(item, type) and "name" in vars(item)]
 
 ITC = Dialect(
-    "itc", [op for op in _OPS if issubclass(op, ItcOp | YieldOp | ExtentOp)], [WeightAttr, DimsAttr]
+    "itc",
+    [op for op in _OPS if issubclass(op, ItcOp | YieldOp | ExtentOp | BindSizeOp)],
+    [WeightAttr, DimsAttr],
 )

@@ -1,6 +1,6 @@
 """Reductions, running reductions and sorting. NaN wins a max or min, and sorts as the largest."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 from xdsl.dialects.builtin import (
@@ -25,6 +25,7 @@ from itc_mlir.dialects.itc.base import (
 )
 from itc_mlir.dialects.itc.elementwise import NUMBERS, ORDERED, REALS
 from itc_mlir.dialects.types import DType, shape_of, tensor_type
+from itc_mlir.sizes import Dim
 
 _DTYPES_OF_KIND = {"sum": NUMBERS, "prod": NUMBERS, "max": ORDERED, "min": ORDERED, "mean": REALS}
 
@@ -58,6 +59,10 @@ class ReduceOp(ItcOp):
         reduced = [1 if axis in axes else extent for axis, extent in enumerate(shape)]
         return tensor_type(reduced, _require_kind(self.kind, self.KINDS, self.input))
 
+    def conditions(self) -> Iterable[Dim]:
+        axes = self.axes.get_values() if self.kind.data in ("max", "min") else ()
+        return (shape_of(self.input)[axis] - 1 for axis in axes)
+
 
 @irdl_op_definition
 class ArgReduceOp(ItcOp):
@@ -78,6 +83,9 @@ class ArgReduceOp(ItcOp):
         require(shape[axis], "an empty axis has no extreme")
         _require_kind(self.kind, ("max", "min"), self.input)
         return tensor_type(with_extent(shape, axis, 1), types.I64)
+
+    def conditions(self) -> Iterable[Dim]:
+        return [shape_of(self.input)[self.axis.value.data] - 1]
 
 
 @irdl_op_definition

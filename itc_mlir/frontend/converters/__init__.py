@@ -7,6 +7,7 @@ from itc_mlir.frontend.converters import (  # noqa: F401
     creation,
     indexing,
     maths,
+    matrices,
     movement,
     normalization,
     pooling,
@@ -14,7 +15,9 @@ from itc_mlir.frontend.converters import (  # noqa: F401
     recurrent,
     reduction,
     resizing,
+    selection,
     sorting,
+    special,
 )
 from itc_mlir.frontend.converters.registry import CONVERTERS, Call
 

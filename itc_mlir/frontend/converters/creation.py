@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from itc_mlir.dialects.types import F64, FLOATS, I64
-from itc_mlir.errors import UnsupportedError
+from itc_mlir.dialects.types import BOOL, F64, FLOATS, I64
+from itc_mlir.frontend.control import require, require_margin
 from itc_mlir.frontend.converters.registry import Call, converts
+from itc_mlir.frontend.numbers import SizeTest
 from itc_mlir.frontend.tensors import computed_array
 from itc_mlir.frontend.values import Operand, Value
 
@@ -69,6 +70,11 @@ def table(call: Call, *numbers: Any, **named: Any) -> Value:
     return call.builder.constant(computed_array(call.op(*call.fake_args, **keywords), copy=False))
 
 
-@converts("_assert_async _assert_async.msg _assert_scalar _linalg_check_errors")
-def assertion(call: Call, *_args: Any, **_keywords: Any) -> None:
-    raise UnsupportedError("it checks the data at run time, and the check would be lost")
+@converts("_assert_async _assert_async.msg _assert_scalar")
+def assertion(call: Call, condition: Value | SizeTest, message: str = "") -> None:
+    failure = f"a check of the model failed: {message}".removesuffix(": ")
+    if isinstance(condition, SizeTest):
+        require_margin(call.builder, condition.margin(), failure)
+        condition.establish()
+    else:
+        require(call.builder.value(condition, BOOL), failure)

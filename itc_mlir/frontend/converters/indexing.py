@@ -9,10 +9,12 @@ import numpy as np
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import BOOL, I64, U8, Shape, integer_range
+from itc_mlir.frontend.control import conformed, counted
 from itc_mlir.frontend.converters.arithmetic import floor_divide
 from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
+from itc_mlir.frontend.items import size_from_data
 from itc_mlir.frontend.values import Operand, Value
-from itc_mlir.sizes import is_fixed, lowest
+from itc_mlir.sizes import Dim, depends_on_data, is_fixed, lowest
 from itc_mlir.transforms.positions import positions_in
 
 Indices = Sequence[Value | None]
@@ -29,10 +31,12 @@ _COMBINES = {
 
 
 def checked(index: Value, bound: int, wrap: bool = False) -> Value:
-    counting = None if is_fixed(bound, *index.shape) else positions_in(index.ssa)
+    varies = not is_fixed(bound, *index.shape) and not depends_on_data(bound, *index.shape)
+    counting = positions_in(index.ssa) if varies else None
     if (
         counting
         and lowest(counting.low) >= 0
+        and not depends_on_data(counting.high)
         and index.builder.symbols.assume(bound - 1 - counting.high)
     ):
         return index  # The sizes decide, so a bad call is refused before it runs.
@@ -72,13 +76,21 @@ class _Selection:
 
     @staticmethod
     def of(x: Value, indices: Indices) -> "_Selection":
-        given = {axis: index for axis, index in enumerate(indices) if index is not None}
-        refuse_if(any(map(_is_mask, given.values())), "how much a mask selects depends on the data")
-        axes = list(given)
-        rows, *inner = (checked(given[axis], x.shape[axis], wrap=True) for axis in axes)
-        for axis, index in zip(axes[1:], inner, strict=True):
-            rows = rows * x.shape[axis] + index
-        others = [axis for axis in range(x.rank) if axis not in given]
+        axes, axis, parts = list[int](), 0, list[tuple[Value, Dim]]()
+        for index in indices:
+            covered = range(axis, axis := axis + (index.rank if index and _is_mask(index) else 1))
+            if index is not None:
+                refuse_if(not covered, "its mask is a scalar")
+                extents = tuple(x.shape[n] for n in covered)
+                if _is_mask(index):
+                    parts.append((selected_by(conformed(index, extents)), prod(extents)))
+                else:
+                    parts.append((checked(index, extents[0], wrap=True), extents[0]))
+                axes += covered
+        rows = parts[0][0]
+        for index, extent in parts[1:]:
+            rows = rows * extent + _broadcastable(index, rows.shape)
+        others = [axis for axis in range(x.rank) if axis not in axes]
         return _Selection(axes, others, rows, axes[0] if axes[-1] - axes[0] < len(axes) else 0)
 
     def merged(self, x: Value, position: int) -> Value:
@@ -87,6 +99,34 @@ class _Selection:
         shape.insert(position, prod(x.shape[axis] for axis in self.axes))
         order = [*self.others[:position], *self.axes, *self.others[position:]]
         return x.transpose(order).reshape(shape)
+
+
+def selected_by(mask: Value) -> Value:
+    """The row-major positions of the elements that are not zero."""
+    builder, known = mask.builder, mask.builder.symbols.data.known
+    if (array := builder.computed(mask)) is not None:
+        return builder.constant(np.flatnonzero(array), I64)
+    if mask.ssa not in known:
+        count = mask.cast(BOOL).cast(I64).flatten().reduce("sum", [0])
+        known[mask.ssa] = first_selected(mask, 0).narrow(0, 0, counted(count, mask.size))
+    return known[mask.ssa]
+
+
+def first_selected(mask: Value, fill: int) -> Value:
+    """Those positions, followed by `fill` up to the size of the mask."""
+    flat = mask.cast(BOOL).flatten()
+    slots = mask.builder.constant(fill, I64).broadcast([flat.size + 1])
+    # Slot 0 takes all that is not selected.
+    places = flat.cast(I64).scan("sum", 0).where(flat, 0)
+    return _scatter(slots, places, flat.positions(0), None).narrow(0, 1, flat.size)
+
+
+def _broadcastable(x: Value, shape: Shape) -> Value:
+    """Two masks may select equally many, although their counts have different names."""
+    pairs = zip(x.shape, (*(1,) * x.rank, *shape)[len(shape) :], strict=True)
+    return conformed(
+        x, tuple(b if depends_on_data(a, b) and 1 not in (a, b) else a for a, b in pairs)
+    )
 
 
 def _is_mask(index: Value | None) -> bool:
@@ -103,27 +143,22 @@ def index(call: Call, x: Value, indices: Indices) -> Value:
 def index_put(call: Call, x: Value, indices: Indices, values: Value, accumulate: bool) -> Value:
     given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
     if len(given) == 1 and _is_mask(given[0][1]):
-        return _masked_put(x, *given[0], x.like(values), accumulate)
+        axis, mask = given[0]
+        leading = values.shape[: max(values.rank - (x.rank - axis - mask.rank), 0)]
+        if prod(leading) == 1:
+            same = x.like(values).reshape(values.shape[len(leading) :])
+            spread = mask.reshape(mask.shape + (1,) * (x.rank - axis - mask.rank))
+            return (x + same if accumulate else same).where(spread, x)
     selection = _Selection.of(x, indices)
     rows, at, target = selection.rows, selection.position, selection.merged(x, 0)
     row: Shape = target.shape[1:]
     selected = (*row[:at], *rows.shape, *row[at:])
     updates = x.like(values).reshape(values.shape[max(values.rank - len(selected), 0) :])
-    updates = updates.broadcast(selected).reshape([*row[:at], rows.size, *row[at:]])
+    updates = _broadcastable(updates, selected).broadcast(selected)
+    updates = updates.reshape([*row[:at], rows.size, *row[at:]])
     written = _scatter(target, rows, updates.move_axis(at, 0), "sum" if accumulate else None)
     order = [*selection.axes, *selection.others]
     return written.reshape(x.shape[axis] for axis in order).transpose(np.argsort(order).tolist())
-
-
-def _masked_put(x: Value, axis: int, mask: Value, values: Value, accumulate: bool) -> Value:
-    """`x[mask] = values` has a static meaning if every selected place gets the same values."""
-    trailing = x.rank - axis - mask.rank
-    leading = values.shape[: max(values.rank - trailing, 0)]
-    refuse_if(prod(leading) != 1, "how much a mask selects depends on the data")
-    values = values.reshape(values.shape[len(leading) :])
-    return (x + values if accumulate else values).where(
-        mask.reshape(mask.shape + (1,) * trailing), x
-    )
 
 
 def _flat_elements(x: Value, dim: int, index: Value) -> Value:
@@ -240,15 +275,27 @@ def put(call: Call, x: Value, index: Value, source: Value, accumulate: bool) -> 
 def _segments(starts: Value, length: int) -> Value:
     """For each of `length` positions, the last of the ascending `starts` that it has reached."""
     marks = _scatter(starts.builder.constant(0, I64).broadcast([length + 1]), starts, 1, "sum")
-    return marks.slice(0, 0, length).scan("sum", 0) - 1
+    return marks.narrow(0, 0, length).scan("sum", 0) - 1
 
 
 @converts("repeat_interleave.Tensor")
-def repeated_indices(call: Call, repeats: Value, *, output_size: int) -> Value:
-    ends = checked(repeats, output_size + 1).scan("sum", 0)
-    # Zero, or an error if the repeats do not add up to the size.
-    shortfall = checked(output_size - ends.slice(0, -1, None), 1)
-    return call.promote(_segments(ends - repeats, output_size) + shortfall)
+def repeated_indices(call: Call, repeats: Value, *, output_size: Dim | None) -> Value:
+    return call.promote(_repeated(repeats, call.results[0].shape[0]))
+
+
+@converts("repeat_interleave.self_Tensor")
+def repeat_interleave(
+    call: Call, x: Value, repeats: Value, dim: int | None, *, output_size: Dim | None
+) -> Value:
+    x, dim = (x.flatten(), 0) if dim is None else (x, dim)
+    each = repeats.flatten().broadcast([x.shape[dim]])
+    return x.gather(_repeated(each, call.results[0].shape[dim]), dim)
+
+
+def _repeated(repeats: Value, fake_total: Any) -> Value:
+    total = size_from_data(repeats.cast(I64).reduce("sum", [0]), fake_total)
+    ends = checked(repeats, total + 1).scan("sum", 0)
+    return _segments(ends - repeats, total)
 
 
 @converts("_embedding_bag _embedding_bag_forward_only")
@@ -280,3 +327,18 @@ def masked_scatter(call: Call, x: Value, mask: Value, source: Value) -> Value:
     taken = mask.flatten().cast(I64).scan("sum", 0).reshape(call.shape)
     # Slot 0 serves the places before the first write, so that only a short source is an error.
     return source.flatten().pad(0, 1, 0).gather(taken, 0).where(mask, x)
+
+
+@converts("histc")
+def histc(call: Call, x: Value, bins: int, low: Operand, high: Operand) -> Value:
+    values = x.flatten()
+    first, last = values.like(low), values.like(high)
+    if low == high:
+        first, last = (
+            (values.reduce(kind, [0]) for kind in ("min", "max")) if x.size else (first, last)
+        )
+        first, last = first - first.eq(last), last + first.eq(last)
+    position = ((values - first) * bins / (last - first)).where(values >= first, 0)
+    # One spare bin takes what lies outside.
+    rows = position.minimum(bins - 1).cast(I64).where((values >= first) & (values <= last), bins)
+    return _scatter(x.like(0).broadcast([bins + 1]), rows, 1, "sum").narrow(0, 0, bins)

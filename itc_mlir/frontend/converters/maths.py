@@ -12,11 +12,9 @@ Function = Callable[[Value], Value]
 
 _ONE_IS_NEGLIGIBLE = 1e9
 """Above this, `x * x + 1` is `x * x` even in float64, and the square may overflow."""
-_ERFC_TAIL, _ERFC_TERMS = 3.0, 24
-"""`1 - erf(x)` cancels from here on, where this many terms of the continued fraction suffice."""
 
 
-def _function(name: str) -> Callable[[Function], Function]:
+def unary(name: str) -> Callable[[Function], Function]:
     """Register a function of one float tensor."""
 
     def register(function: Function) -> Function:
@@ -26,110 +24,101 @@ def _function(name: str) -> Callable[[Function], Function]:
     return register
 
 
-def _exp(x: Value) -> Value:
+def exp(x: Value) -> Value:
     return x.apply(itc.ExpOp)
 
 
-def _log(x: Value) -> Value:
+def log(x: Value) -> Value:
     return x.apply(itc.LogOp)
 
 
-def _log1p(x: Value) -> Value:
+def log1p(x: Value) -> Value:
     return x.apply(itc.Log1pOp)
 
 
-def _sqrt(x: Value) -> Value:
+def sqrt(x: Value) -> Value:
     return x.apply(itc.SqrtOp)
 
 
-@_function("tan")
+@unary("tan")
 def tan(x: Value) -> Value:
     return x.apply(itc.SinOp) / x.apply(itc.CosOp)
 
 
-@_function("atan")
+@unary("atan")
 def atan(x: Value) -> Value:
     return x.atan2(1)
 
 
-@_function("asin")
+@unary("asin")
 def asin(x: Value) -> Value:
-    return x.atan2(_sqrt((1 - x) * (1 + x)))
+    return x.atan2(sqrt((1 - x) * (1 + x)))
 
 
-@_function("acos")
+@unary("acos")
 def acos(x: Value) -> Value:
-    return _sqrt((1 - x) * (1 + x)).atan2(x)
+    return sqrt((1 - x) * (1 + x)).atan2(x)
 
 
 def _half_exp(x: Value) -> Value:
     """`exp(x) / 2`, also where `exp(x)` alone would overflow."""
-    root = _exp(x * 0.5)
+    root = exp(x * 0.5)
     return root * 0.5 * root
 
 
-@_function("cosh")
+@unary("cosh")
 def cosh(x: Value) -> Value:
     return _half_exp(x) + _half_exp(-x)
 
 
-@_function("sinh")
+@unary("sinh")
 def sinh(x: Value) -> Value:
     near_zero = (x.apply(itc.Expm1Op) - (-x).apply(itc.Expm1Op)) * 0.5
     return near_zero.where(abs(x) < 1, _half_exp(x) - _half_exp(-x))
 
 
-@_function("asinh")
+@unary("asinh")
 def asinh(x: Value) -> Value:
     size = abs(x)
-    moderate = _log1p(size + size * size / (1 + _sqrt(1 + size * size)))
-    magnitude = moderate.where(size < _ONE_IS_NEGLIGIBLE, _log(size) + math.log(2))
+    moderate = log1p(size + size * size / (1 + sqrt(1 + size * size)))
+    magnitude = moderate.where(size < _ONE_IS_NEGLIGIBLE, log(size) + math.log(2))
     return (-magnitude).where(x < 0, magnitude)
 
 
-@_function("acosh")
+@unary("acosh")
 def acosh(x: Value) -> Value:
-    moderate = _log1p(x - 1 + _sqrt(x - 1) * _sqrt(x + 1))
-    return moderate.where(x < _ONE_IS_NEGLIGIBLE, _log(x) + math.log(2))
+    moderate = log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1))
+    return moderate.where(x < _ONE_IS_NEGLIGIBLE, log(x) + math.log(2))
 
 
-@_function("atanh")
+@unary("atanh")
 def atanh(x: Value) -> Value:
-    return (_log1p(x) - _log1p(-x)) * 0.5
+    return (log1p(x) - log1p(-x)) * 0.5
 
 
 def _logarithm(x: Value, base: float) -> Value:
     """Exact at powers of the base, since callers often take the floor."""
-    estimate = _log(x.cast(F64)) / math.log(base)
+    estimate = log(x.cast(F64)) / math.log(base)
     whole = estimate.apply(itc.RoundOp)
     return whole.where(abs(estimate - whole) < abs(whole) * 2**-51, estimate)
 
 
-@_function("log2")
+@unary("log2")
 def log2(x: Value) -> Value:
     return _logarithm(x, 2)
 
 
-@_function("log10")
+@unary("log10")
 def log10(x: Value) -> Value:
     return _logarithm(x, 10)
 
 
-@_function("exp2")
+@unary("exp2")
 def exp2(x: Value) -> Value:
     return x.builder.constant(2, F64).pow(x)
 
 
-@_function("erfc")
-def erfc(x: Value) -> Value:
-    fraction = x = x.cast(F64)
-    for term in range(_ERFC_TERMS, 0, -1):
-        fraction = x + (term / 2) / fraction
-    tail = _exp(-x * x) / (fraction * math.sqrt(math.pi))
-    return tail.where(x > _ERFC_TAIL, 1 - x.apply(itc.ErfOp))
-
-
-@_function("angle")
+@unary("angle")
 def angle(x: Value) -> Value:
     return x.where(x.is_nan(), x.like(x < 0) * math.pi)
 
@@ -151,9 +140,7 @@ def hypot(call: Call, a: Value, b: Value) -> Value:
     a, b = abs(call.promote(a)), abs(call.promote(b))
     larger = a.maximum(b)
     ratio = (a.minimum(b) / larger).where(larger > 0, 0)
-    return a.like(math.inf).where(
-        a.eq(math.inf) | b.eq(math.inf), larger * _sqrt(1 + ratio * ratio)
-    )
+    return a.like(math.inf).where(a.eq(math.inf) | b.eq(math.inf), larger * sqrt(1 + ratio * ratio))
 
 
 @converts("logcumsumexp")
@@ -163,5 +150,5 @@ def logcumsumexp(call: Call, x: Value, dim: int) -> Value:
     for step in range(max(extent - 1, 0).bit_length()):
         earlier = x.slice(dim, 0, -(2**step)).pad(dim, 2**step, 0, -math.inf)
         gap = abs(x - earlier).where(x.ne(earlier), 0)
-        x = x.maximum(earlier) + _log1p(_exp(-gap))
+        x = x.maximum(earlier) + log1p(exp(-gap))
     return x

@@ -1,7 +1,9 @@
 """Views, joins, splits and padding."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import accumulate, pairwise
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -9,16 +11,28 @@ import torch
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.itc.base import with_extent
-from itc_mlir.dialects.types import BOOL, Array
+from itc_mlir.dialects.types import BOOL, I64, Array
+from itc_mlir.frontend.control import conformed, counted, require_margin
 from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
-from itc_mlir.frontend.values import Value, concat
-from itc_mlir.sizes import Dim, greatest, least
+from itc_mlir.frontend.values import Operand, Value, concat
+from itc_mlir.sizes import Dim, NeedsFixedSize, depends_on_data, greatest, least
 
 
 @converts("view reshape _unsafe_view view_copy view_as reshape_as flatten.using_ints")
-@converts("unflatten.int squeeze squeeze.dim squeeze.dims unsqueeze")
+@converts("unflatten.int unsqueeze")
 @converts("prims::squeeze prims::split_dim prims::collapse_view prims::reshape")
 def reshape(call: Call, x: Value, *_shape: Any) -> Value:
+    if depends_on_data(x.size, size := prod(call.shape)) and x.size != size:
+        x = conformed(x.flatten(), (size,))
+    return x.reshape(call.shape)
+
+
+@converts("squeeze squeeze.dim squeeze.dims")
+def squeeze(call: Call, x: Value, dims: int | Sequence[int] | None = None) -> Value:
+    listed = range(x.rank) if dims is None else [dims] if isinstance(dims, int) else dims
+    for extent in filter(depends_on_data, (x.with_rank(1).shape[dim] for dim in listed)):
+        failure = "squeeze would remove an axis whose size depends on the data: name another axis"
+        require_margin(x.builder, greatest(extent - 2, -extent), failure)
     return x.reshape(call.shape)
 
 
@@ -53,15 +67,46 @@ def transpose(call: Call, x: Value, first: int = 0, second: int = -1) -> Value:
 
 
 @converts("slice.Tensor")
-def slice_(call: Call, x: Value, dim: int, start: int | None, end: int | None, step: int) -> Value:
+def slice_(call: Call, x: Value, dim: int, start: Any, end: Any, step: int) -> Value:
+    if isinstance(start, Value) or isinstance(end, Value):
+        return _slice_at_run_time(x, dim, start, end, step)
+    if depends_on_data(x.shape[dim], start or 0, end or 0):
+        with suppress(NeedsFixedSize):
+            return x.slice(dim, start, end, step)
+        return _slice_at_run_time(x, dim, start, end, step)
     if call.symbols:  # PyTorch has worked out the count, with no more conditions than it needs.
         return x.narrow(dim, x.clipped(dim, start or 0), call.shape[dim], step)
     return x.slice(dim, start, end, step)
 
 
+def _slice_at_run_time(x: Value, dim: int, start: Any, end: Any, step: int) -> Value:
+    extent = x.shape[dim]
+    first, last = (
+        _from_the_start(x, dim, position).maximum(0).minimum(extent)
+        for position in (0 if start is None else start, extent if end is None else end)
+    )
+    count = counted((last - first + (step - 1)).maximum(0) / step, (extent + step - 1) // step)
+    if start is None or start == 0:
+        return x.narrow(dim, 0, count, step)
+    return x.gather(x.builder.arange(count) * step + first, dim)
+
+
+def _from_the_start(x: Value, dim: int, position: Operand) -> Value:
+    position = x.builder.value(position, I64)
+    return position.where(position >= 0, position + x.shape[dim])
+
+
+@converts("narrow narrow.Tensor")
+def narrow(call: Call, x: Value, dim: int, start: Any, length: Dim) -> Value:
+    if isinstance(start, Value) or depends_on_data(start):
+        first = _from_the_start(x, dim, start).reshape(())
+        return x.gather(x.builder.arange(length) + first, dim)
+    return x.narrow(dim, start if x.builder.symbols.assume(start) else start + x.shape[dim], length)
+
+
 @converts("select.int")
-def select(call: Call, x: Value, dim: int, index: int) -> Value:
-    return x.narrow(dim, x.clipped(dim, index), 1).reshape(call.shape)
+def select(call: Call, x: Value, dim: int, index: Any) -> Value:
+    return narrow(call, x, dim, index, 1).reshape(call.shape)
 
 
 @converts("split.Tensor split_with_sizes chunk unsafe_split.Tensor unsafe_split_with_sizes")

@@ -1,46 +1,70 @@
 """Sorting, order statistics and searching. Among equal values the earliest comes first."""
 
+from math import inf, isqrt, nan
+
 import torch
 
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.types import I64
+from itc_mlir.dialects.types import BOOL, I64, integer_range
 from itc_mlir.frontend.converters.indexing import take_along
 from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
 from itc_mlir.frontend.tensors import computed_dtype
 from itc_mlir.frontend.values import Operand, Value
-from itc_mlir.sizes import NeedsFixedSize, is_fixed, symbols_in
+from itc_mlir.sizes import Dim, is_fixed
+
+_LEAST_CHUNK = 4
 
 
-def _sorted_rows(x: Value, dim: int, descending: bool = False) -> list[Value]:
+def sorted_rows(x: Value, dim: int, descending: bool = False) -> list[Value]:
     """The values and their indices, with `dim` moved last."""
     rows = x.with_rank(1).move_axis(dim, -1)
-    if not is_fixed(rows.shape[-1]):  # The number of passes follows from it.
-        raise NeedsFixedSize(symbols_in(rows.shape[-1]))
     values = rows.apply(itc.SortOp, bool(descending))
     return [Value(x.builder, result) for result in values.ssa.owner.results]  # pyright: ignore[reportAttributeAccessIssue]
 
 
 @converts("sort sort.stable")
 def sort(call: Call, x: Value, dim: int, descending: bool, *, stable: bool = True) -> list[Value]:
-    return [row.move_axis(-1, dim).reshape(call.shape) for row in _sorted_rows(x, dim, descending)]
+    return [row.move_axis(-1, dim).reshape(call.shape) for row in sorted_rows(x, dim, descending)]
 
 
 @converts("topk")
 def topk(call: Call, x: Value, k: int, dim: int, largest: bool, _sorted: bool) -> list[Value]:
-    rows = _sorted_rows(x, dim, descending=largest)
-    return [row.slice(-1, 0, k).move_axis(-1, dim).reshape(call.shape) for row in rows]
+    rows = _first_in_order(x.with_rank(1).move_axis(dim, -1), k, largest)
+    return [row.move_axis(-1, dim).reshape(call.shape) for row in rows]
+
+
+def _first_in_order(x: Value, count: Dim, descending: bool) -> list[Value]:
+    """The first few values of each row lie in the first few chunks, ranked by their own first."""
+    *outer, length = x.shape
+    if not is_fixed(length, count) or not 0 < count * _LEAST_CHUNK**2 <= length or x.dtype == BOOL:
+        return [row.narrow(-1, 0, count) for row in sorted_rows(x, -1, descending)]
+    width = 1 << isqrt(length // count).bit_length() - 1
+    low, high = (-inf, nan) if x.is_float else integer_range(x.dtype)
+    padded = x.pad(-1, 0, -length % width, low if descending else high)
+    chunks = padded.reshape([*outer, padded.shape[-1] // width, width])
+    if descending or not x.is_float:
+        leaders = chunks.reduce("max" if descending else "min", [-1])
+    else:  # NaN would win the minimum, but it sorts last.
+        is_number = chunks.eq(chunks)
+        leaders = chunks.where(is_number, inf).reduce("min", [-1])
+        leaders = leaders.where(is_number.reduce("max", [-1]), nan)
+    _, chosen = _first_in_order(leaders.reshape(chunks.shape[:-1]), count, descending)
+    starts = sorted_rows(chosen, -1)[0].reshape([*outer, count, 1]) * width
+    places = (starts + x.builder.arange(width)).reshape([*outer, count * width])
+    values, order = _first_in_order(take_along(padded, -1, places), count, descending)
+    return [values, take_along(places, -1, order)]
 
 
 @converts("kthvalue")
 def kthvalue(call: Call, x: Value, k: int, dim: int, _keepdim: bool) -> list[Value]:
-    return [row.slice(-1, k - 1, k).reshape(call.shape) for row in _sorted_rows(x, dim)]
+    return [row.narrow(-1, k - 1, 1).reshape(call.shape) for row in sorted_rows(x, dim)]
 
 
 @converts("median median.dim nanmedian nanmedian.dim")
 def median(call: Call, x: Value, dim: int | None = None, _keepdim: bool = False) -> list[Value]:
     if dim is None and not x.size:
         return [call.promote(float("nan"))]
-    values, indices = _sorted_rows(x.flatten() if dim is None else x, dim or 0)
+    values, indices = sorted_rows(x.flatten() if dim is None else x, dim or 0)
     numbers = values.eq(values).cast(I64).reduce("sum", [-1])
     middle = (numbers - 1) / 2
     if call.name == "median":

@@ -55,7 +55,7 @@ def _region(
     )
     for start, count, step, extent in zip(starts, counts, steps, shape, strict=True):
         inside = start >= 0 and step > 0 and start + (count - 1) * step < extent
-        check(inside, op, "the slice leaves the tensor")
+        check(inside or count == 0, op, "the slice leaves the tensor")
     return strided_slices(starts, counts, steps)
 
 

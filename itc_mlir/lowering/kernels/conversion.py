@@ -1,6 +1,6 @@
 """A plan written out as a module at the loop stage, for people to read and edit, and read back."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
 
 from xdsl.context import Context
@@ -12,12 +12,12 @@ from xdsl.dialects.builtin import (
     UnitAttr,
     i64,
 )
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.kernel import LaunchOp
-from itc_mlir.dialects.loop_stage import record_tiling
+from itc_mlir.dialects.kernel import JumpOp, LaunchOp
+from itc_mlir.dialects.loop_stage import STEPS, record_tiling
 from itc_mlir.dialects.module import input_types, is_at_loop_stage, main_function, output_types
 from itc_mlir.dialects.types import dtype_of, element_type, memref_type, shape_of
 from itc_mlir.dialects.varying import axes_of, state_axes
@@ -25,10 +25,10 @@ from itc_mlir.lowering.kernels.builder import Buffer, View
 from itc_mlir.lowering.kernels.choices import Choices
 from itc_mlir.lowering.kernels.dispatch import plan_main
 from itc_mlir.lowering.kernels.naming import name_values
-from itc_mlir.lowering.kernels.plan import Launch, Plan
+from itc_mlir.lowering.kernels.plan import Bind, Jump, Launch, Plan
 from itc_mlir.lowering.kernels.spec import KernelSpec
 from itc_mlir.runtime.threads import thread_count
-from itc_mlir.sizes import is_fixed
+from itc_mlir.sizes import Axes, is_fixed
 from itc_mlir.targets import Target, resolve_target
 
 
@@ -92,12 +92,7 @@ def _write(plan: Plan, module: ModuleOp) -> None:
         return values[buffer]
 
     for launch in plan.launches:
-        block.add_op(
-            _launch_op(
-                replace(launch, multiply_adds=plan.axes.typical(launch.multiply_adds)),
-                list(map(value_of, launch.buffers)),
-            )
-        )
+        block.add_op(_step_op(launch, list(map(value_of, launch.buffers)), plan.axes))
     block.add_op(func.ReturnOp(*map(value_of, plan.outputs)))
     lowered = func.FuncOp(
         "main", (inputs, outputs), Region(block), arg_attrs=main.arg_attrs, res_attrs=main.res_attrs
@@ -110,13 +105,20 @@ def _write(plan: Plan, module: ModuleOp) -> None:
     module.body.block.add_ops([lowered, *(spec.generate(name) for name, spec in specs.items())])
 
 
-def _launch_op(launch: Launch, buffers: list[SSAValue]) -> LaunchOp:
+def _step_op(launch: Launch, buffers: list[SSAValue], axes: Axes) -> Operation:
+    match launch.kernel:
+        case Jump(distance):
+            return JumpOp.create(
+                operands=buffers, properties={"distance": IntegerAttr(distance, i64)}
+            )
+        case Bind(name):
+            return itc.BindSizeOp(buffers[0], name, axes.bounds[name])
     properties: dict[str, Attribute] = {
         "callee": SymbolRefAttr(launch.name),
         "tasks": IntegerAttr(launch.tasks, i64),
     }
     if launch.multiply_adds:
-        properties["multiply_adds"] = IntegerAttr(launch.multiply_adds, i64)
+        properties["multiply_adds"] = IntegerAttr(axes.typical(launch.multiply_adds), i64)
     if launch.integer:
         properties["integer"] = UnitAttr()
     return LaunchOp.create(operands=buffers, properties=properties, location=launch.location)
@@ -129,19 +131,20 @@ def _read(module: ModuleOp) -> Plan:
     made = (result for op in ops if not isinstance(op, itc.ExtentOp) for result in op.results)
     values: list[SSAValue] = [*main.args, *made]
     buffers = {value: _buffer(value) for value in values}
-    launches = [
-        Launch(
-            name=op.callee.string_value(),
-            kernel=kernels[op.callee.string_value()],
-            tasks=op.tasks.value.data,
-            buffers=[buffers[value] for value in op.buffers],
-            multiply_adds=0 if op.multiply_adds is None else op.multiply_adds.value.data,
-            integer=op.integer is not None,
-            location=op.location,
+
+    def step(op: STEPS) -> Launch:
+        used = [buffers[value] for value in op.operands]
+        if isinstance(op, JumpOp):
+            return Launch.of(Jump(op.distance.value.data), used)
+        if isinstance(op, itc.BindSizeOp):
+            return Launch.of(Bind(op.symbol), used)
+        name, work = op.callee.string_value(), op.multiply_adds and op.multiply_adds.value.data
+        is_integer = op.integer is not None
+        return Launch(
+            name, kernels[name], op.tasks.value.data, used, work or 0, is_integer, op.location
         )
-        for op in ops
-        if isinstance(op, LaunchOp)
-    ]
+
+    launches = [step(op) for op in ops if isinstance(op, STEPS)]
     return Plan(
         {buffers[x]: type_ for x, type_ in zip(main.args, input_types(module), strict=True)},
         {buffers[x]: t for x, t in zip(terminator.operands, output_types(module), strict=True)},

@@ -1,10 +1,10 @@
 """Walks `@main` in order, and has the kernels for each op planned by the module that serves it."""
 
 from collections.abc import Callable, Set
+from functools import partial
 
-from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, TensorType
-from xdsl.ir import Operation
+from xdsl.ir import Block, Operation
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import (
@@ -15,12 +15,13 @@ from itc_mlir.dialects.module import (
 )
 from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.strided import ViewOp
-from itc_mlir.dialects.varying import axes_of
+from itc_mlir.dialects.varying import axes_of, data_conditions
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.lowering.kernels import row_norms
 from itc_mlir.lowering.kernels.attention import blocks, cache, rotary, token
 from itc_mlir.lowering.kernels.builder import Buffer, View
 from itc_mlir.lowering.kernels.choices import Choices
+from itc_mlir.lowering.kernels.control_flow import ControlFlow, ControlOp
 from itc_mlir.lowering.kernels.expression import has_elements, members_of
 from itc_mlir.lowering.kernels.general.copies import copy
 from itc_mlir.lowering.kernels.general.linalg_ops import lower_general
@@ -58,13 +59,7 @@ def plan_main(
         result: planner.own(main.args[argument], arguments[argument])
         for result, argument in updates.items()
     }
-    op = main.body.block.first_op
-    while op is not None and not isinstance(op, func.ReturnOp):
-        try:
-            op = _lower(planner, op)
-        except NeedsFixedSize as error:
-            raise NeedsFixedSize(error.symbols, describe(op)) from None
-    assert op is not None
+    op = _plan_block(planner, main.body.block)
     planner.covered = ()
     inputs = dict(zip((view.buffer for view in arguments), input_types(module), strict=True))
     outputs: dict[Buffer, TensorType] = {}
@@ -77,10 +72,26 @@ def plan_main(
     return Plan(inputs, outputs, planner.launches, planner.axes)
 
 
+def _plan_block(planner: KernelPlanner, block: Block) -> Operation:
+    """Plan all but the terminator, and give that."""
+    op = block.first_op
+    while op is not None and op is not block.last_op:
+        try:
+            op = _lower(planner, op)
+        except NeedsFixedSize as error:
+            raise NeedsFixedSize(error.symbols, describe(op)) from None
+    assert op is not None
+    return op
+
+
 def _lower(planner: KernelPlanner, op: Operation) -> Operation | None:
     """Lower `op`, perhaps with some after it, and give the op to go on from."""
     planner.covered = [op]
-    if not isinstance(op, itc.ItcOp) or isinstance(op, _WITHOUT_KERNEL):
+    if isinstance(op, ControlOp):
+        ControlFlow(planner, partial(_plan_block, planner)).plan(op)
+        planner.covered = [op]
+    elif not isinstance(op, itc.ItcOp) or isinstance(op, _WITHOUT_KERNEL):
+        planner.require(data_conditions(op) if planner.axes.bounds else [])
         lower_general(op, planner)
     elif not (has_elements(op) and _plan_tuned(planner, op)):
         block, before = op.parent_block(), op.prev_op

@@ -7,10 +7,12 @@ from xdsl.ir import Operation, SSAValue
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import Shape, dtype_of, shape_of
+from itc_mlir.dialects.varying import data_conditions
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View, lanes_of
 from itc_mlir.lowering.kernels.general.copies import reshaped
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.scalar import Element, apply_elementwise
+from itc_mlir.sizes import depends_on_data
 
 
 def members_of(op: Operation) -> list[Operation]:
@@ -19,7 +21,11 @@ def members_of(op: Operation) -> list[Operation]:
 
 
 def has_elements(op: Operation) -> bool:
-    return all(0 not in shape_of(value) for value in (*itc.inputs_of(op), *op.results))
+    """Whether no operand is empty, except when the result is too. Tuned kernels need that."""
+    extents = {dim for value in (*itc.inputs_of(op), *op.results) for dim in shape_of(value)}
+    from_data = set(filter(depends_on_data, extents))
+    is_safe = not from_data or (from_data <= {*shape_of(op.results[0])} and not data_conditions(op))
+    return 0 not in extents and is_safe
 
 
 @dataclass(frozen=True)

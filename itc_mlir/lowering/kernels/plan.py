@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import LocationAttr, TensorType
+from xdsl.dialects.builtin import LocationAttr, TensorType, UnknownLoc
 
 from itc_mlir.lowering.kernels.builder import Buffer
 from itc_mlir.lowering.kernels.spec import KernelSpec
@@ -15,15 +15,36 @@ Kernel = KernelSpec | func.FuncOp
 
 
 @dataclass(frozen=True)
+class Jump:
+    """Go on that many steps further, unless the step has a buffer whose first byte is nonzero."""
+
+    distance: int
+
+
+@dataclass(frozen=True)
+class Bind:
+    """Give a size the value in the step's buffer."""
+
+    symbol: str
+
+
+@dataclass(frozen=True)
 class Launch:
+    """One step of a run."""
+
     name: str
     """The kernel's. Launches of one kernel share it."""
-    kernel: Kernel
+    kernel: Kernel | Jump | Bind
     tasks: int
     buffers: Sequence[Buffer]
-    multiply_adds: int
-    integer: bool
-    location: LocationAttr
+    multiply_adds: int = 0
+    integer: bool = False
+    location: LocationAttr = field(default_factory=UnknownLoc)
+
+    @staticmethod
+    def of(step: Jump | Bind, buffers: Sequence[Buffer]) -> "Launch":
+        """The scheduler knows a jump by its having no tasks."""
+        return Launch(type(step).__name__.lower(), step, int(isinstance(step, Bind)), buffers)
 
 
 @dataclass(frozen=True)
@@ -36,7 +57,8 @@ class Plan:
     @property
     def kernels(self) -> list[Kernel]:
         """The distinct ones."""
-        return list(dict.fromkeys(launch.kernel for launch in self.launches))
+        steps = dict.fromkeys(launch.kernel for launch in self.launches)
+        return [step for step in steps if not isinstance(step, Jump | Bind)]
 
     @property
     def constants(self) -> list[Buffer]:

@@ -5,11 +5,11 @@ from collections.abc import Hashable, Sequence
 from math import prod
 from typing import TypeVar
 
-from xdsl.dialects import arith, func
+from xdsl.dialects import arith
 from xdsl.dialects.builtin import (
     DenseIntOrFPElementsAttr,
 )
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.itc.base import possibly
@@ -17,12 +17,22 @@ from itc_mlir.dialects.itc.constants import dense_array
 from itc_mlir.dialects.origin import merged_location
 from itc_mlir.dialects.types import Shape, dtype_of, shape_of
 from itc_mlir.errors import UnsupportedError
-from itc_mlir.lowering.kernels.builder import Buffer, View
+from itc_mlir.lowering.kernels.builder import Buffer, KernelBuilder, View
 from itc_mlir.lowering.kernels.builder.index import ceil_div
 from itc_mlir.lowering.kernels.choices import Choices
-from itc_mlir.lowering.kernels.plan import Launch
+from itc_mlir.lowering.kernels.plan import Jump, Launch
 from itc_mlir.lowering.kernels.spec import Generator, KernelSpec
-from itc_mlir.sizes import Axes, Dim, greatest, highest, is_fixed, least, lowest
+from itc_mlir.sizes import (
+    Axes,
+    Dim,
+    depends_on_data,
+    describe_condition,
+    greatest,
+    highest,
+    is_fixed,
+    least,
+    lowest,
+)
 from itc_mlir.targets import Target
 
 _Option = TypeVar("_Option")
@@ -36,7 +46,7 @@ class KernelPlanner:
         self, target: Target, threads: int, choices: Choices, axes: Axes | None = None
     ) -> None:
         self.target, self.threads, self._choices = target, threads, choices
-        self.axes = axes or Axes()
+        self.axes = Axes() if axes is None else axes
         self.launches: list[Launch] = []
         self.covered: Sequence[Operation] = ()
         """The ops that the next kernels compute."""
@@ -75,16 +85,23 @@ class KernelPlanner:
 
     def may_overwrite(self, value: SSAValue) -> bool:
         """Whether the ops being lowered are the last to read the memory of `value`."""
-        readers = (_top_level(use.operation) for use in value.uses)
+        readers = (_beside(value, use.operation) for use in value.uses)
         return self._owners.get(self.view(value).buffer) is value and all(
             reader in self.lowered or reader in self.covered for reader in readers
         )
 
     def require(self, margins: Sequence[Dim]) -> bool:
         """Have each call check that none is negative. False if one always is."""
-        if undecided := [margin for margin in margins if lowest(margin) < 0]:
-            self.axes = self.axes.requiring(undecided)
+        undecided = [margin for margin in dict.fromkeys(margins) if lowest(margin) < 0]
+        if late := [margin for margin in undecided if depends_on_data(margin)]:
+            self.launch("check", (1,), _check_sizes, late, serves_empty=True)
+            self.stop_if_failed()
+        if early := [margin for margin in undecided if margin not in late]:
+            self.axes = self.axes.requiring(early)
         return possibly(*undecided)
+
+    def stop_if_failed(self) -> None:
+        self.launches.append(Launch.of(Jump(1), []))
 
     def threads_for(self, cycles: Dim) -> Dim:
         """How many threads are worth using for work that takes about that long on one."""
@@ -103,10 +120,16 @@ class KernelPlanner:
         *arguments: object,
         multiply_adds: int = 0,
         integer: bool = False,
+        serves_empty: bool = False,
     ) -> None:
-        """Run the kernel that `generator(k, *arguments)` builds, once for each point of `grid`."""
+        """Run the kernel that `generator(k, *arguments)` builds, once for each point of `grid`.
+
+        Unless it `serves_empty` tensors, it does nothing when the data leaves a buffer empty.
+        """
         tasks = self._tasks_for(prod(grid))
-        spec, buffers = KernelSpec.of(generator, self.target, grid, tasks, self.axes, arguments)
+        spec, buffers = KernelSpec.of(
+            generator, self.target, grid, tasks, self.axes, arguments, serves_empty
+        )
         name = self._names.setdefault(spec, f"{kind}_{len(self.launches)}")
         location = merged_location(self.covered)
         self.launches.append(Launch(name, spec, tasks, buffers, multiply_adds, integer, location))
@@ -121,9 +144,17 @@ class KernelPlanner:
         return 1 if self.threads == 1 else int(min(highest(points), each * self.threads))
 
 
-def _top_level(op: Operation) -> Operation:
-    parent = op.parent_op()
-    return op if parent is None or isinstance(parent, func.FuncOp) else _top_level(parent)
+def _beside(value: SSAValue, op: Operation) -> Operation:
+    """The op, or the one around it that stands in the value's own block."""
+    block = value.owner if isinstance(value.owner, Block) else value.owner.parent
+    while op.parent is not block and (parent := op.parent_op()) is not None:
+        op = parent
+    return op
+
+
+def _check_sizes(k: KernelBuilder, margins: Sequence[Dim]) -> None:
+    for margin in margins:
+        k.require(k.number(margin) >= 0, describe_condition(margin))
 
 
 def _constant_view(value: SSAValue) -> View:

@@ -7,6 +7,8 @@ from the spec, so it cannot depend on anything that the key leaves out.
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
+from functools import reduce
+from operator import and_
 from types import FunctionType, NoneType
 from typing import Any, NamedTuple
 
@@ -19,7 +21,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import FLOATS, DType, Shape, dtype_of, storage_dtype
 from itc_mlir.lowering.kernels.builder import Buffer, KernelBuilder
-from itc_mlir.sizes import Axes, Expr
+from itc_mlir.sizes import Axes, Expr, depends_on_data, symbol
 from itc_mlir.targets import Target
 
 Generator = Callable[..., None]
@@ -38,6 +40,7 @@ class KernelSpec:
     tasks: int = field(compare=False)
     axes: Axes = field(compare=False)
     arguments: Hashable = field(compare=False)
+    serves_empty: bool = field(compare=False)
 
     @staticmethod
     def of(
@@ -47,12 +50,14 @@ class KernelSpec:
         tasks: int,
         axes: Axes,
         arguments: Sequence[object],
+        serves_empty: bool = False,
     ) -> tuple["KernelSpec", list[Buffer]]:
         """The spec of `generator(k, *arguments)`, and the buffers to launch that kernel with."""
         assert isinstance(generator, FunctionType) and generator.__closure__ is None
         freezer = _Freezer()
         frozen = freezer.freeze(arguments)
-        parts = target, grid, tasks, Axes(axes.example), frozen
+        found = {name: max(1, axes.typical(symbol(name))) for name in axes.bounds}
+        parts = target, grid, tasks, Axes({**axes.example, **found}), frozen, serves_empty
         text = repr((generator.__module__, generator.__qualname__, *parts))
         spec = KernelSpec(xxhash.xxh3_128_hexdigest(text.encode()), generator, *parts)
         return spec, list(freezer.buffers)
@@ -61,8 +66,11 @@ class KernelSpec:
         thawer = _Thawer()
         arguments = thawer.thaw(self.arguments)
         k = KernelBuilder(self.target, list(thawer.buffers.values()), self.axes)
-        for _ in k.points(self.grid, self.tasks):
-            self.generator(k, *arguments)
+        sizes = dict.fromkeys(b.size for b in thawer.buffers.values() if depends_on_data(b.size))
+        filled = [k.number(size) > 0 for size in sizes if not self.serves_empty]
+        with k.when(reduce(and_, filled) if filled else True):
+            for _ in k.points(self.grid, self.tasks):
+                self.generator(k, *arguments)
         return k.finish(name)
 
 

@@ -19,17 +19,18 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from itc_mlir.dialects import itc
+from itc_mlir.dialects.control import blocks_within, is_control_flow
 from itc_mlir.dialects.itc.constants import dense_array
 from itc_mlir.dialects.itc.layout import LAYOUT
 from itc_mlir.dialects.module import ELEMENT_TYPE
 from itc_mlir.dialects.origin import describe, merged_location
-from itc_mlir.dialects.types import dtype_of, shape_of
-from itc_mlir.dialects.varying import axes_of, state_axes
+from itc_mlir.dialects.types import I64, dtype_of, shape_of
+from itc_mlir.dialects.varying import axes_of, data_conditions, state_axes
 from itc_mlir.interpreter import values_read
 from itc_mlir.lowering.linalg.bodies import Tensor
 from itc_mlir.lowering.linalg.builder import TensorBuilder, lowering, signless_tensor
 from itc_mlir.lowering.scalar.builder import Number
-from itc_mlir.sizes import NeedsFixedSize
+from itc_mlir.sizes import NeedsFixedSize, describe_condition
 from itc_mlir.transforms.quantization.integers import LowerQuantization
 
 _SCAFFOLDING = (UnrealizedConversionCastOp, arith.ConstantOp)
@@ -56,6 +57,7 @@ def lower_op(op: Operation, portable: bool = False) -> None:
     """
     if isinstance(op, itc.ParameterOp) and op.result.type == _signless(op.result.type):
         return
+    _check_before(op)
     b = TensorBuilder(portable)
     try:
         lowered = _lower(b, op)
@@ -115,27 +117,40 @@ def _copy_layout(original: Operation, created: Sequence[Operation]) -> None:
 def _convert_function(function: func.FuncOp) -> None:
     if function.sym_name.data == "main" and isinstance(module := function.parent_op(), ModuleOp):
         state_axes(function, axes_of(module))
-    block = function.body.block
     inputs, outputs = function.function_type.inputs.data, function.function_type.outputs.data
-    for argument in block.args:
-        if argument.type != _signless(argument.type):
+    blocks = list(blocks_within(function.body.block))
+    for block in blocks:
+        for argument in block.args:
             _make_signless(argument, InsertPoint.at_start(block))
-    for op in list(block.ops):
-        if isinstance(op, itc.ItcOp):
-            lower_op(op, portable=True)
-    terminator = function.get_return_op()
-    assert terminator is not None
-    terminator.operands = [_before_cast(value) for value in terminator.operands]
-    for op in reversed(list(block.ops)):
-        if isinstance(op, _SCAFFOLDING) and op.results[0].first_use is None:
-            Rewriter.erase_op(op)
+        for op in list(block.ops):
+            if isinstance(op, itc.ItcOp):
+                lower_op(op, portable=True)
+            elif is_control_flow(op):
+                for result in op.results:
+                    _make_signless(result, InsertPoint.after(op))
+    for block in reversed(blocks):
+        for op in reversed(list(block.ops)):
+            if op is block.last_op or is_control_flow(op):
+                op.operands = [_before_cast(value) for value in op.operands]
+            elif isinstance(op, _SCAFFOLDING) and op.results[0].first_use is None:
+                Rewriter.erase_op(op)
     function.update_function_type()
     function.arg_attrs = _with_element_types(function.arg_attrs, inputs)
     function.res_attrs = _with_element_types(function.res_attrs, outputs)
 
 
+def _check_before(op: Operation) -> None:
+    """What a size from the data must satisfy can be read off an `itc` op, but not off linalg."""
+    for margin in data_conditions(op):
+        b = TensorBuilder()
+        holds = b.map((), lambda body, margin=margin: body.constant(margin, I64) >= 0)
+        b.code.require(b.code.extract(holds, []), f"{describe(op)}: {describe_condition(margin)}")
+        Rewriter.insert_op(b.take_ops(op.location), InsertPoint.before(op))
+
+
 def _make_signless(argument: SSAValue, start: InsertPoint) -> None:
-    real = argument.type
+    if (real := argument.type) == _signless(real):
+        return
     argument = Rewriter.replace_value_with_new_type(argument, _signless(real))
     cast = UnrealizedConversionCastOp.get([argument], [real])
     Rewriter.insert_op(cast, start)

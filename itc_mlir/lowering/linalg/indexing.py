@@ -8,11 +8,12 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import I64, shape_of
 from itc_mlir.lowering.linalg.bodies import Body, Code, Elements, Tensor
 from itc_mlir.lowering.linalg.builder import Lowered, TensorBuilder, lowering
+from itc_mlir.lowering.linalg.movement import concatenate
 from itc_mlir.lowering.linalg.scanning import scan_by_doubling
 from itc_mlir.lowering.linalg.sorting import permuted, sorted_order
 from itc_mlir.lowering.scalar import Element, checked_index, combine
 from itc_mlir.lowering.scalar.functions import identity_of
-from itc_mlir.sizes import is_fixed
+from itc_mlir.sizes import depends_on_data, is_fixed
 
 
 @lowering.register
@@ -61,6 +62,9 @@ def _scatter_by_matching(
         indices.shape,
         lambda body: if_own(body, body.position(body.taps[0]), -1),
     )
+
+    if depends_on_data(*indices.shape):  # Row 0 is read even if there are no updates.
+        updates = concatenate(b, [updates, b.fill((1, *x.shape[1:]), 0, x.dtype)], 0)
 
     def replaced(body: Body) -> Element:
         source = body.read(last, body.axes[:1])

@@ -16,6 +16,7 @@ from itc_mlir.lowering.linalg.builder import (
 )
 from itc_mlir.lowering.scalar import Element
 from itc_mlir.lowering.scalar.builder import Number
+from itc_mlir.sizes import depends_on_data
 
 
 def concatenate(b: TensorBuilder, parts: Sequence[Tensor], axis: int) -> Tensor:
@@ -47,7 +48,7 @@ def pad(b: TensorBuilder, x: Tensor, shape: Shape, before: Shape, fill: Tensor |
         return body.select(reduce(and_, inside), body.extract(x, place), background(body))
 
     # IREE fails to compile a convolution whose result is inserted into a larger tensor.
-    if b.portable and 0 not in x.shape:
+    if b.portable and 0 not in x.shape and not depends_on_data(*x.shape):
         return b.map(shape, element)
     filled = b.map(shape, background) if isinstance(fill, Tensor) else b.fill(shape, fill, x.dtype)
     return b.insert(x, filled, before)

@@ -7,12 +7,14 @@ from functools import cached_property
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.origin import origins
 from itc_mlir.dialects.strided import ViewOp
 from itc_mlir.dialects.types import F32, Array, dtype_of, shape_of
+from itc_mlir.sizes import depends_on_data
 from itc_mlir.transforms.driver import function_blocks
 from itc_mlir.transforms.quantization.folding import limits_of
 from itc_mlir.transforms.values import made_by, parameter_name, readers, size_of
@@ -97,7 +99,10 @@ def find_layers(module: ModuleOp) -> list[Layer]:
 
 def _is_quantizable(op: itc.WeightedOp) -> bool:
     constant = all(itc.constant_value(operand) is not None for operand in op.operands[1:])
-    return constant and dtype_of(op.input) == F32 and all(map(size_of, op.operands))
+    # Calibration needs a layer to run once on each sample, and on some rows.
+    always_runs = isinstance(op.parent_op(), FuncOp) and not depends_on_data(*shape_of(op.input))
+    is_float = dtype_of(op.input) == F32
+    return constant and always_runs and is_float and all(map(size_of, op.operands))
 
 
 def _identity(constant: SSAValue) -> Hashable:
@@ -116,7 +121,7 @@ def _followed_by_a_layer(block: Block) -> set[Operation]:
     followed = set[Operation]()
     for op in reversed(block.ops):
         if op in followed or isinstance(op, itc.WeightedOp):
-            followed.update(value.op for value in op.operands if isinstance(value, OpResult))
+            followed.update(value.op for value in itc.inputs_of(op) if isinstance(value, OpResult))
     return followed
 
 

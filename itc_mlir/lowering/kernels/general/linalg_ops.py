@@ -57,7 +57,7 @@ def _empty(op: tensor.EmptyOp, planner: KernelPlanner) -> None:
 @lower_general.register
 def _fill(op: linalg.FillOp, planner: KernelPlanner) -> None:
     (result,) = op.results
-    planner.alias(result, _operand_view(op.inputs[0], planner).broadcast_to(shape_of(result)))
+    planner.alias(result, operand_view(op.inputs[0], planner).broadcast_to(shape_of(result)))
 
 
 @lower_general.register
@@ -87,6 +87,13 @@ def _extract_slice(op: tensor.ExtractSliceOp, planner: KernelPlanner) -> None:
 
 
 @lower_general.register
+def _extract(op: tensor.ExtractOp, planner: KernelPlanner) -> None:
+    if op.indices:
+        raise UnsupportedError(f"{describe(op)} has no native code in this place")
+    planner.alias(op.result, planner.view(op.tensor))
+
+
+@lower_general.register
 def _insert_slice(op: tensor.InsertSliceOp, planner: KernelPlanner) -> None:
     source = planner.view(op.source)
     part = _sliced(op, planner, _updatable(op.dest, op.result, planner))
@@ -101,7 +108,7 @@ def _sequential(op: scf.ForOp, planner: KernelPlanner) -> None:
         if isinstance(initial.type, TensorType)
     }
     outside = {x: updated.get(x) or _outside(x, planner) for x in itc.inputs_of(op)}
-    planner.launch("sequential", (1,), run_sequentially, outside, op)
+    planner.launch("sequential", (1,), run_sequentially, outside, op, serves_empty=True)
 
 
 @lower_general.register
@@ -125,7 +132,7 @@ def _generic(op: linalg.GenericOp, planner: KernelPlanner) -> None:
         for result, view in zip(op.results, initial, strict=True):
             planner.alias(result, view)
     nest = LoopNest(
-        inputs=over_loops([_operand_view(value, planner) for value in op.inputs], maps[:count]),
+        inputs=over_loops([operand_view(value, planner) for value in op.inputs], maps[:count]),
         outputs=over_loops(outputs, maps[count:]),
         body=LinalgBody(outside, block),
         initial=over_loops(initial, maps[count:]) if reads_outputs else (),
@@ -139,11 +146,11 @@ def _generic(op: linalg.GenericOp, planner: KernelPlanner) -> None:
 
 def _outside(value: SSAValue, planner: KernelPlanner) -> View | Dim:
     return (
-        value.owner.dim if isinstance(value.owner, itc.ExtentOp) else _operand_view(value, planner)
+        value.owner.dim if isinstance(value.owner, itc.ExtentOp) else operand_view(value, planner)
     )
 
 
-def _operand_view(value: SSAValue, planner: KernelPlanner) -> View:
+def operand_view(value: SSAValue, planner: KernelPlanner) -> View:
     match value.owner:
         case arith.ConstantOp(value=IntegerAttr() | FloatAttr() as number):
             return View.constant(np.asarray(number.value.data).astype(dtype_of(value)))
@@ -171,7 +178,8 @@ def _sliced(
     )
     for first, count, by, extent in zip(start, shape, step, whole.shape, strict=True):
         last = first + (count - 1) * by
-        if count and not planner.require([first, last, extent - 1 - first, extent - 1 - last]):
+        low, high = (first, last) if by > 0 else (last, first)
+        if count and not planner.require([low, extent - 1 - high]):
             raise FormatError(f"{describe(op)} reaches outside its tensor")
     return whole.sliced(start, shape, step)
 

@@ -88,7 +88,7 @@ def run_nest(planner: KernelPlanner, kind: str, nest: LoopNest) -> None:
     tasks = least(
         units, least(threads * _TASKS_PER_THREAD, 1 + (threads - 1) * 2 * _TASKS_PER_THREAD)
     )
-    planner.launch(kind, (tasks,), _run, schedule, tasks, blocks)
+    planner.launch(kind, (tasks,), _run, schedule, tasks, blocks, serves_empty=True)
 
 
 def _run(k: KernelBuilder, schedule: _Schedule, tasks: int, blocks: int) -> None:
