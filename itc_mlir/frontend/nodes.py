@@ -16,7 +16,7 @@ from itc_mlir.dialects.types import BOOL, I64, tensor_type
 from itc_mlir.errors import UnsupportedError, summary
 from itc_mlir.frontend.complex_ops import convert_complex, is_complex, real_part
 from itc_mlir.frontend.control import branch, conformed, loop
-from itc_mlir.frontend.converters import CONVERTERS, Call
+from itc_mlir.frontend.converters import Call, converter_of
 from itc_mlir.frontend.decomposition import Decomposer, Traced, is_mutating
 from itc_mlir.frontend.fourier import Complex
 from itc_mlir.frontend.items import is_read_from_data, number_from_data, require_numbers_as_operands
@@ -180,7 +180,7 @@ class NodeImporter:
             raise UnsupportedError("it writes to a tensor in place")
         expected = node.meta.get("val")
         fakes = pytree.tree_leaves(expected)
-        _require_tensors(list(map(real_part, fakes)), self.builder.symbols, op in CONVERTERS)
+        _require_tensors(list(map(real_part, fakes)), self.builder.symbols, bool(converter_of(op)))
         fake_args = map_arg((node.args, node.kwargs), lambda source: source.meta.get("val"))
         call = Call(self.builder, op, fakes, *fake_args)  # pyright: ignore[reportGeneralTypeIssues]
         if self.builder.symbols.data.bounds:  # A check may have renamed an operand's size.
@@ -193,7 +193,7 @@ class NodeImporter:
                 if converted is None
                 else pytree.tree_leaves(converted)
             )
-        elif op in CONVERTERS:
+        elif converter_of(op):
             results = pytree.tree_leaves(call.convert(args, kwargs))
         else:
             results = self._decompose(call, leaves)

@@ -19,6 +19,6 @@ from itc_mlir.frontend.converters import (  # noqa: F401
     sorting,
     special,
 )
-from itc_mlir.frontend.converters.registry import CONVERTERS, Call
+from itc_mlir.frontend.converters.registry import CONVERTERS, Call, converter_of
 
-__all__ = ["CONVERTERS", "Call"]
+__all__ = ["CONVERTERS", "Call", "converter_of"]

@@ -5,7 +5,8 @@ from math import prod
 import numpy as np
 
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.types import BOOL, Shape
+from itc_mlir.dialects.types import BOOL, I64, Shape
+from itc_mlir.frontend.control import branch, counted, repeat
 from itc_mlir.frontend.converters.activations import TRAINING
 from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
 from itc_mlir.frontend.values import Value
@@ -54,6 +55,25 @@ def _scaled_sum(bias: Value, beta: float, product: Value, alpha: float) -> Value
     if beta == 0:
         return product  # Even a NaN in the bias is ignored.
     return product + (bias if beta == 1 else bias * beta)
+
+
+@converts("transformers::grouped_mm_fallback")
+def grouped_product(call: Call, x: Value, weights: Value, ends: Value) -> Value:
+    """Each run of rows has its own matrix, as the experts of a mixture do. Idle ones do not run."""
+    edges = ends.cast(I64).pad(0, 1, 0)
+
+    def multiply(group: Value, result: Value) -> list[Value]:
+        first = edges.gather(group, 0)
+        count = edges.gather(group + 1, 0) - first
+
+        def write() -> list[Value]:
+            rows = x.builder.arange(counted(count, x.shape[0])) + first
+            product = x.gather(rows, 0).apply(itc.MatmulOp, weights.gather(group, 0))
+            return [result.apply(itc.ScatterOp, rows, product)]
+
+        return branch(count > 0, write, lambda: [result])
+
+    return repeat(0, weights.shape[0], [x.like(0).broadcast(call.shape)], multiply)[0]
 
 
 @converts("bilinear")

@@ -20,7 +20,8 @@ from itc_mlir.sizes import NeedsFixedSize
 
 Converter = TypeVar("Converter", bound=Callable[..., Any])
 
-CONVERTERS: dict[OpOverload, Callable[..., Any]] = {}
+CONVERTERS: dict[OpOverload | str, Callable[..., Any]] = {}
+"""By op, or by its name if it belongs to a library that may not be loaded."""
 
 _SHOWN_BY_THE_RESULT = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
 """Keywords that no converter takes, since the traced result already tells their effect."""
@@ -80,7 +81,8 @@ class Call:
                 positional.append(value)
             elif argument.name not in _SHOWN_BY_THE_RESULT:
                 keywords[argument.name] = value
-        return CONVERTERS[self.op](self, *positional, **keywords)
+        converter: Any = converter_of(self.op)
+        return converter(self, *positional, **keywords)
 
 
 def converts(names: str) -> Callable[[Converter], Converter]:
@@ -90,11 +92,18 @@ def converts(names: str) -> Callable[[Converter], Converter]:
         for name in names.split():
             namespace, _, qualified = name.rpartition("::")
             op, _, overload = qualified.partition(".")
-            packet = getattr(getattr(torch.ops, namespace or "aten"), op)
-            CONVERTERS[getattr(packet, overload or "default")] = converter
+            if namespace in ("", "prims"):
+                packet = getattr(getattr(torch.ops, namespace or "aten"), op)
+                CONVERTERS[getattr(packet, overload or "default")] = converter
+            else:
+                CONVERTERS[name] = converter
         return converter
 
     return register
+
+
+def converter_of(op: OpOverload) -> Callable[..., Any] | None:
+    return CONVERTERS.get(op) or CONVERTERS.get(op.name())
 
 
 def refuse_if(condition: object, reason: str) -> None:

@@ -1,0 +1,1 @@
+"""Every architecture of transformers, tiny and seeded, compiled and compared with eager."""
