@@ -5,6 +5,7 @@ import ctypes
 import numpy as np
 import pytest
 import torch
+from support.external_tools import mlir_opt, needs_mlir_opt
 from support.field_cases import Net
 from torch import nn
 from torch.testing import assert_close
@@ -197,3 +198,13 @@ def test_a_complex_result(tmp_path):
     fast.save(tmp_path / "m.itc")
     pairs = load(tmp_path / "m.itc")(x.numpy())
     np.testing.assert_allclose(pairs, torch.view_as_real(model(x)), atol=1e-5)
+
+
+@needs_mlir_opt
+@pytest.mark.parametrize("name", ["mask", "loop"])
+def test_the_export_is_upstream_mlir_and_onnx_refuses(name, tmp_path):
+    module = itc.import_torch(model_of(CASES[name]), inputs()[0])
+    itc.export(module, tmp_path / "m.mlir")
+    mlir_opt(tmp_path / "m.mlir")
+    with pytest.raises(itc.UnsupportedError, match="ONNX"):
+        itc.export(module, tmp_path / "m.onnx", format="onnx")

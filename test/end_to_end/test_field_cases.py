@@ -222,3 +222,12 @@ def test_an_artifact_keeps_each_form_of_an_optional_argument(tmp_path):
     for call in calls:
         got = load(tmp_path / "m.itc")(*(x if x is None else x.numpy() for x in call))
         np.testing.assert_allclose(got, model(*call), atol=1e-6)
+
+
+def test_the_hint_for_a_packed_sequence_works():
+    model, calls = CASES["packed_bidirectional_lstm"]()
+    with pytest.raises(itc.UnsupportedError, match=r'hint: .*torch.compile\(model, backend="itc"'):
+        itc.compile(model.eval(), calls[0])
+    fast = torch.compile(model, backend="itc")
+    for call in calls:
+        assert_close(fast(*call), model(*call))

@@ -29,7 +29,16 @@ _WIDTHS = {
     r"(\w+_)?(attention_heads|key_value_heads|kv_heads)|n_heads?|num_heads": 4,
     r"head_dim|d_kv|rotary_dim|kv_channels|d_head": 16,
 }
-_SHRINKINGS = ({**_DEPTHS, **_TABLES, **_WIDTHS}, {**_DEPTHS, **_TABLES}, _DEPTHS, _TABLES, {})
+_WIDTHS |= {r"mamba_n_heads|mamba_num_heads": 8, r"mamba_d_head|mamba_head_dim": 16}
+_WHOLE_HEADS = {
+    r"(\w+_)?hidden_size|d_model|n_embd|embed_dim": 256,
+    r"(\w+_)?(attention_heads|key_value_heads|kv_heads)|n_heads?|num_heads": 2,
+    r"(q|kv|o)_lora_rank": 32,
+}
+_SHRINKINGS = (
+    *({**_DEPTHS, **_TABLES, **widths} for widths in (_WIDTHS, _WHOLE_HEADS, {})),
+    *(_DEPTHS, _TABLES, {}),
+)
 """Configs tie their sizes together in many ways, so ever fewer are changed until one runs."""
 
 
@@ -39,7 +48,7 @@ def architectures() -> list[str]:
 
 def built(architecture: str) -> tuple[torch.nn.Module, Inputs, Inputs]:
     """The model and two calls of it. This raises if no variant of the config runs."""
-    failure: Exception = ValueError("its inputs are of no usual kind")
+    failures: list[Exception] = []
     for limits in _SHRINKINGS:
         try:
             model = _model(_shrunk(AutoConfig.for_model(architecture), limits))
@@ -48,10 +57,10 @@ def built(architecture: str) -> tuple[torch.nn.Module, Inputs, Inputs]:
                     model(**first)
                     return model, first, second
                 except Exception as error:
-                    failure = error
+                    failures.append(error.with_traceback(None))
         except Exception as error:
-            failure = error
-    raise failure
+            failures.append(error.with_traceback(None))
+    raise failures[0] if failures else ValueError("its inputs are of no usual kind")
 
 
 def _shrunk(config: Any, limits: dict[str, int]) -> Any:
@@ -80,7 +89,12 @@ def _model(config: Any) -> torch.nn.Module:
         if AutoModel.from_config(config).num_parameters() > _MOST_PARAMETERS:
             raise ValueError("it stays too large")
     torch.manual_seed(0)
-    return AutoModel.from_config(config, dtype=torch.float32).eval()
+    model = AutoModel.from_config(config, dtype=torch.float32).eval()
+    # A matrix that starts as zeros would hide the layers before it, or tie a router's scores.
+    for weight in model.parameters():
+        if weight.dim() > 1 and weight.is_floating_point() and not weight.any():
+            torch.nn.init.normal_(weight, std=0.02)
+    return model
 
 
 def _calls(model: Any) -> Iterator[Inputs]:

@@ -115,7 +115,8 @@ def log10(x: Value) -> Value:
 
 @unary("exp2")
 def exp2(x: Value) -> Value:
-    return x.builder.constant(2, F64).pow(x)
+    """Exact at whole numbers, which float64's spare digits see to in narrower types."""
+    return x.builder.constant(2, F64).pow(x) if x.dtype == F64 else exp(x.cast(F64) * math.log(2))
 
 
 @unary("angle")

@@ -59,7 +59,7 @@ def _split_exp(x: Element, lowered: int = 0) -> tuple[Element, Element]:
     rounded = b.fma(x, _LOG2_E, offset)
     power = rounded - offset
     rest = b.fma(power, -_LN2_LOW, b.fma(power, -_LN2_HIGH, x))
-    return _polynomial(rest, [term * 2**lowered for term in _EXP]), rounded.read_as(I32)
+    return polynomial(rest, [term * 2**lowered for term in _EXP]), rounded.read_as(I32)
 
 
 def _power_of_two(biased: Element) -> Element:
@@ -72,11 +72,11 @@ def _saturating_odd(
     """A rational fit that has just passed 1 at `reach`, so that it saturates exactly."""
     x = x.builder.clamp(x, -reach, reach)
     square = x * x
-    ratio = x * _polynomial(square, numerator) / _polynomial(square, denominator)
+    ratio = x * polynomial(square, numerator) / polynomial(square, denominator)
     return x.builder.clamp(ratio, -1.0, 1.0)
 
 
-def _polynomial(x: Element, coefficients: Sequence[float]) -> Element:
+def polynomial(x: Element, coefficients: Sequence[float]) -> Element:
     total = x.builder.constant(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         total = x.builder.fma(total, x, coefficient)

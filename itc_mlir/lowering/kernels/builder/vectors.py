@@ -20,8 +20,21 @@ from xdsl.ir import Attribute, Block, SSAValue
 
 from itc_mlir.dialects import kernel
 from itc_mlir.dialects.dims import DimsAttr, ExtentOp
-from itc_mlir.dialects.types import BF16, F32, I16, I32, I64, U8, U16, U32, DType, integer_range
-from itc_mlir.lowering.kernels.builder import approximations
+from itc_mlir.dialects.types import (
+    BF16,
+    F32,
+    F64,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    DType,
+    integer_range,
+)
+from itc_mlir.dialects.upstream import RemfOp
+from itc_mlir.lowering.kernels.builder import approximations, wide_approximations
 from itc_mlir.lowering.scalar import Element, ScalarBuilder, signless_type
 from itc_mlir.lowering.scalar.builder import Number, OpClass
 from itc_mlir.sizes import Dim, Expr
@@ -32,10 +45,19 @@ _SCALAR_ONLY = {
     *(arith.ExtSIOp, arith.ExtUIOp, arith.TruncIOp, arith.ExtFOp, arith.TruncFOp),
     *(arith.SIToFPOp, arith.UIToFPOp, arith.FPToSIOp, arith.FPToUIOp),
 }
-_APPROXIMATIONS: dict[OpClass, Callable[[Element], Element]] = {
-    math.ExpOp: approximations.exp,
-    math.ErfOp: approximations.erf,
-    math.TanhOp: approximations.tanh,
+_APPROXIMATIONS: dict[tuple[OpClass, DType], Callable[..., Element]] = {
+    (math.ExpOp, F32): approximations.exp,
+    (math.ErfOp, F32): approximations.erf,
+    (math.TanhOp, F32): approximations.tanh,
+    (math.LogOp, F32): wide_approximations.log,
+    (math.Log1pOp, F32): wide_approximations.log1p,
+    (math.ExpM1Op, F32): wide_approximations.expm1,
+    (math.SinOp, F32): wide_approximations.sin,
+    (math.CosOp, F32): wide_approximations.cos,
+    (math.Atan2Op, F32): wide_approximations.atan2,
+    (RemfOp, F32): wide_approximations.fmod,
+    (math.ExpOp, F64): wide_approximations.exp,
+    (math.LogOp, F64): wide_approximations.log,
 }
 _CONTRACT = arith.FastMathFlagsAttr([FastMathFlag.ALLOW_CONTRACT])
 _FEW_REGISTERS = 16
@@ -215,8 +237,8 @@ class VectorBuilder(ScalarBuilder):
 
     def _expand(self, op: OpClass, operands: Sequence[Element], dtype: DType) -> Element | None:
         """Spell out an op for which LLVM's own code is slow or calls a library."""
-        if op in _APPROXIMATIONS and dtype == F32:
-            return _APPROXIMATIONS[op](*operands)
+        if approximation := _APPROXIMATIONS.get((op, dtype)):
+            return approximation(*operands)
         if op is arith.MaximumfOp or op is arith.MinimumfOp:
             x, bound = operands
             picked = self.select(bound > x if op is arith.MaximumfOp else bound < x, bound, x)
