@@ -48,6 +48,7 @@ def folder(cnn, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("kind", [Cnn, Transformer])
 @pytest.mark.parametrize("depth", range(3))
+@pytest.mark.sampled(2)
 def test_a_planted_outlier_ranks_first(kind, depth):
     model, data = seeded(kind, 3)
     planted, reader = model.plant(depth)

@@ -71,6 +71,7 @@ def test_only_the_layer_at_fault_is_changed_and_the_target_holds_on_new_data(cha
     assert sqnr(model(x).detach().numpy(), fast(x).numpy()) > 30
 
 
+@pytest.mark.slow
 def test_a_recipe_that_only_just_passes_the_held_out_samples_is_passed_over(chain, tuned):
     (model, _, data), (recipe, _) = chain, tuned
     bound, half = recipe.tuning.best.score - 9, len(data) * Chain.shape[0] // 2
@@ -129,6 +130,7 @@ def test_ctrl_c_keeps_the_best_and_a_rerun_goes_on(chain, tmp_path, monkeypatch,
     assert capsys.readouterr().err.count("baseline: metric") == 1
 
 
+@pytest.mark.slow
 def test_candidates_that_hang_or_crash_are_recorded_and_skipped(chain, monkeypatch):
     _, module, data = chain
     monkeypatch.setattr(entry, "Bench", Unreliable)
@@ -138,6 +140,7 @@ def test_candidates_that_hang_or_crash_are_recorded_and_skipped(chain, monkeypat
     assert tuning.met
 
 
+@pytest.mark.slow
 def test_dask_finishes_the_search_after_losing_a_worker(chain, tmp_path, monkeypatch):
     from distributed import LocalCluster
 

@@ -36,6 +36,7 @@ def test_fp32(build, tmp_path):
         (encoder, "w4a8-dynamic", "neon-dot"),
     ],
 )
+@pytest.mark.sampled(2)
 def test_integers(build, preset, target, tmp_path):
     model, x = build()
     module = itc.import_torch(model, (x,))

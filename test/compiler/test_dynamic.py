@@ -139,12 +139,12 @@ def test_a_branch_on_a_size_is_never_wrong(name, first, tmp_path):
 
 
 def test_an_op_that_pins_an_axis_says_so():
-    model = Net(lambda _, x: x.sort(1).values).eval()
-    with pytest.warns(UserWarning, match=r"axis 1 of input \w+ is fixed at 5: aten.sort at "):
+    model = Net(lambda _, x: torch.fft.fft(x).abs()).eval()
+    with pytest.warns(UserWarning, match=r"axis 1 of input \w+ is fixed at 5: aten.\w*fft\w* at "):
         fast = itc.compile(model, R(2, 5), dynamic=True)
     assert str(fast.executable.inputs[0]) == "float32[inputs_0_0, 5]"
     assert_close(fast(x := R(3, 6)), model(x))
-    with pytest.raises(itc.UnsupportedError, match=r"axis 1 .* aten\.sort"):
+    with pytest.raises(itc.UnsupportedError, match=r"axis 1 .* aten\.\w*fft"):
         itc.compile(model, R(2, 5), dynamic=([{1: "length"}],))
 
 

@@ -15,6 +15,7 @@ def documented_as_right():
 
 
 @pytest.mark.parametrize(("path", "seed"), [("interpreter", 1), ("linalg", 2), ("native", 3)])
+@pytest.mark.sampled(3)
 def test_slice_is_right_or_refused(path, seed):
     # The seed picks the operators. Their samples are the first two that the docs' run checks.
     names = seeded_slice(24, Settings(seed=seed))

@@ -119,6 +119,7 @@ def assert_agrees(run, model, calls):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.sampled(3)
 def test_every_stage_agrees_with_eager(name, tmp_path):
     model = model_of(CASES[name])
     module = itc.import_torch(model, inputs()[0])
@@ -131,6 +132,7 @@ def test_every_stage_agrees_with_eager(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["mask", "layers", "head", "branch of two shapes", "loop"])
+@pytest.mark.sampled(3)
 def test_a_saved_model_with_varying_axes(name, tmp_path):
     model = model_of(CASES[name])
     fast = itc.compile(model, inputs()[0], dynamic=[{0: "rows"}])

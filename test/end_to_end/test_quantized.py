@@ -37,6 +37,7 @@ def test_hard_cases(name):
 
 @pytest.mark.parametrize("preset", LEAST_SQNR)
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.sampled(2)
 def test_every_preset_runs_in_integers_and_follows_eager(name, preset):
     fast = itc.compile(float_module(name), quantize=preset, calibration=calibration_of(name))
     (batch,) = batches(name, 1, seed=1)

@@ -9,7 +9,6 @@ from distributed import LocalCluster
 from support.external_tools import mlir_opt, needs_mlir_opt, run_in_iree
 from support.hard_cases import CASES, Net
 from support.onnx_files import exported, onnx, run_onnx
-from support.slow import mostly_slow
 from support.small_models import cnn, encoder
 from torch import nn
 
@@ -54,7 +53,8 @@ def assert_paths_agree(model, module, calls):
 
 
 @pytest.mark.filterwarnings("ignore:axis")
-@pytest.mark.parametrize("name", mostly_slow(CASES, 12))
+@pytest.mark.sampled(12)
+@pytest.mark.parametrize("name", CASES)
 def test_hard_cases(name):
     model, inputs = CASES[name]()
     module = itc.import_torch(model, inputs, dynamic=True)
@@ -116,20 +116,23 @@ OPS = {
 
 
 @pytest.mark.filterwarnings("error:axis")
-@pytest.mark.parametrize("name", mostly_slow(OPS, 4))
+@pytest.mark.sampled(4)
+@pytest.mark.parametrize("name", OPS)
 def test_ops_that_would_hold_a_table_of_the_shape(name):
     model, axes = Net(lambda _, x: OPS[name](x)).eval(), {0: "n", 2: "height", 3: "width"}
     module = itc.import_torch(model, R(2, 3, 6, 8), dynamic=([axes],))
     assert_paths_agree(model, module, [(R(1, 3, 5, 4),), (R(3, 3, 17, 22),)])
 
 
-@pytest.mark.parametrize("first", mostly_slow(range(0, 200, 10), 20))
+@pytest.mark.sampled(20)
+@pytest.mark.parametrize("first", range(0, 200, 10))
 def test_random_graphs(first):
     assert random_graphs.check_varying(range(first, first + 10)) >= 3
 
 
 @pytest.mark.filterwarnings("error:axis")
-@pytest.mark.parametrize("name", mostly_slow(ZOO, 15))
+@pytest.mark.sampled(15)
+@pytest.mark.parametrize("name", ZOO)
 def test_a_saved_zoo_model_agrees_on_unseen_shapes(name):
     assert check(ZOO[name], small=True, dynamic=True).sqnr_db >= LOWEST_SQNR_DB
 
@@ -151,7 +154,8 @@ EXPORTS = [(cnn, (2, 3, 11, 30)), (encoder, (3, 1, 24)), (recurrent, (3, 7, 6))]
 
 
 @needs_mlir_opt
-@pytest.mark.parametrize(("build", "shape"), mostly_slow(EXPORTS[::-1], 3))
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize(("build", "shape"), EXPORTS)
 def test_mlir_opt_and_iree_run_the_export(build, shape, tmp_path):
     (model, example), x, path = build(), R(shape), tmp_path / "model.mlir"
     itc.export(module := itc.import_torch(model, example, dynamic=True), path)

@@ -14,6 +14,7 @@ from itc_mlir.metrics import centred_sqnr
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.sampled(3)
 def test_greedy_output_is_that_of_transformers(architecture):
     model = tiny_model(architecture)
     llm = itc.compile_llm(model, max_length=200, threads=2)

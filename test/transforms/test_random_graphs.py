@@ -110,6 +110,7 @@ def random_module(generator):
 
 
 @pytest.mark.parametrize("seed", range(10))
+@pytest.mark.sampled(2)
 def test_default_pipeline_keeps_the_numbers_and_settles(seed):
     generator = np.random.default_rng(seed)
     for _ in range(12):

@@ -8,17 +8,19 @@ from math import inf, prod
 
 import numpy as np
 from xdsl.context import Context
+from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from itc_mlir import storage
 from itc_mlir.dialects import itc
+from itc_mlir.dialects.dims import BindSizeOp
 from itc_mlir.dialects.itc.base import with_extent
 from itc_mlir.dialects.module import main_function
 from itc_mlir.dialects.origin import Origin, describe, origins
 from itc_mlir.dialects.types import BOOL, FLOATS, I32, dtype_of, shape_of
-from itc_mlir.errors import InputError
+from itc_mlir.errors import InputError, UnsupportedError
 from itc_mlir.sizes import is_fixed
 from itc_mlir.transforms.constant_folding import fold_constant
 from itc_mlir.transforms.driver import apply_rules, insert_before, remove_dead_ops
@@ -75,6 +77,9 @@ def scalar(number: float, like: SSAValue) -> SSAValue:
 def _unfuse(main: FuncOp) -> None:
     *ops, _ = main.body.ops
     for op in ops:
+        if isinstance(op, scf.IfOp | scf.WhileOp | BindSizeOp):
+            cause = "a branch, a loop or a size that depends on the data"
+            raise UnsupportedError(f"{describe(op)}: ONNX and encodings files cannot hold {cause}")
         if not isinstance(op, itc.ItcOp):
             raise InputError(f"this needs a module of the itc stage, but it has {describe(op)}")
         if isinstance(op, itc.FusedOp):

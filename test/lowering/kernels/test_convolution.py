@@ -57,6 +57,7 @@ def test_winograd_keeps_nan_and_infinity_in_their_places():
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(("size", "stride", "threads"), [(3, 1, 2), (3, 2, 1), (5, 2, 3)])
+@pytest.mark.sampled(2)
 def test_inverted_residual_runs_by_rows(size, stride, threads, target):
     model = nn.Sequential(
         nn.Conv2d(5, 44, 1),
@@ -77,6 +78,7 @@ def test_stem_pools_its_rows_and_reads_planes_directly(target):
 
 
 @pytest.mark.parametrize("rank", range(8))
+@pytest.mark.sampled(3)
 def test_every_offered_tiling_is_right(rank):
     block = Residual(nn.Conv2d(80, 48, 1), nn.ReLU(), nn.Conv2d(48, 80, 3, padding=1))
     model = nn.Sequential(nn.Conv2d(8, 80, 3, 2), block, nn.Conv2d(80, 7, 1))

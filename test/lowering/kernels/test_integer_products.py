@@ -50,6 +50,7 @@ def exact_kernels(x, weight, target, **options):
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("seed", range(32))
+@pytest.mark.sampled(4)
 def test_convolution(seed, target):
     rng = np.random.default_rng(seed)
     dtype, weight_dtype = (U8, U16)[seed % 2], (I8, I4)[seed // 2 % 2]
@@ -82,6 +83,7 @@ def test_convolution(seed, target):
     ],
 )
 @pytest.mark.parametrize("extreme", [False, True])
+@pytest.mark.sampled(3)
 def test_winograd_is_exact(extreme, shape, channels, padding, zero_point, target):
     rng = np.random.default_rng(channels)
     x, weight = full_range(rng, U8, *shape), full_range(rng, I8, channels, shape[1], 3, 3)
@@ -94,6 +96,7 @@ def test_winograd_is_exact(extreme, shape, channels, padding, zero_point, target
 @pytest.mark.parametrize(
     ("value", "fits"), [(114, True), (-114, True), (115, False), (-115, False)]
 )
+@pytest.mark.sampled(2)
 def test_winograd_declines_sums_beyond_26_bits(value, fits, target):
     x, weight = np.full((1, 128, 18, 18), 255, U8), np.full((64, 128, 3, 3), value, I8)
     assert ("winograd" in exact_kernels(x, weight, target)) == fits
@@ -103,6 +106,7 @@ def test_winograd_declines_sums_beyond_26_bits(value, fits, target):
 @pytest.mark.parametrize("features", [2, 23, 64, 150])
 @pytest.mark.parametrize("weight_dtype", [I8, I4])
 @pytest.mark.parametrize("pair", [(128, 128), (128, 129), (255, 2), (255, 255)])
+@pytest.mark.sampled(6)
 def test_one_large_pair_among_small_inputs_does_not_saturate(pair, weight_dtype, features, target):
     """Each row has its pair at another place. The first two outputs have extreme weights."""
     rng = np.random.default_rng(features)
@@ -126,6 +130,7 @@ def test_16_bit_sums_go_beyond_32_bits(target):
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("channels", [5, 16, 32, 64, 117])
+@pytest.mark.sampled(2)
 def test_requantized_bytes_saturate_and_keep_their_order(channels, target):
     rng = np.random.default_rng(channels)
     x = full_range(rng, U8, 9, channels)
@@ -142,6 +147,7 @@ def test_requantized_bytes_saturate_and_keep_their_order(channels, target):
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.sampled(3)
 def test_grouped_linear(seed, target):
     rng = np.random.default_rng(seed)
     dtype, weight_dtype = (I8, I8, U8)[seed % 3], (I8, U4, I4, U8)[seed % 4]

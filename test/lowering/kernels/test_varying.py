@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from support.c_programs import needs_qemu, run_varying_from_c
 from support.hard_cases import Net
-from support.slow import mostly_slow
 from support.targets import RUNNABLE_TARGETS
 from torch import nn
 
@@ -145,7 +144,8 @@ def assert_agree(got, expected, preset):
         np.testing.assert_allclose(got, expected, rtol=2e-4, atol=2e-4)
 
 
-@pytest.mark.parametrize(("name", "preset"), mostly_slow(CASES, 5))
+@pytest.mark.sampled(5)
+@pytest.mark.parametrize(("name", "preset"), CASES)
 def test_between_guard_pages(name, preset):
     module, inputs, expected = prepared(name, preset, LENGTHS)
     widths = {TARGETS[target].lanes: target for target in sorted(RUNNABLE_TARGETS)}
@@ -159,7 +159,8 @@ def test_between_guard_pages(name, preset):
 
 
 @needs_qemu
-@pytest.mark.parametrize(("name", "preset"), mostly_slow(CASES[::-1], 8))
+@pytest.mark.sampled(8)
+@pytest.mark.parametrize(("name", "preset"), CASES)
 def test_on_emulated_neon(name, preset, tmp_path):
     module, inputs, expected = prepared(name, preset, [*range(1, 19), 49, 131])
     fast = itc.compile(module, target="neon-dot", threads=2, cache=False)
