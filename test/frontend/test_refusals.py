@@ -47,6 +47,7 @@ def test_all_unsupported_ops_are_reported_at_once():
         (lambda m, x: F.batch_norm(x, m.steps, m.steps, training=True), "training mode"),
         (lambda m, x: x.softmax(0) ** x.sum().item(), "aten.pow .* Python value"),
         (lambda m, x: x if x.sum() > 0 else -x, r"cannot trace .* at .*test_refusals.py:\d+"),
+        (lambda m, x: x if x.sum() > 0 else -x, r'hint: .*backend="itc"'),
         (lambda m, x: x @ x[:2], "cannot trace torch.Tensor.matmul"),
         (lambda m, x: x[1].as_strided([3], [1], 0), "outside the tensor"),
         (lambda m, x: len(x[:1]) + x[x > 0].shape[0], "Python number that depends on the data"),

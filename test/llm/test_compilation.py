@@ -49,6 +49,12 @@ def test_an_unsupported_architecture_is_refused_by_name(architecture, changes, r
         itc.compile_llm(model)
 
 
+def test_an_encoder_decoder_is_not_told_to_drop_its_encoder():
+    config = transformers.T5Config(d_model=8, d_kv=4, d_ff=8, num_layers=1, vocab_size=16)
+    with pytest.raises(itc.UnsupportedError, match="hint: its decoder needs its encoder"):
+        itc.compile_llm(transformers.T5ForConditionalGeneration(config).eval())
+
+
 def test_bad_arguments_are_refused():
     model = tiny_model("llama", num_hidden_layers=1)
     with pytest.raises(itc.UnsupportedError, match=r"LlamaModel .* not a causal language model"):
