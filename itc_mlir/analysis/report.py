@@ -1,9 +1,11 @@
 """`itc.save_report`: one HTML page that needs no network and no script."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from importlib.resources import files
+from itertools import pairwise
 
 from jinja2 import Environment, StrictUndefined
 
@@ -16,15 +18,19 @@ from itc_mlir.files import PathLike
 
 _WORST_SHOWN = 6
 _TICKS = 5
+_NUMBER_OR_DOT = re.compile(r"(?<![\w.])\d+\.\d+(?![.\d])|(?P<dot>\.)(?=\S)")
 
 
 def save_report(path: PathLike, *results: Comparison | Profile | TunedRecipe) -> None:
-    """Write a page of what `itc.compare`, `itc.profile` and `itc.tune` gave, in any order."""
+    """Write an HTML report of results from `itc.compare`, `itc.profile` and `itc.tune`.
+
+    Pass at most one result of each kind, in any order.
+    """
     given = {type(result): result for result in results}
     if len(given) != len(results) or not given or given.keys() - {Comparison, Profile, TunedRecipe}:
         raise InputError("a report takes the results of compare, profile and tune, one of each")
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    environment.filters |= {"cell": cell, "abbreviated": abbreviated}
+    environment.filters |= {"cell": cell, "abbreviated": abbreviated, "split_names": _split_names}
     template = environment.from_string(
         (files("itc_mlir.analysis") / "report.html").read_text("utf-8")
     )
@@ -37,6 +43,12 @@ def save_report(path: PathLike, *results: Comparison | Profile | TunedRecipe) ->
         worst_shown=_WORST_SHOWN,
     )
     write_text(page, path)
+
+
+def _split_names(text: str) -> list[str]:
+    """Split after each dot of a module path, where a line may wrap. Decimal numbers stay whole."""
+    cuts = [match.end() for match in _NUMBER_OR_DOT.finditer(text) if match["dot"]]
+    return [text[start:end] for start, end in pairwise([0, *cuts, len(text)])]
 
 
 @dataclass(frozen=True)
@@ -53,7 +65,7 @@ class _Axis:
         return cls(label, low - pad if low else low, high + pad)
 
     def share(self, value: float) -> float:
-        """From 0 to 1. What is infinite lies on the edge."""
+        """The value's position along the axis, clamped to the range from 0 to 1."""
         return min(max(0.0, (value - self.low) / (self.high - self.low)), 1.0)
 
     @property
@@ -118,7 +130,7 @@ def _time_chart(profile: Profile) -> _Chart:
         for n, k in enumerate(profile.kernels, 1)
     ]
     times = _Axis.around(unit, (0, *(bar.y for bar in bars)))
-    return _Chart(_Axis("kernel, in order", 0, len(bars) + 1), times, bars=bars)
+    return _Chart(_Axis("kernel, in execution order", 0, len(bars) + 1), times, bars=bars)
 
 
 def _candidate_chart(tuning: Tuning) -> _Chart:
@@ -127,7 +139,8 @@ def _candidate_chart(tuning: Tuning) -> _Chart:
         for one in sorted(tuning.candidates, key=lambda one: one is tuning.best)
         if one.seconds is not None and one.score is not None
     ]
-    # A float model's SQNR would squeeze all the others into a line, so it lies on the edge.
+    # Leave a far outlier, such as the float model's SQNR, out of the axis range, or it would
+    # squeeze the other dots into a line. It is drawn on the edge instead.
     distances = sorted(abs(dot.y - tuning.bound) for dot in dots)
     reach = 2 * distances[max(len(distances) - 2, 0)]
     near = [dot.y for dot in dots if abs(dot.y - tuning.bound) <= reach or len(dots) < 3]

@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import OrderedDict
 from pathlib import Path
 
 import numpy as np
@@ -202,6 +203,18 @@ def test_bad_input_is_named_and_nothing_is_lost(chain, tmp_path):
     assert (tmp_path / "notes.json").read_text() == "[1]"
     with pytest.raises(itc.InputError, match="needs calibration data"):
         itc.tune(module, min_sqnr=30)
+
+
+def test_the_report_wraps_layer_names_only_after_dots(tmp_path):
+    model = torch.nn.Linear(8, 8)
+    for name in ("<dense>", "0", "layer", "encoder"):
+        model = torch.nn.Sequential(OrderedDict({name: model}))
+    comparison = itc.compare(model.eval(), (torch.randn(4, 8),), quantize="w8a8")
+    itc.save_report(tmp_path / "report.html", comparison)
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "<b>1. encoder.<wbr>layer.<wbr>0.<wbr>&lt;dense&gt;</b>" in page
+    assert f"<p>{comparison.findings()[0]}</p>" in page, "decimal numbers stay whole"
+    assert not any(text in page for text in ("<dense>", "overflow-wrap", "word-break"))
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
