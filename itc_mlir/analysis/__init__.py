@@ -1,1 +1,1 @@
-"""Where a model's time goes, where its accuracy goes, and how to trade one for the other."""
+"""Tools to profile a model, find where it loses accuracy, and tune its quantization recipe."""

@@ -79,7 +79,7 @@ def simplified(module: ModuleOp) -> ModuleOp:
 
 
 def checked_if_saved(calibration: Any, module: ModuleOp) -> Any:
-    """Data stays as it is. A Calibration or its file must fit the module as it was imported."""
+    """Check a Calibration, or its file, against the module's weights. Return data unchanged."""
     if isinstance(calibration, str | os.PathLike) and not is_array_file(calibration):
         calibration = Calibration.load(calibration)
     if isinstance(calibration, Calibration):
@@ -90,7 +90,7 @@ def checked_if_saved(calibration: Any, module: ModuleOp) -> Any:
 def as_calibration(
     module: ModuleOp, recipe: Recipe, calibration: Any, program: FloatProgram | None = None
 ) -> Calibration | None:
-    """From data or a Calibration. A faulty recipe is refused before the long run."""
+    """Calibrate on data, or pass a Calibration through. The recipe is checked first."""
     recipe.check_against(find_layers(module))
     if calibration is None or isinstance(calibration, Calibration):
         return calibration

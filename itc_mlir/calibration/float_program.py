@@ -1,4 +1,7 @@
-"""A float module as machine code that also hands out the inputs of its layers."""
+"""Compiles a float module so that it also returns the inputs of its layers, called taps.
+
+A large model is split into stages that run in turn, so that only one stage's taps are in memory.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -31,7 +34,7 @@ _FREE = ViewOp | itc.ConstantOp | itc.ParameterOp | itc.ArangeOp
 
 
 class Tap(NamedTuple):
-    """A layer's input. It is handed out with its channels last, as kernels store it anyway."""
+    """A layer's input, returned channels-last because kernels already store it that way."""
 
     value: SSAValue
     is_image: bool
@@ -85,7 +88,7 @@ class FloatProgram:
 
     @cached_property
     def _stages(self) -> list[_Stage]:
-        """They are made from the last to the first, so each knows what is wanted of it."""
+        """Compile the stages from last to first, so that each knows which results are needed."""
         layers = {op for layer in find_layers(self._module) for op in layer.ops}
         stages, wanted = list[_Stage](), dict.fromkeys(self._results)
         axes = axes_of(self._module)

@@ -1,4 +1,4 @@
-"""Adds a layer's input to its statistics. Inputs have their channels last."""
+"""Accumulates the statistics of a layer's input, which must be channels-last."""
 
 from collections.abc import Sequence
 from math import gcd, prod
@@ -30,7 +30,10 @@ class HistogramObserver:
         self._counts = np.zeros(self._histogram.counts.shape, I64)
 
     def add(self, input: Array) -> Array:
-        """Gives the input with zeros, which every range holds anyway, for masks and infinities."""
+        """Add a sample.
+
+        Return it with mask values and infinities replaced by zeros, which every range contains.
+        """
         histogram = self._histogram
         values = np.ascontiguousarray(input, F32).reshape(-1, len(histogram.low))
         found = tally.survey(values, histogram.low, histogram.high)
@@ -64,7 +67,10 @@ def _merged(counts: Array, doublings: Array) -> Array:
 
 
 class MomentsObserver:
-    """Until `result`, a block's features are ordered by tap and then by channel, as they lie."""
+    """Accumulates the first and second moments of a layer's input.
+
+    Until `result`, features are in memory order: by window position, then by channel.
+    """
 
     def __init__(self, ops: Sequence[itc.WeightedOp]) -> None:
         self._moments, self._taps = Moments.empty(ops[0]), prod(shape_of(ops[0].weight)[2:])

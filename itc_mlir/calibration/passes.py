@@ -31,7 +31,7 @@ class Calibrate(ModulePass):
 
 @dataclass(frozen=True)
 class Equalize(ModulePass):
-    """Even out the channels of each layer's input as `quantize` would, but stay in float."""
+    """Equalize the channels of each layer's input, as `quantize` does, but stay in float."""
 
     name = "equalize"
 

@@ -30,7 +30,7 @@ def survey(values: Array, low: Array, high: Array) -> Survey:
 
 
 def count(values: Array, gains: Array, counts: Array) -> None:
-    """Count each value `ceil(value * gain)` bins from the middle of its channel's `counts`."""
+    """Add each value to its channel's histogram, `ceil(value * gain)` bins from the middle."""
     channels, bins = counts.shape
     zero_bins, places = counts.reshape(-1)[bins // 2 :], np.empty(channels, I64)
     _call("count", values, *values.shape, gains, zero_bins, bins, places)

@@ -171,7 +171,7 @@ def read_artifact(
     *,
     mapped: bool = False,
 ) -> Artifact:
-    """The programs for `target`, by default the best that this CPU runs. No code runs yet.
+    """Read the programs for `target`, by default the best that this CPU supports. No code runs.
 
     The constants are read into `weights`, unless they are `mapped` and the file allows that.
     """

@@ -71,7 +71,7 @@ def write_container(
 
 @contextmanager
 def open_container(path: PathLike) -> Iterator["Container"]:
-    """The blobs that the block does not read are checked as it ends."""
+    """Open a container. Blobs that the `with` block does not read are checked when it exits."""
     try:
         # Opening a pipe would wait for a writer.
         if not stat.S_ISREG(os.stat(path).st_mode):

@@ -40,13 +40,13 @@ Shape = tuple[int, ...]
 
 
 class Call(NamedTuple):
-    """What follows from the shapes of a call's inputs."""
+    """The dynamic sizes and output shapes that a call's input shapes determine."""
 
     sizes: list[int]
     outputs: list[Shape]
     """Where a shape depends on the data, the largest that it can be."""
     is_small: bool
-    """Whether the caller does best to run it alone."""
+    """Whether the call is small enough to run on the calling thread alone."""
 
 
 class _Library:
@@ -82,7 +82,7 @@ class _Library:
 
 
 class _Team:
-    """What one call needs to itself: an arena, scratch memory and worker threads."""
+    """The resources of one running call: an arena, scratch memory and worker threads."""
 
     def __init__(self, program: Program, library: _Library, threads: int) -> None:
         arena, scratch = aligned(program.arena_bytes), aligned(program.scratch_bytes)
@@ -140,7 +140,7 @@ class Executable:
         return self
 
     def __call__(self, *arrays: Any, names: Sequence[str] = ()) -> tuple[NDArray[Any], ...]:
-        """`names` are the inputs', for errors."""
+        """Run on the arrays. `names` are the input names to use in error messages."""
         return self.run_on(*self.prepare(arrays, names))
 
     def run_on(self, buffers: list[NDArray[Any]], call: Call) -> tuple[NDArray[Any], ...]:
@@ -184,7 +184,7 @@ class Executable:
             raise ExecutionError(f"cannot allocate the results: {error}") from error
 
     def call_for(self, shapes: tuple[Shape, ...], names: Sequence[str] = ()) -> Call:
-        """For inputs of the right ranks. It raises InputError if the code does not serve them."""
+        """Resolve input shapes of the right ranks. Raise InputError if they are unsupported."""
         if (call := self._calls.get(shapes)) is None:
             sizes = bind(self.program.axes, [spec.shape for spec in self.inputs], shapes, names)
             largest = (map(self.program.axes.largest, spec.shape) for spec in self.outputs)

@@ -83,7 +83,7 @@ at_fork(after_in_child=lambda: [cache.recover() for cache in _LIVE])
 
 
 class LanguageModel:
-    """A compiled causal language model with one cache, which a longer prompt goes on from."""
+    """A compiled causal language model. Its KV cache is reused for a prompt's shared prefix."""
 
     def __init__(self, prompt: Executable, token: Executable, stop_tokens: Sequence[int]) -> None:
         self._programs = {"prompt": prompt, "token": token}

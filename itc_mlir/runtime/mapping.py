@@ -1,8 +1,8 @@
-"""Weights that stay in their file, so that all the processes that load it share one copy.
+"""Memory-maps weights, so that all the processes that load a file share one copy.
 
-Mapping has two costs. The pages are huge only if the kernel and the file system allow it. And a
-write into the file reaches the running model, which dies of SIGBUS if the file gets shorter, so
-each call first looks at the file. That cannot catch a write in the middle of a call.
+Mapping has two costs. Huge pages are available only if the OS and the file system allow them. And
+overwriting the file changes the running model, which crashes with SIGBUS if the file gets shorter.
+Each call therefore checks the file first, but that cannot catch a write during a call.
 """
 
 import mmap
@@ -37,7 +37,7 @@ class MappedBlobs:
 
     @staticmethod
     def if_worthwhile(container: Container, numbers: Sequence[int]) -> "MappedBlobs | None":
-        """None for an old file, for a few bytes, and on a file system that cannot map."""
+        """Map the blobs. Return None for format version 1, small blobs, or if mapping fails."""
         if container.version > 1 and sum(container.blob(n).size for n in numbers) >= _LEAST_BYTES:
             with suppress(OSError, ValueError):
                 return MappedBlobs(container, numbers)

@@ -67,7 +67,7 @@ class PackedWeights:
     def place(
         self, arrays: Iterable[NDArray[np.generic]], sizes: Sequence[int]
     ) -> Iterator[tuple[str, Bytes]]:
-        """The digest and bytes of each flat array. New ones lie together, in order.
+        """Store flat arrays, and return their digests and bytes. New arrays are stored adjacently.
 
         Arrays are taken one at a time, so they need not all exist at once.
         """

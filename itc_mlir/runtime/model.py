@@ -22,7 +22,7 @@ def model_artifact(variants: Sequence[Variant]) -> Artifact:
 
 
 class LoadedModel:
-    """Takes and gives NumPy arrays. Results are new, and any number of threads may call at once."""
+    """A loaded model on NumPy arrays. It is thread-safe, and its results are newly allocated."""
 
     def __init__(self, artifact: Artifact) -> None:
         signatures = msgspec.convert(artifact.metadata, list[Signature])
@@ -65,7 +65,7 @@ class LoadedModel:
 
 
 def _bound(signature: Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """The tensors alone, in order, may stand for arguments that nest them or hold constants."""
+    """Bind arguments by name. A flat sequence of arrays may replace nested arguments."""
     count = len(signature.tensor_names)
     is_flat = len(args) == count and all(isinstance(arg, np.ndarray) for arg in args)
     by_name = signature.arguments[signature.positional :]

@@ -45,9 +45,10 @@ class Step:
 
 @dataclass(frozen=True)
 class Program:
-    """The code reads a table of slots: inputs, outputs, sizes, constants, then the arena.
+    """A compiled model for one target.
 
-    Where sizes vary, the code itself lays out the arena and the scratch memory for each call.
+    The code reads a table of slots: inputs, outputs, sizes, constants, then the arena's buffers.
+    With dynamic shapes, it lays out the arena and the scratch memory itself on each call.
     """
 
     code: tuple[bytes, ...]
@@ -76,11 +77,11 @@ class Program:
         return tuple(TensorSpec(self.axes.typical_shape(x.shape), x.dtype) for x in self.inputs)
 
     def is_within(self, work: int, sizes: Sizes) -> bool:
-        """Whether a call's multiply-adds and bytes come to less. It stops as soon as not."""
+        """Whether a call's multiply-adds and bytes add up to less than `work`."""
         steps = (step.at(sizes) for step in self.steps)
         return all(done < work for done in accumulate(s.multiply_adds + s.bytes for s in steps))
 
     @property
     def most_tasks(self) -> int:
-        """More threads than this would have nothing to do."""
+        """The largest task count of any step, which limits the useful number of threads."""
         return max([1, *(step.tasks for step in self.steps)])

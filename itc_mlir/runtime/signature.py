@@ -1,4 +1,4 @@
-"""How a model's arguments and results are arranged around its tensors, as data."""
+"""Describes how tensors are nested in a model's arguments and results."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -112,7 +112,7 @@ class Signature(msgspec.Struct, frozen=True):
 
 
 def flat_signature(names: Sequence[str], inputs: int, outputs: int) -> Signature:
-    """A module's: only tensors, with several results in a tuple."""
+    """The signature of an xDSL module: only tensors, with several results in a tuple."""
     tensor = Tree("tensor")
     result = tensor if outputs == 1 else Tree("tuple", (tensor,) * outputs)
     return Signature(distinct_names(names, inputs), (tensor,) * inputs, inputs, result)

@@ -1,4 +1,4 @@
-"""A model with state, as a pure model whose further results go back into its next call."""
+"""Runs a stateful model as a pure function whose extra results feed its next call."""
 
 import threading
 import weakref
@@ -38,7 +38,7 @@ class _Saved(msgspec.Struct):
 
 @dataclass(eq=False)
 class State:
-    """Its arrays are replaced and never changed, so copies may share them."""
+    """A model's state. Arrays are replaced and never mutated, so copies may share them."""
 
     parameters: Sequence[str]
     """The names of the arguments that can be given by position."""
@@ -58,7 +58,7 @@ class State:
             self.current = self.initial
 
     def advance(self, pure: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        """Calls take turns. One that raises changes nothing."""
+        """Run one call under a lock, and update the state unless the call raises."""
         targets = tensors_at(self.written, self.parameters, args, kwargs)
         if targets:
             _require_writable(targets, [*args, *kwargs.values()])
@@ -76,7 +76,7 @@ class State:
 
 
 class LoadedModelWithState(LoadedModel):
-    """It goes on from the state that it was saved with."""
+    """A loaded model that resumes from the state that it was saved with."""
 
     def __init__(self, artifact: Artifact) -> None:
         saved = msgspec.convert(artifact.metadata, _Saved)

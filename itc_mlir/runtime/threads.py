@@ -16,7 +16,7 @@ MOST_THREADS = 1024
 
 
 def thread_count(requested: int | None) -> int:
-    """The checked request, or else what affinity, a container's quota and PyTorch allow."""
+    """Validate `requested`, or default to what affinity, the CPU quota and PyTorch allow."""
     if requested is None:
         cores = len(_usable_cpus()) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         quotas = cgroup_quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))
@@ -29,7 +29,7 @@ def thread_count(requested: int | None) -> int:
 
 @contextmanager
 def unbound() -> Iterator[None]:
-    """Threads that start in here may use every usable CPU, though OpenMP has bound this one."""
+    """Let new threads use every usable CPU, even if OpenMP has pinned the current thread."""
     own, usable = os.sched_getaffinity(0), _usable_cpus()
     if usable != own:
         os.sched_setaffinity(0, usable)
@@ -41,7 +41,7 @@ def unbound() -> Iterator[None]:
 
 
 def _usable_cpus() -> set[int]:
-    """Under OMP_PROC_BIND, OpenMP binds the main thread, and alone knows what the process had."""
+    """The process's CPUs. OMP_PROC_BIND pins the main thread, so ask OpenMP for the others."""
     cpus, process = set(os.sched_getaffinity(0)), ctypes.pythonapi
     for place in range(getattr(process, "omp_get_num_places", int)()):
         numbers = (ctypes.c_int * process.omp_get_place_num_procs(place))()
@@ -67,7 +67,7 @@ def _physical_cores() -> int:
 
 
 def fitting_threads(requested: int | None, compiled_for: int) -> int:
-    """The checked request, or else as many as the work was divided for and this machine has."""
+    """Validate `requested`, or default to `compiled_for`, capped at the available CPUs."""
     count = thread_count(requested)
     return min(count, compiled_for) if requested is None else count
 

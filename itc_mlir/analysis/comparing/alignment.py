@@ -1,8 +1,8 @@
-"""Finds the tensors that two versions of a model have in common.
+"""Matches the tensors of two versions of a model: the reference and the candidate.
 
-Ops that are connected and have the same origins form a group: one line of one module, however it
-was lowered. A group of the candidate stands for the reference's tensor that leaves those origins.
-Numbers decide only among the tensors that names and shapes allow.
+An op's origins are its PyTorch module and source line. Connected ops with the same origins form a
+group, however that line was lowered. Each group of the candidate is matched to a reference tensor
+that the same origins produce. Values only break ties among tensors whose names and shapes match.
 """
 
 from collections import Counter, defaultdict, deque
@@ -89,14 +89,14 @@ def align(reference: ModuleOp, expected: Values, candidate: ModuleOp, got: Value
 
 
 def _is_plausible(pair: Pair, to_come: set[Hashable]) -> bool:
-    """Tensors that are far apart pair up only if the candidate can have come this far."""
+    """Dissimilar tensors match only if the candidate has already computed the op's inputs."""
     sources = [v.op for v in values_read(pair.reference.op) if isinstance(v, OpResult)]
     computes = not all(isinstance(op, PLUMBING) for op in pair.ops)
     return computes and all(to_come.isdisjoint(_keys(op)) for op in sources)
 
 
 def _at_their_own_scale(module: ModuleOp, arrays: Values) -> Values:
-    """Once layers are integer, floats that only lead to the next integers count its steps."""
+    """Drop floats that only feed a requantization, since they are in units of its scale."""
     ops = computing_ops(module)
     multiplies = (op for op in ops if not isinstance(op, itc.DequantizeOp | itc.CastOp | ViewOp))
     integers = {value for op in ops for value in op.results if arrays[value].dtype in QUANTIZED}
@@ -115,7 +115,7 @@ def _keys(op: Operation) -> Sequence[Hashable]:
 
 
 def _groups(module: ModuleOp) -> list[list[Operation]]:
-    """In the order in which they end."""
+    """Group connected ops that have the same origins, ordered by each group's last op."""
     keys = {op: set(_keys(op)) for op in computing_ops(module)}
     connected, groups = DisjointSet(keys), defaultdict[Operation, list[Operation]](list)
     for op in keys:
@@ -152,13 +152,13 @@ class _Waiting:
                         self._queues[key].append(value)
 
     def counterparts(self, group: Sequence[Operation]) -> list[OpResult]:
-        """A tensor that only the group's other origins read is gone, as before a folded norm."""
+        """The reference tensors that may match the group, except those that it folded away."""
         keys = _keys(group[0])
         ahead = (value for key in keys for value in islice(self._queues[key], _MOST_REPEATS_AHEAD))
         return [value for value in dict.fromkeys(ahead) if not self._is_absorbed(value, keys)]
 
     def take(self, value: OpResult) -> None:
-        """Earlier tensors of the same origin have had their turn."""
+        """Mark `value` as matched, and drop earlier tensors of the same origin."""
         for queue in (self._queues[key] for key in _keys(value.op)):
             for _ in range(queue.index(value) + 1 if value in queue else 0):
                 queue.popleft()
@@ -191,7 +191,7 @@ def _closest(
 
 
 def _name(pairs: Iterable[Pair]) -> None:
-    """By module, or for the model's own `forward` by line. Repeats are numbered."""
+    """Name each pair by its module, or by its line in the top-level `forward`. Number repeats."""
     namesakes = Counter[str]()
     for pair in pairs:
         places = origins(pair.ops[0])

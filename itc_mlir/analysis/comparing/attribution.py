@@ -1,8 +1,8 @@
-"""Tells the error that a layer causes from the error that it inherits.
+"""Separates the error that a layer causes from the error that it inherits.
 
-The candidate runs with the reference's tensors in the place of its own, so that whatever then
-differs at a tensor arose just before it. Each cause's errors are added to a run of the reference,
-alone, and what comes out is that cause's effect.
+The candidate is run with the reference's tensors substituted for its own, so any difference in a
+tensor comes from the layer that produced it. Each layer's error is then injected alone into a run
+of the reference. The resulting change in the outputs is that layer's effect.
 """
 
 from collections import Counter, defaultdict
@@ -60,7 +60,7 @@ def local_errors(
 
 
 class Effects(Generic[Cause]):
-    """For each cause, the noise that it makes and the difference that this makes to the outputs."""
+    """Accumulates each cause's local noise, and the error that it produces in the outputs."""
 
     def __init__(
         self, reference: Interpreted, cause_of: Callable[[LocalError], Cause], replays: bool = True

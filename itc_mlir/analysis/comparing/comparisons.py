@@ -18,7 +18,7 @@ class ValueCounts:
     high: float
     counts: tuple[int, ...]
     range: tuple[float, float] | None
-    """What its quantizer does not clip."""
+    """The quantization range, outside which values are clipped."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class OutputComparison:
 
 @dataclass(frozen=True)
 class LayerComparison(OutputComparison):
-    """Its `sqnr`, `largest_error` and `cosine` are of its result, with all that went before."""
+    """One layer's error. `sqnr`, `largest_error` and `cosine` include earlier layers' error."""
 
     name: str
     modules: tuple[str, ...]
@@ -41,7 +41,7 @@ class LayerComparison(OutputComparison):
     inherited: float
     """The SQNR of its worst input."""
     caused: float
-    """The SQNR that its own error leaves, where that arises."""
+    """The SQNR from the layer's own error alone, measured where that error arises."""
     effect: float | None
     """The SQNR of the worst output with only its own error. None where that is negligible."""
     quantized_for: tuple[str, ...]
@@ -73,7 +73,7 @@ class Comparison:
 
     @property
     def sqnr(self) -> float:
-        """Of the worst output."""
+        """The SQNR of the worst output."""
         return min((output.sqnr for output in self.outputs), default=math.inf)
 
     @property

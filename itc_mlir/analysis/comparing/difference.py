@@ -12,7 +12,10 @@ from itc_mlir.transforms.quantization.statistics import is_mask
 
 
 def signal_and_error(expected: Array, got: Array) -> tuple[Array, Array]:
-    """A mask or NaN that both have would drown all else, so it counts as zero in each result."""
+    """Return the signal and the error.
+
+    Mask values and NaNs that both arrays share count as zero, since they would dominate the rest.
+    """
     signal, other = (np.atleast_1d(array).astype(F64, order="C") for array in (expected, got))
     with np.errstate(all="ignore"):
         error = other - signal
@@ -57,7 +60,7 @@ class Difference:
 
 
 class OutputDifference:
-    """The same for each of a model's outputs."""
+    """A `Difference` for each of a model's outputs."""
 
     def __init__(self) -> None:
         self.parts = list[Difference]()

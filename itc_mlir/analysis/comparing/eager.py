@@ -31,9 +31,10 @@ from itc_mlir.transforms.quantization.samples import Sample
 
 
 class Eager(Interpreted):
-    """The outputs of the model and of its leaf modules are PyTorch's.
+    """Runs the model in PyTorch, and captures its leaf modules' outputs with hooks.
 
-    The imported module gives them their places, and computes what hooks cannot see in between.
+    Those outputs are mapped to values of the imported module. The interpreter computes the values
+    in between, which hooks cannot see.
     """
 
     def __init__(self, model: Model, args: Any, kwargs: Keywords, module: ModuleOp) -> None:

@@ -45,7 +45,7 @@ def compare(
     target: str | None = None,
     dynamic: Any = None,
 ) -> Comparison:
-    """Run a model and another version of it on `data`, and find where they part.
+    """Run a model and another version of it on `data`, and find where they start to differ.
 
     `model` is the reference: a PyTorch model, which runs eagerly, or a module at any stage. The
     other version starts as `against`, which may also be a compiled model, or else as the model's
@@ -128,7 +128,7 @@ def _require_same_inputs(reference: ModuleOp, candidate: ModuleOp) -> None:
 
 
 def _is_quantized(module: ModuleOp) -> bool:
-    """Integer weights tell at every stage."""
+    """Detect quantization by its ops or by integer weights, which remain at every stage."""
     return any(
         isinstance(op, itc.ScaledOp)
         or (

@@ -1,4 +1,4 @@
-"""A module as a flat list of ops, and running only the part of it that an error reaches."""
+"""Treats a module as a flat list of ops, and reruns only the ops that an error affects."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -57,7 +57,7 @@ class RoundingOp:
 
     @property
     def restored(self) -> list[SSAValue]:
-        """The floats that stand for its input afterwards."""
+        """The dequantized values of this op's result."""
         return [op.result for op in readers(self.op.results[0]) if isinstance(op, itc.DequantizeOp)]
 
     @property

@@ -82,9 +82,10 @@ class Layerwise:
         return tuple(map(self._layer, self._pairs))
 
     def _blame(self, sizes: dict[Pair, _Size]) -> dict[RoundingOp, Pair]:
-        """A quantizer's error is put down to the layer whose values set its range.
+        """Attribute each quantizer's error to the layer whose values set its range.
 
-        Activations and pools hand a range on. A model's input is its reader's affair.
+        Activation functions and pooling pass their input's range through. The error from quantizing
+        a model input is attributed to the layer that reads it.
         """
         setter = dict[Pair, Pair]()
         for pair in self._pairs:
@@ -101,7 +102,7 @@ class Layerwise:
         return self._blamed[quantizer] if quantizer and local.of_rounding else local.pair
 
     def _distribution(self, pair: Pair, expected: Values, got: Values) -> ValueCounts:
-        """Of the tensor as its quantizer sees it, which is after equalization."""
+        """A histogram of the tensor as its quantizer sees it, which is after equalization."""
         quantizer = next((one for one in self._quantizers[pair] if one in self._ranges), None)
         values = _plain(got[quantizer.op.input] if quantizer else expected[pair.reference])
         span = float(values.min(initial=0)), float(values.max(initial=0))
@@ -134,7 +135,7 @@ class Layerwise:
 
 
 def _range_source(pair: Pair, sizes: dict[Pair, _Size]) -> Pair | None:
-    """The input that hands its range on to this tensor, if one does."""
+    """The input whose range this tensor inherits, if there is one."""
     if any(isinstance(op, _SETS_ITS_OWN_RANGE) for op in (pair.reference.op, *pair.ops)):
         return None
     if isinstance(pair.reference.op, itc.AttentionOp) and len(pair.inputs) >= 3:

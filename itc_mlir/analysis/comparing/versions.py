@@ -42,7 +42,7 @@ class Compiled(Version):
 
 
 class Interpreted(Version):
-    """Takes over the module."""
+    """Runs a module in the interpreter. The module is modified."""
 
     def __init__(self, module: ModuleOp) -> None:
         self.module = module
@@ -58,11 +58,11 @@ class Interpreted(Version):
         return self.interpret(sample, watched)
 
     def forced(self, sample: Sample, given: Values) -> Values:
-        """What it computes for each of the values, when their readers get the `given` arrays."""
+        """Compute each value in `given`, while the ops that read it get the given array instead."""
         return self.interpret(sample, given, given).values
 
     def unrounded(self, sample: Sample) -> Values:
-        """Every value, as close to the float model's as it can be without other weights."""
+        """Compute every value with activation quantization bypassed. Weights stay quantized."""
         return self.interpret(sample, bypassed=quantizers_of(self.module)).values
 
     def interpret(
@@ -122,7 +122,10 @@ class Native(Interpreted):
 
 
 def version_of(module: ModuleOp, builder: Driver, native: bool = False) -> Version:
-    """Takes over the module. The interpreter cannot run kernels."""
+    """Wrap a module, which may be modified.
+
+    Kernels are compiled, since they cannot be interpreted.
+    """
     signature = main_function(module).function_type
     if any(isinstance(type_, MemRefType) for type_ in (*signature.inputs, *signature.outputs)):
         return Compiled(builder.build(module))

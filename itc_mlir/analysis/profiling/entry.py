@@ -55,7 +55,7 @@ def profile_executable(executable: Executable, inputs: Sample, seconds: float) -
 
 
 def timed_runs(executable: Executable, inputs: Sample, seconds: float) -> NDArray[np.float64]:
-    """A row for each warm run, with each step's seconds."""
+    """Return each step's time in seconds, with one row per run after warm-up."""
     warm = float(step_seconds(executable, inputs, 2)[-1].sum())
     runs = int(seconds / max(warm, _CLOCK_TICK))
     return step_seconds(executable, inputs, min(max(runs, _FEWEST_RUNS), _MOST_RUNS))

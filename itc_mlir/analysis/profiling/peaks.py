@@ -1,4 +1,4 @@
-"""Measures what this machine can do at best, with kernels that do nothing else."""
+"""Measures this machine's peak multiply-add rates and memory bandwidth with microbenchmarks."""
 
 from collections.abc import Callable
 from functools import cache, reduce
@@ -60,7 +60,7 @@ def _multiply_floats(k: KernelBuilder, _: View) -> None:
 
 
 def _multiply_bytes(k: KernelBuilder, _: View) -> None:
-    """The sum is also a factor, or a dot of several instructions would mostly leave the loop."""
+    """The accumulator is also an operand, or LLVM could hoist most of an emulated dot product."""
     _multiply(k, I32, lambda _, b, total: k.dot(k.target.byte_dot or "u8-small", total, total, b))
 
 

@@ -1,5 +1,6 @@
-"""The search for the fastest recipe that meets a target of accuracy.
+"""The search for the fastest recipe that meets an accuracy target.
 
-`entry` checks the arguments and runs the `search`, which climbs a `ladder` of changes towards a
-`goal`. It has `workers` measure each candidate on a `bench`, and keeps the results in a `history`.
+`entry` checks the arguments, and `search` chooses the recipes to try. `ladder` ranks the possible
+changes, and `goal` scores the accuracy. `workers` run `bench` to compile and time each candidate,
+and `history` stores the results.
 """

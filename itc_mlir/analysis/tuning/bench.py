@@ -1,4 +1,4 @@
-"""What a worker does with a recipe. It needs no torch."""
+"""Compiles and measures a candidate recipe in a worker process, without torch."""
 
 import gc
 import tempfile
@@ -49,7 +49,10 @@ def packed(module: ModuleOp) -> dict[str, bytes]:
 
 @dataclass
 class Bench:
-    """Sent to each worker once. There it keeps every layer's plans, so a new recipe is cheap."""
+    """The model and data, sent to each worker once.
+
+    It caches each layer's quantization, so a new recipe is cheap to try.
+    """
 
     files: dict[str, bytes]
     calibration: Calibration
@@ -67,7 +70,7 @@ class Bench:
         return Measurement(outputs, sum(times), self._by_layer(executable.program.steps, times))
 
     def sensitivities(self, recipe: Recipe, with_effects: bool) -> dict[str, Sensitivity]:
-        """For each quantized tensor. The effects on the output take most of the time."""
+        """Measure each quantized tensor's sensitivity. `with_effects` takes most of the time."""
         module, plan = self._quantized(recipe)
         reference, candidate = Interpreted(self._module), Interpreted(module)
         effects, alignment = Effects(reference, _first_reader, with_effects), None

@@ -175,7 +175,10 @@ def _kept(samples: Iterable[Sample]) -> list[Sample]:
 
 
 def _fingerprint(module: ModuleOp, data: _Data, options: object) -> str:
-    """A metric is known by what it makes of some wrong outputs. The bound is not part of it."""
+    """Identify a run for resuming.
+
+    A metric is identified by its score on some wrong outputs, and the threshold is left out.
+    """
     text = io.StringIO()
     storage.print_module(module, text)
     weights = [op.weight.data.digest for op in module.walk() if isinstance(op, itc.ParameterOp)]

@@ -16,7 +16,7 @@ _FORMAT, _VERSION = "itc-tuning", 1
 
 @dataclass(frozen=True)
 class Sensitivity:
-    """Of the layers that read one quantized tensor."""
+    """How much error comes from quantizing the layers that read one tensor."""
 
     layers: tuple[str, ...]
     noise: float

@@ -1,4 +1,7 @@
-"""The changes that can mend a layer, in the order of the noise that each removes for its time."""
+"""Ranks the changes that make a layer more accurate, by error removed per unit of added time.
+
+The ranked list is the ladder, and each change is a rung. Height `n` applies the first `n` changes.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -42,7 +45,7 @@ CHANGES = (
 
 @dataclass(frozen=True)
 class Rung:
-    """The layers that read one tensor, with a change. Its numbers are estimates."""
+    """One change to the layers that read one tensor, with its estimated error and cost."""
 
     layers: tuple[Layer, ...]
     change: Change | None
@@ -80,7 +83,7 @@ Choices = Mapping[tuple[Layer, ...], Rung]
 
 
 def rungs_above(ground: Rung, options: Sequence[Rung]) -> Iterator[Rung]:
-    """The options that nothing beats for their cost. Each is worth less than the one below it."""
+    """Yield ever more accurate options, each time the one with the best gain for its cost."""
     rung = ground
     while rung.change is not FLOAT:
         above = [

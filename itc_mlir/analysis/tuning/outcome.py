@@ -51,7 +51,7 @@ class TunedRecipe(Recipe):
 
 
 def fastest(candidates: Iterable[Candidate]) -> Candidate | None:
-    """Of those that the clock cannot tell apart, the one with the fewest rules."""
+    """The fastest candidate. Among those within timing noise, prefer the fewest rules."""
     timed = [(candidate.seconds or 0.0, candidate) for candidate in candidates]
     least = min((seconds for seconds, _ in timed), default=0.0)
     close = [(seconds, one) for seconds, one in timed if seconds <= _SAME_SPEED * least]

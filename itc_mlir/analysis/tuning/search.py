@@ -1,4 +1,4 @@
-"""Decides which recipes to measure. The same history always leads it the same way."""
+"""Decides which recipes to measure. The search is deterministic for a given history."""
 
 import math
 from bisect import bisect_left
@@ -56,7 +56,7 @@ class Search:
     trials: Trials
 
     def run(self) -> Standard:
-        """Returns the standard that it held the candidates to."""
+        """Run the search, and return the acceptance test that it applied to the candidates."""
         baseline = self._measure("baseline", self.base)
         if is_confirmed(baseline, self.goal) or not self.layers:
             return is_confirmed
@@ -166,7 +166,7 @@ class Search:
         return bisect_left(ladder.decibels, wanted) if math.isfinite(wanted) else None
 
     def _undo(self, choices: Choices, test: Test) -> None:
-        """Step down where the least is lost. The costly changes go first, while there is slack."""
+        """Undo the changes that gain the least, starting with those that cost time."""
         for costly in (True, False):
             needed = set[tuple[Layer, ...]]()
             while len(needed) < _MOST_FAILED_UNDOS:

@@ -1,4 +1,4 @@
-"""Has recipes measured, each only once, within the limits of a search."""
+"""Sends recipes to the workers, measuring each only once and within the search's limits."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence

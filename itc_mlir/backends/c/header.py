@@ -32,7 +32,7 @@ _C_TYPES = {
 
 
 def header(program: Program, input_names: Sequence[str], prefix: str, held: int) -> str:
-    """The last `held` inputs and outputs are state, which callers do not see."""
+    """Return the header's text. The last `held` inputs and outputs are hidden state."""
     inputs, outputs = (specs[: len(specs) - held] for specs in (program.inputs, program.outputs))
     program = replace(program, inputs=inputs, outputs=outputs)
     sizes, parameters = list[str](), list[str]()

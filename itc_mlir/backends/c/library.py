@@ -54,7 +54,7 @@ def write_library(
 
 
 def _require_ours(path: Path) -> None:
-    """The user names the library, and may not expect a header of that name to go."""
+    """Refuse to overwrite a header that ITC did not write."""
     with suppress(OSError):
         if path.is_file() and _HEADER_MARK not in path.read_bytes():
             raise FormatError(

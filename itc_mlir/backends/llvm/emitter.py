@@ -348,7 +348,7 @@ def _for(f: Function, op: scf.ForOp) -> None:
     if isinstance(varies, ExtentOp) and start.name == "0" and lowest(varies.dim) > 0:
         rounds = _UNKNOWN_ROUNDS
     weight = max(1, usually.value.data) if isinstance(usually, IntegerAttr) else rounds
-    # A way around the loop would keep each accumulator's first value alive beside it.
+    # A branch around the loop would keep each accumulator's initial value live.
     if rounds:
         f.add(f"br label %{body}")
     else:

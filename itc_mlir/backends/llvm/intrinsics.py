@@ -35,7 +35,7 @@ def round_to_integer(f: Function, x: Operand) -> Operand:
 
 
 def saturate(f: Function, x: Operand) -> Operand:
-    """LLVM would narrow each x86 register by itself, in more than twice the instructions."""
+    """Narrow with saturation. On x86, LLVM's own lowering takes over twice the instructions."""
     lanes, width = x.type.lanes, f.target.lanes
     if f.target.architecture == "aarch64" or lanes not in (2 * width, 4 * width):
         for name, bound in (("smax", 0), ("smin", 255)):

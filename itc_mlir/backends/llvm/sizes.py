@@ -1,4 +1,4 @@
-"""Code that computes sizes: in kernels, and before a run, where it lays out the call's memory."""
+"""Emits the code that evaluates dynamic sizes and lays out a call's memory."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ def _arithmetic(f: Function, overflows: list[Operand] | None = None) -> Callable
 
 
 class CheckedSizes:
-    """Computes with sizes from outside, which may be anything."""
+    """Evaluates expressions of sizes that the caller supplied, and checks for overflow."""
 
     def __init__(self, f: Function, axes: Axes, values: Sequence[Operand]) -> None:
         self._f, self._axes = f, axes
@@ -72,7 +72,7 @@ def checks(axes: Axes) -> list[Dim]:
 
 @dataclass(frozen=True)
 class Layout:
-    """The memory of a call whose sizes vary."""
+    """The memory layout of a call with dynamic shapes."""
 
     axes: Axes
     first_size: int
@@ -86,7 +86,7 @@ class Layout:
     first_failure: int
 
     def function(self, target: Target) -> tuple[str, set[str]]:
-        """`itc_team_fit`, which readies the slots for the sizes in them, and its declarations."""
+        """Return `itc_team_fit`, which checks sizes and places buffers, and its declarations."""
         f = Function(target)
 
         def slot(number: int) -> Operand:

@@ -1,4 +1,4 @@
-"""What every `itc` op shares: one shape rule that both builds and verifies its result types."""
+"""The base class of `itc` ops, whose shape rule both infers and verifies their result types."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
@@ -64,7 +64,7 @@ class ItcOp(IRDLOperation, ABC):
         """Check the operands and properties, and give the result types that follow from them."""
 
     def conditions(self) -> Iterable[Dim]:
-        """What must not be negative, where the shape rule cannot tell. Each call checks these."""
+        """Expressions of dynamic sizes that must not be negative. Each call checks them."""
         return ()
 
     def verify_(self) -> None:
@@ -91,7 +91,7 @@ def require(condition: object, message: str) -> None:
 
 
 def possibly(*margins: Dim) -> bool:
-    """False if one of them is negative whatever the sizes are."""
+    """False if any margin is negative for all values of the dynamic sizes."""
     return all(highest(margin) >= 0 for margin in margins)
 
 
@@ -121,7 +121,7 @@ def common_dtype(*values: SSAValue | None) -> DType:
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
-    """An axis that varies does not broadcast, even in a call where its size is 1."""
+    """Broadcast as NumPy does, except that a dynamic axis never broadcasts, even at size 1."""
     extents = [{*column} - {1} for column in zip_longest(*map(reversed, shapes), fillvalue=1)]
     if any(len(distinct) > 1 for distinct in extents):
         listed = " and ".join(str(list(shape)) for shape in shapes)

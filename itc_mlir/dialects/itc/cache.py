@@ -1,7 +1,7 @@
-"""A language model's key-value cache: `[batch, heads, length, features]`, filled from the start.
+"""Ops on a language model's KV cache, whose shape is `[batch, heads, length, features]`.
 
-The position is a scalar `i64` that is known only at run time. It is an error if the rows from there
-on do not fit in the cache.
+The cache is filled from the start. `position` is a scalar `i64` that is known only at run time. It
+is an error if the new rows, starting at `position`, do not fit in the cache.
 """
 
 from xdsl.dialects.builtin import I64, Float64Type, FloatAttr, IntegerAttr, TensorType
@@ -25,9 +25,9 @@ from itc_mlir.dialects.types import shape_of, tensor_type
 
 @irdl_op_definition
 class UpdateCacheOp(ItcOp):
-    """The `[batch, heads, length, features]` cache with `rows` written from `position` on.
+    """Return the `[batch, heads, length, features]` cache with `rows` written at `position`.
 
-    Native code writes in place where nothing else reads the old cache.
+    Native code updates the cache in place if nothing else reads the old value.
     """
 
     name = "itc.update_cache"
@@ -55,10 +55,10 @@ class UpdateCacheOp(ItcOp):
 
 @irdl_op_definition
 class CachedAttentionOp(ItcOp):
-    """`itc.attention` in which query `i` sees keys `0..position + i`, and no later row is read.
+    """Causal `itc.attention` over a KV cache: query `i` attends to keys `0..position + i`.
 
-    With `window W` it sees only the last `W` of those. With `softcap C`, a scaled score `s` becomes
-    `C * tanh(s / C)`.
+    Later rows of the cache are never read. With `window W`, a query attends to only the last `W` of
+    its keys. With `softcap C`, a scaled score `s` becomes `C * tanh(s / C)`.
     """
 
     name = "itc.cached_attention"

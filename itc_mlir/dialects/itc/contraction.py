@@ -42,10 +42,11 @@ _ACCUMULATORS = {types.U8: types.I32, types.U16: types.I64}
 
 
 class WeightedOp(ItcOp, ABC):
-    """Sums of products of an input and a weight whose first axis is the output channel.
+    """The weight's first axis is the output channel.
 
     With a `ui8` or `ui16` input and an `i8` or `i4` weight, the result is the exact sum of
-    `(input - zero_point) * weight`, as `i32` or `i64`. Scales and bias then follow as float ops.
+    `(input - zero_point) * weight`, in an `i32` or `i64` accumulator. The scales and the bias are
+    then applied by separate float ops.
     """
 
     input = operand_def(TensorType)
@@ -71,8 +72,9 @@ class WeightedOp(ItcOp, ABC):
 class ConvOp(WeightedOp):
     """Convolve `[batch, channels, *space]` with `[out_channels, channels / groups, *window]`.
 
-    Space has one to three axes. `padding` lists every axis's start, then every axis's end, and
-    holds real zeros.
+    There are one to three spatial axes. `padding` lists the padding before each axis, then the
+    padding after each axis. Padded elements represent 0.0, so an integer input is padded with its
+    zero point.
     """
 
     name = "itc.conv"
@@ -171,10 +173,10 @@ class MatmulOp(ItcOp):
 class AttentionOp(ItcOp):
     """`softmax(query @ key^T * scale + mask) @ value` on `[batch, heads, length, features]`.
 
-    Consecutive query heads share a key head where there are fewer of those. The mask broadcasts to
-    the scores; it is added, or if it is boolean, false hides a key. With `causal`, query `i` sees
-    keys `0..i`. A query that sees no key gives zeros, or NaN with `nan_if_blind`, as a plain
-    softmax does.
+    If there are fewer key heads than query heads, consecutive query heads share one (grouped-query
+    attention). The mask broadcasts to the scores. A float mask is added, and in a boolean mask,
+    false hides a key. With `causal`, query `i` attends to keys `0..i`. A query whose keys are all
+    masked gives zeros. With `nan_if_blind` it gives NaN, as a plain softmax does.
     """
 
     name = "itc.attention"

@@ -1,7 +1,7 @@
-"""Ops that compute each element from the same element of their operands, broadcast as in NumPy.
+"""Elementwise ops, whose operands broadcast as in NumPy.
 
-Operands share one element type: the importer spells type promotion out as casts. Half-precision
-floats can only be cast, moved and selected.
+All operands have the same element type, because the importer turns type promotion into explicit
+casts. Half-precision floats can only be cast, moved and selected.
 """
 
 from abc import ABC
@@ -54,7 +54,7 @@ ORDERED = (BOOL, *NUMBERS)
 
 
 class ElementwiseOp(ItcOp, ABC):
-    """The ops that an epilogue may hold."""
+    """The base class of elementwise ops, which are the ops that an epilogue may contain."""
 
     @property
     def fusable(self) -> bool:
@@ -95,7 +95,7 @@ class BinaryOp(ElementwiseOp, ABC):
 
 @irdl_op_definition
 class AddOp(BinaryOp):
-    """The sum. Integers wrap."""
+    """The sum. Integers wrap around on overflow."""
 
     name = "itc.add"
 
@@ -194,7 +194,7 @@ class NegOp(UnaryOp):
 
 @irdl_op_definition
 class AbsOp(UnaryOp):
-    """The magnitude."""
+    """The absolute value."""
 
     name = "itc.abs"
     DTYPES: ClassVar = NUMBERS
@@ -329,7 +329,7 @@ class MishOp(UnaryOp):
 
 @irdl_op_definition
 class GeluOp(UnaryOp):
-    """`x` times the normal distribution function of `x`, or with `tanh` its usual approximation."""
+    """GELU: `x` times the standard normal CDF of `x`. `tanh` selects the tanh approximation."""
 
     name = "itc.gelu"
     tanh = opt_prop_def(UnitAttr)
@@ -359,7 +359,7 @@ class ClampOp(UnaryOp):
 
 @irdl_op_definition
 class CompareOp(BinaryOp):
-    """Compare by `eq`, `ne`, `lt`, `le`, `gt` or `ge`. Only `ne` holds for a NaN."""
+    """Compare by `eq`, `ne`, `lt`, `le`, `gt` or `ge`. With a NaN operand, only `ne` is true."""
 
     name = "itc.compare"
     PREDICATES: ClassVar = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -397,7 +397,10 @@ class WhereOp(ElementwiseOp):
 
 @irdl_op_definition
 class CastOp(ElementwiseOp):
-    """Convert as C does: floats truncate, integers wrap, and whatever is not zero is true."""
+    """Convert to another element type, as C does.
+
+    Floats are truncated to integers, integers wrap around, and any nonzero value becomes true.
+    """
 
     name = "itc.cast"
     input = operand_def(TensorType)

@@ -1,4 +1,4 @@
-"""The one form of fusion."""
+"""The op that represents all fusion."""
 
 from collections.abc import Sequence
 
@@ -21,10 +21,10 @@ from itc_mlir.dialects.types import shape_of
 
 @irdl_op_definition
 class FusedOp(ItcOp):
-    """One loop nest: a producer, then an epilogue of elementwise ops of the producer's shape.
+    """A producer and its epilogue of elementwise ops, which run as one loop nest.
 
-    The producer is any op with one result, elementwise or not. The ops inside read values from
-    outside directly, and only the yielded value reaches memory.
+    The producer is any op with one result, and every epilogue op has that result's shape. Ops in
+    the region use outer values directly, and only the yielded value is written to memory.
     """
 
     name = "itc.fused"
@@ -33,7 +33,7 @@ class FusedOp(ItcOp):
     assembly_format = "$body attr-dict `:` type($result)"
 
     def __init__(self, ops: Sequence[Operation]) -> None:
-        """Take over detached `ops`, and yield the result of the last."""
+        """Move the detached `ops` into the region, and yield the result of the last one."""
         (result,) = ops[-1].results
         body = Region(Block([*ops, YieldOp(result)]))
         IRDLOperation.__init__(self, result_types=[result.type], regions=[body])

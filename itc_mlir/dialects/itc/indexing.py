@@ -1,6 +1,7 @@
-"""Reads and writes at indices that are known only at run time. An index out of range is an error.
+"""Gather and scatter, whose indices are known at run time. An index out of range is an error.
 
-Indexing along several axes is flattened onto these ops, after `itc.check_index` on each axis.
+To index along several axes, the importer applies `itc.check_index` to each axis and then flattens
+the indices into one.
 """
 
 from typing import ClassVar
@@ -73,9 +74,9 @@ class GatherOp(ItcOp):
 
 @irdl_op_definition
 class ScatterOp(ItcOp):
-    """A copy of the input with `updates[i]` combined into row `indices[i]`, in order of `i`.
+    """Return a copy of the input with each `updates[i]` combined into row `indices[i]`.
 
-    `combine` is `replace`, `sum`, `prod`, `max` or `min`.
+    Updates are applied in order of `i`. `combine` is `replace`, `sum`, `prod`, `max` or `min`.
     """
 
     name = "itc.scatter"

@@ -1,4 +1,4 @@
-"""Ops that rearrange elements without computing."""
+"""Data movement ops, which rearrange elements without doing arithmetic."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
@@ -36,7 +36,7 @@ from itc_mlir.sizes import Dim
 
 @irdl_op_definition
 class ReshapeOp(ItcOp):
-    """The same elements in row-major order, in the result's shape. Flatten imports as this."""
+    """Give the input the result's shape, in row-major order. `flatten` is imported as this op."""
 
     name = "itc.reshape"
     input = operand_def(TensorType)
@@ -54,7 +54,7 @@ class ReshapeOp(ItcOp):
 
 @irdl_op_definition
 class BroadcastOp(ItcOp):
-    """Repeat the input to the result's shape, by NumPy's rule."""
+    """Broadcast the input to the result's shape, as NumPy does."""
 
     name = "itc.broadcast"
     input = operand_def(TensorType)
@@ -90,7 +90,11 @@ class TransposeOp(ItcOp):
 
 @irdl_op_definition
 class SliceOp(ItcOp):
-    """Along each axis, as many elements as the result has, from `start` and `step` apart."""
+    """Take a strided slice.
+
+    Along each axis it begins at `start`, advances by `step`, and takes as many elements as the
+    result type has.
+    """
 
     name = "itc.slice"
     input = operand_def(TensorType)
@@ -129,7 +133,7 @@ class SliceOp(ItcOp):
 
 @irdl_op_definition
 class ConcatOp(ItcOp):
-    """Join the inputs along an axis."""
+    """Concatenate the inputs along an axis."""
 
     name = "itc.concat"
     inputs = var_operand_def(TensorType)
@@ -151,7 +155,10 @@ class ConcatOp(ItcOp):
 
 @irdl_op_definition
 class PadOp(ItcOp):
-    """Surround the input with the scalar `fill`. `padding` lists all starts, then all ends."""
+    """Pad the input with the scalar `fill`.
+
+    `padding` lists the padding before each axis, then the padding after each axis.
+    """
 
     name = "itc.pad"
     input = operand_def(TensorType)
@@ -186,9 +193,9 @@ class PadOp(ItcOp):
 
 @irdl_op_definition
 class ArangeOp(ItcOp):
-    """The `i64` numbers from `start` on, as a vector, or `start` alone as a scalar.
+    """A vector of consecutive `i64` values from `start`, or just `start` if the result is a scalar.
 
-    It stands where a model of fixed shapes would have a constant.
+    With dynamic shapes, it replaces the constants that depend on a size, such as positions.
     """
 
     name = "itc.arange"

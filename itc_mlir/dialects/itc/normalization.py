@@ -60,7 +60,7 @@ class BatchNormOp(ItcOp):
 
 
 class RowNormOp(ItcOp, ABC):
-    """Normalizes along the last axis. A gain and a bias are ordinary ops after it."""
+    """These ops normalize along the last axis. Any gain and bias are separate ops that follow."""
 
     input = operand_def(TensorType)
     result = result_def(TensorType)

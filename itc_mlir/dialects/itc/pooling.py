@@ -1,4 +1,4 @@
-"""Pooling of `[batch, channels, *space]`, with one to three axes of space."""
+"""Pooling of `[batch, channels, *space]`, with one to three spatial axes."""
 
 from abc import ABC
 from functools import reduce
@@ -21,7 +21,7 @@ _WINDOW_SYNTAX = (
 
 
 class PoolOp(ItcOp, ABC):
-    """Pooling over a sliding window. An absent stride is 1, and padding is as in `itc.conv`."""
+    """These ops slide a window. The stride defaults to 1, and `padding` is as in `itc.conv`."""
 
     input = operand_def(TensorType)
     result = result_def(TensorType)
@@ -56,7 +56,7 @@ class PoolOp(ItcOp, ABC):
 
 @irdl_op_definition
 class MaxPoolOp(PoolOp):
-    """The largest element of each window. NaN wins, and padding never does."""
+    """The maximum of each window. NaN propagates, and padding is ignored."""
 
     name = "itc.max_pool"
     assembly_format = _WINDOW_SYNTAX + TYPES
@@ -70,9 +70,10 @@ class MaxPoolOp(PoolOp):
 
 @irdl_op_definition
 class AvgPoolOp(PoolOp):
-    """The sum of each window over `divisor`, or else over the number of its elements.
+    """The sum of each window, divided by `divisor` or else by the window's number of elements.
 
-    Padding counts toward that number with `count_padding`. The overhang of `ceil_mode` never does.
+    That number includes padding only with `count_padding`. It never includes the part of a window
+    that `ceil_mode` lets extend past the padding.
     """
 
     name = "itc.avg_pool"
@@ -100,7 +101,7 @@ class AvgPoolOp(PoolOp):
         return self.ceil_mode is None and (self.padding is None or self.count_padding is not None)
 
     def divisors(self) -> Array:
-        """What each window's sum is divided by, which broadcasts to the result's space."""
+        """The divisor of each window's sum, which broadcasts to the result's spatial axes."""
         space, dtype = shape_of(self.result)[2:], dtype_of(self.result)
         if self.divisor is not None:
             return np.full((1,) * len(space), self.divisor.value.data, dtype)
@@ -118,7 +119,7 @@ class AvgPoolOp(PoolOp):
 
 @irdl_op_definition
 class AdaptiveAvgPoolOp(ItcOp):
-    """Average down to the result's size, over windows that may overlap and vary in size."""
+    """Average-pool to the result's spatial size. The windows may overlap and differ in size."""
 
     name = "itc.adaptive_avg_pool"
     input = operand_def(TensorType)

@@ -24,10 +24,10 @@ QUANTIZED = (types.I4, types.U4, types.I8, types.U8, types.I16, types.U16)
 
 
 class ScaledOp(ElementwiseOp, ABC):
-    """The scale and zero point broadcast to the input, so they can be per tensor or per channel.
+    """The scale and zero point broadcast to the input, so they can be per-tensor or per-channel.
 
-    With `group G axis A`, each of their entries along axis `A` serves `G` elements, and the last
-    group may be short.
+    With `group G axis A`, each scale and zero point applies to `G` consecutive elements along axis
+    `A`. The last group may be shorter.
     """
 
     input = operand_def(TensorType)
@@ -116,7 +116,7 @@ class DynamicQuantizeOp(ItcOp):
 
 @irdl_op_definition
 class GroupedLinearOp(ItcOp):
-    """`itc.linear` on integers whose scales change every `group` features, a multiple of 8.
+    """`itc.linear` on integers, with one scale per `group` features. `group` is a multiple of 8.
 
     Each group's products `(input - zero_point) * (weight - weight_zero_point)` are summed exactly,
     scaled, and added in `f32`. `input_scale` broadcasts to `[..., groups]`, and the weight's scale

@@ -26,12 +26,13 @@ from itc_mlir.dialects.types import F32, shape_of, tensor_type
 
 @irdl_op_definition
 class RecurrentOp(ItcOp):
-    """The states `[time, batch, size]` of an `lstm`, `gru`, `rnn_tanh` or `rnn_relu` layer.
+    """Run an `lstm`, `gru`, `rnn_tanh` or `rnn_relu` layer, and return the state at every step.
 
-    The input `[time, batch, gates * size]` has been projected already. Each step adds to it
-    `hidden @ weight^T + bias`, and applies PyTorch's cell. An LSTM's state is its hidden state and
-    then its memory, joined along the last axis. With a `projection`, its hidden state is multiplied
-    by the transpose of that. With `backward`, time runs from the end.
+    The result is `[time, batch, size]`. The input, `[time, batch, gates * size]`, has already been
+    multiplied by the input weights. Each step combines it with `hidden @ weight^T + bias`, as
+    PyTorch's cell does. An LSTM's state is its hidden state and its cell state, concatenated along
+    the last axis. With a `projection`, the hidden state is multiplied by `projection^T`. With
+    `backward`, the steps run in reverse order.
     """
 
     name = "itc.recurrent"
@@ -64,7 +65,7 @@ class RecurrentOp(ItcOp):
 
     @property
     def size(self) -> int:
-        """Of each gate."""
+        """The number of features in each gate."""
         return int(shape_of(self.weight)[0]) // self.GATES[self.cell.data]
 
     @property

@@ -1,4 +1,4 @@
-"""Reductions, running reductions and sorting. NaN wins a max or min, and sorts as the largest."""
+"""Reductions, scans and sorting. NaN propagates through max and min, and sorts as the largest."""
 
 from collections.abc import Iterable, Sequence
 from typing import ClassVar
@@ -37,7 +37,10 @@ def _require_kind(kind: StringAttr, allowed: tuple[str, ...], input: SSAValue) -
 
 @irdl_op_definition
 class ReduceOp(ItcOp):
-    """The `sum`, `prod`, `max`, `min` or `mean` over ascending `axes`, which keep extent 1."""
+    """The `sum`, `prod`, `max`, `min` or `mean` over `axes`.
+
+    The axes are listed in ascending order, and are kept with size 1.
+    """
 
     name = "itc.reduce"
     KINDS: ClassVar = ("sum", "prod", "max", "min", "mean")
@@ -66,7 +69,7 @@ class ReduceOp(ItcOp):
 
 @irdl_op_definition
 class ArgReduceOp(ItcOp):
-    """The first index of the `max` or `min` along an axis, which keeps extent 1."""
+    """The first index of the `max` or `min` along an axis, which is kept with size 1."""
 
     name = "itc.arg_reduce"
     input = operand_def(TensorType)
@@ -90,7 +93,7 @@ class ArgReduceOp(ItcOp):
 
 @irdl_op_definition
 class ScanOp(ItcOp):
-    """The running `sum`, `prod`, `max` or `min` along an axis, each element included."""
+    """The inclusive cumulative `sum`, `prod`, `max` or `min` along an axis."""
 
     name = "itc.scan"
     KINDS: ClassVar = ("sum", "prod", "max", "min")
@@ -110,7 +113,7 @@ class ScanOp(ItcOp):
 
 @irdl_op_definition
 class SortOp(ItcOp):
-    """The values in stable order along the last axis, and the index that each came from."""
+    """Stable-sort along the last axis, and return the values and their original indices."""
 
     name = "itc.sort"
     input = operand_def(TensorType)

@@ -73,9 +73,9 @@ class Window:
         )
 
     def trimmed_to(self, input_size: Shape) -> "Window":
-        """Without the taps that `ceil_mode` lets a lone window hang over the padded input.
+        """Shrink a single window that `ceil_mode` lets extend past the padded input.
 
-        Models pool globally that way, with a window hundreds of times larger than the image.
+        Some models pool globally that way, with a window hundreds of times larger than the image.
         """
         size, stride = list(self.size), list(self.stride)
         for axis, count in enumerate(self.output_size(input_size)):
@@ -95,5 +95,5 @@ class Window:
 
 
 def unless_all(values: Shape | None, default: int) -> Shape | None:
-    """Leave a default property out, so that the IR shows only what is particular."""
+    """Return None if all values are the default, so that the IR omits the property."""
     return None if values is None or all(value == default for value in values) else values

@@ -1,5 +1,5 @@
-"""Files of quantization ranges.
+"""Reads and writes files of quantization parameters.
 
-`reading` and `writing` are AIMET's files, `ranges` is the file of range overrides, and `applying`
-and `overriding` put what those say into a module.
+`reading` and `writing` handle AIMET's encodings, and `ranges` reads range overrides. `applying` and
+`overriding` apply those files to a module.
 """

@@ -20,10 +20,10 @@ _MOST_OVERSHOOT = 4
 
 
 def apply_encodings(module: ModuleOp, path: PathLike, *, strict: bool = True) -> list[str]:
-    """Quantize a float module in place, with the very scales of an AIMET encodings file.
+    """Quantize a float module in place, with the exact scales of an AIMET encodings file.
 
-    An entry that matches no tensor is an error, or without `strict`, a warning. Gives the names
-    of those entries.
+    An entry that matches no tensor is an error. With `strict=False` it is a warning, and the names
+    of such entries are returned.
     """
     graph, encodings = Graph(module), read_encodings(path)
     if graph.encodings:

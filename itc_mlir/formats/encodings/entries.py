@@ -1,4 +1,4 @@
-"""One tensor's entry, in each version of AIMET's encodings. The caller names it in errors."""
+"""Parses one tensor's entry in each version of AIMET's encodings. The caller names it in errors."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -87,7 +87,7 @@ def _scale_2(entry: dict[str, Any]) -> Array:
 
 
 def _spread(entries: Array, steps: Array, nested: dict[str, Any]) -> Array:
-    """As DequantizeLinear spreads its scale over its input."""
+    """Expand the values in the way that DequantizeLinear applies its scale to its input."""
     if entries.size == 1:
         return entries.reshape(())
     axis = _integer({"axis": 1} | nested, "axis", -steps.ndim, steps.ndim - 1) % steps.ndim

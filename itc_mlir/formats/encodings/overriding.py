@@ -106,7 +106,7 @@ def _renamed(path: str, names: Mapping[str, str] | None) -> str:
 
 
 def _sites(graph: Graph, port: Port, module: str) -> list[Site]:
-    """The result of a layer that has absorbed a batch norm or a factor is no longer its own."""
+    """Find a port's tensors. A layer's output has none if another op was folded into the layer."""
     sites = graph.ports.get(port._replace(module=module), [])
     if sites and port.side == "output" and module:
         value = value_at(sites[0])
@@ -119,7 +119,7 @@ def _sites(graph: Graph, port: Port, module: str) -> list[Site]:
 
 
 def _followed(graph: Graph, sites: dict[Port, list[Site]]) -> _Sources:
-    """Moving data keeps its range: forward always, and backward where no element is dropped."""
+    """Propagate ranges forward through data movement, and backward if no element is dropped."""
     sources = defaultdict[Site, set[Port]](set)
     for port, matched in sites.items():
         for site in {*matched, *map(value_at, matched)}:

@@ -21,7 +21,10 @@ _Entry = tuple[str | Port, Any, int]
 
 
 def read_encodings(path: PathLike) -> Encodings:
-    """The layout is told by its shape, since AIMET writes "1.0.0" over the layer-keyed one too."""
+    """Read a file, detecting its format by structure.
+
+    AIMET labels the layer-keyed format "1.0.0" too, so the version is not enough.
+    """
     document, found = read_object(path, _FIELDS), Encodings()
     version = str(document.get("version", "0.4.0"))
     if version.partition(".")[0] not in ("0", "1", "2"):

@@ -1,4 +1,4 @@
-"""Spells encodings as each version of AIMET's file does."""
+"""Writes encodings in each version of AIMET's format."""
 
 import json
 from collections.abc import Callable, Mapping

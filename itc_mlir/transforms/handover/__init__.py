@@ -1,5 +1,5 @@
 """Quantization as edge toolchains describe it: a float graph, and encodings of its named tensors.
 
-`graph` turns a module into that pair and back, in the `form` and with the `names` that the ONNX
-export has.
+`graph` converts a module to that pair and back. `form` and `names` give it the same ops and tensor
+names as the ONNX export.
 """

@@ -1,4 +1,4 @@
-"""The integer grid of one tensor, and a file's worth of those."""
+"""A tensor's quantization parameters (its encoding), and the set of them in one file."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -25,7 +25,7 @@ class Encoding:
 
     @classmethod
     def of_range(cls, low: float, high: float, bits: int, symmetric: bool = False) -> "Encoding":
-        """The grid that AIMET gives a range, so that a range means the same in both tools."""
+        """Compute a range's scale and zero point as AIMET does, so that both tools agree."""
         steps, half = 2**bits - 1, 2 ** (bits - 1)
         low, high, least = min(low, 0), max(high, 0), min(2.0**-23, 0.01 / steps)
         widening = steps * least if (high - low) / steps < least else 0
@@ -62,7 +62,7 @@ class Port(NamedTuple):
 
 @dataclass
 class Encodings:
-    """Version 2 does not tell parameters from activations, so it is read as activations alone."""
+    """A file's encodings. Version 2 does not mark parameters, so all are read as activations."""
 
     activations: dict[str | Port, Encoding] = field(default_factory=dict)
     parameters: dict[str, Encoding] = field(default_factory=dict)

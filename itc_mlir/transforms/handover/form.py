@@ -1,6 +1,6 @@
-"""The form in which a module is handed over: about one op for each ONNX node.
+"""Rewrites a module into edge form, which has about one op for each ONNX node.
 
-Other tools put an encoding on any tensor of the ONNX graph, so each has to be a value here.
+Other tools may put an encoding on any tensor of the ONNX graph, so each needs its own SSA value.
 """
 
 from itertools import takewhile
@@ -39,7 +39,7 @@ _SIMPLIFIED = "itc.simplified"
 
 
 def edge_form(module: ModuleOp) -> ModuleOp:
-    """A copy of `@main`, float or quantized as the module is."""
+    """Return a copy of `@main` in edge form. A quantized module stays quantized."""
     if not isinstance(module, ModuleOp):
         raise InputError(
             f"expected a module, not {type(module).__name__}; itc.import_torch makes one"
@@ -141,7 +141,7 @@ def _untie_weights(module: ModuleOp) -> None:
 
 
 def _on_rows(op: itc.LinearOp) -> SSAValue | None:
-    """Gemm takes a matrix, and unlike MatMul, the weight as PyTorch stores it."""
+    """Flatten a linear's input to 2D for Gemm, which unlike MatMul keeps the weight's layout."""
     *leading, features = shape_of(op.input)
     if len(leading) == 1 or dtype_of(op.input) not in FLOATS:
         return None

@@ -1,4 +1,4 @@
-"""A module as a float graph with named tensors and their encodings, and the way back."""
+"""Converts a module to a float graph with named tensors and their encodings, and back."""
 
 from functools import cached_property
 
@@ -28,7 +28,7 @@ WITHOUT_EQUALIZATION = 'hint: quantize with itc.Recipe("w8a8", [{"equalize": Fal
 
 
 class Graph:
-    """Works on a copy of the module, until `store_in`."""
+    """A float copy of a module, with its encodings. Only `store_in` changes the original."""
 
     def __init__(self, module: ModuleOp) -> None:
         self._module = edge_form(module)
@@ -90,7 +90,10 @@ class Graph:
         return [port_of[one] for one in sites]
 
     def store_in(self, module: ModuleOp) -> None:
-        """Make `module` this graph with quantize and dequantize ops. That uses the graph up."""
+        """Write the graph into `module`, with quantize and dequantize ops.
+
+        This consumes the graph.
+        """
         for site in sorted(self.encodings, key=lambda site: isinstance(site, Reading)):
             self._annotate(site, self.encodings[site], self.names.tensors[site])
         remove_dead_ops(self._module)

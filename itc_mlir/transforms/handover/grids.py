@@ -1,4 +1,4 @@
-"""Between an `Encoding` and the operands of quantize and dequantize ops."""
+"""Converts between an `Encoding` and the operands of quantize and dequantize ops."""
 
 from math import prod
 from typing import NamedTuple
@@ -30,7 +30,7 @@ BIAS_BITS = 32
 
 
 class FittedEncoding(NamedTuple):
-    """An encoding, fitted to a tensor: the scale and the zero point have its rank, or none."""
+    """An encoding whose scale and zero point are scalars or have the tensor's rank."""
 
     scale: Array
     zero_point: Array

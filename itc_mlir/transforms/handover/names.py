@@ -37,7 +37,7 @@ class Namespace:
 
 
 class Names:
-    """Of a float module in edge form. Quantizing it changes none of them."""
+    """The node and tensor names of a float module in edge form. Quantizing does not change them."""
 
     def __init__(self, module: ModuleOp) -> None:
         self.nodes, self.tensors = dict[Operation, str](), dict[Site, str]()

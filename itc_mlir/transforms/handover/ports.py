@@ -18,8 +18,11 @@ _ATTENTION_PRODUCTS = ("qk_bmm", "pv_bmm")
 
 
 def find_ports(ops: Sequence[Operation]) -> dict[Port, list[Site]]:
-    """Inner modules come first. A graph does not keep the order of a module's arguments, so a
-    module of several ops has a port only on a side where it has one tensor."""
+    """Map each PyTorch module's inputs and outputs to tensors, inner modules first.
+
+    The graph does not record the order of a module's arguments. A module of several ops therefore
+    gets an input or output port only if it has exactly one such tensor.
+    """
     members, products = defaultdict[str, list[Operation]](list), defaultdict[str, list](list)
     for op in ops:
         if not equalized_name(op):

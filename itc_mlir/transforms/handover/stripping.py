@@ -1,4 +1,4 @@
-"""Takes the quantize and dequantize ops out of a block, and keeps what they said."""
+"""Removes the quantize and dequantize ops from a block, and records their encodings."""
 
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from itc_mlir.transforms.values import made_by, parameter_name, readers
 
 
 class Reading(NamedTuple):
-    """A tensor as one op reads it. A layer may read integers where a residual reads floats."""
+    """One use of a tensor. A layer may read it quantized while a residual add reads it in float."""
 
     op: Operation
     position: int
@@ -37,7 +37,10 @@ def operands_reading(value: SSAValue) -> list[Reading]:
 
 
 def strip(block: Block) -> dict[Site, Encoding]:
-    """A quantize whose integers are read as such stays, and so does a dequantize of an input."""
+    """Remove quantize-dequantize pairs and dequantize the weights, and return their encodings.
+
+    A quantize op stays if its integers are used directly, and so does a dequantize of an input.
+    """
     encodings, weights = dict[Site, Encoding](), dict[Hashable, SSAValue]()
     for op in list(block.ops):
         _require_float_layer(op)

@@ -38,10 +38,10 @@ _Followed = dict[Operation, list[SSAValue]]
 
 @dataclass(frozen=True)
 class FoldAttentionScale(ModulePass):
-    """Multiply each query projection by its attention's scale, which then is 1.
+    """Fold each attention's scale into its query projection, leaving a scale of 1.
 
-    The ranges of the quantized tensors between the two are rescaled, so no integer changes. An
-    attention whose query is also read elsewhere, or is normalized, is kept with a warning.
+    The ranges of the quantized tensors between the two are rescaled, so no integer changes. If the
+    query has other users or is normalized, the attention is left unchanged, with a warning.
     """
 
     name = "fold-attention-scale"

@@ -26,7 +26,8 @@ from itc_mlir.transforms.values import derived, either_order, readers
 class RmsNormToL2(ModulePass):
     """Turn each RMS norm into `itc.l2_norm`, which exports as LpNormalization.
 
-    That drops epsilon. A norm whose result this would change is kept, with a warning.
+    That op has no epsilon. If dropping epsilon would change a norm's result by more than
+    `tolerance`, the norm is kept, with a warning.
     """
 
     name = "rms-norm-to-l2"

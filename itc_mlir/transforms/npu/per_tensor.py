@@ -1,4 +1,4 @@
-"""Per-channel linears for devices that have one scale for a weight.
+"""Rewrites per-channel linears for devices that support only per-tensor weight scales.
 
 linear(x, dequantize(w, s), b)   becomes   linear(x, dequantize(w, max(s))) * (s / max(s)) + b
 """
@@ -20,9 +20,9 @@ from itc_mlir.transforms.values import made_by, parameter_name, uniform_value
 
 @dataclass(frozen=True)
 class SplitPerChannelLinear(ModulePass):
-    """Give each linear with a scale per output channel one scale, and a multiply after it.
+    """Replace a linear's per-channel weight scales with a per-tensor scale and a multiply.
 
-    The integers stay as they are. A weight with groups, or with several zero points, is left alone.
+    The integer weights do not change. A weight with groups or several zero points is left alone.
     """
 
     name = "split-per-channel-linear"

@@ -1,7 +1,7 @@
-"""Attention by blocks with a running softmax, so that the scores never leave the cache.
+"""Blockwise attention with an online softmax, so that the scores stay in the CPU cache.
 
-Scores are held as `[keys, queries]`. With queries in the lanes, softmax needs no reduction across
-lanes, and keys are only broadcast, so they can stay wherever the projection left them.
+Scores are stored as `[keys, queries]` and vectorized over queries. Softmax then needs no cross-lane
+reduction, and keys are only broadcast, so they need no repacking after their projection.
 """
 
 from collections.abc import Iterator
@@ -141,7 +141,7 @@ class _Scratch:
 
 
 class _QueryBlock:
-    """A few vectors of queries of one head, on their way through the keys."""
+    """The online softmax state of a few vectors of queries from one head."""
 
     def __init__(
         self,

@@ -1,7 +1,8 @@
-"""Attention for a single new token, which streams the filled part of the cache once.
+"""Attention for a single new token, which reads the filled part of the KV cache once.
 
-Features lie in the lanes, and the query heads of a group share each load of a key or value. Tasks
-divide the keys, since there may be fewer key heads than threads. A second kernel joins their parts.
+It is vectorized over features, and query heads that share a key head share each load. The keys are
+split among tasks, since there may be fewer key heads than threads. A second kernel combines the
+partial results.
 """
 
 from dataclasses import dataclass
@@ -89,7 +90,7 @@ def _attend(
         peak, total = _exponentiate(k, scores[head], count)
         k.store(peak, peaks, head, 0)
         k.store(total, sums, head, 0)
-    # The same thread is likely to take the next head, and memory has nothing else to do.
+    # Prefetch the next head's keys, since this thread is likely to take that head.
     _weigh(k, scores, values, count, weighted, key[n, key_head + 1].narrowed(0, first, most))
 
 

@@ -76,10 +76,10 @@ def _next_layer_reading(op: Operation) -> Operation | None:
 
 
 def _extends(planner: KernelPlanner, chain: Sequence[Operation], after: Operation) -> bool:
-    """Whether the chain should produce its rows as `after` needs them.
+    """Whether to fuse `after` into the chain, which then computes rows on demand.
 
-    A chain has one channelwise layer, whose neighbours are the dense layers that its wide tensor
-    comes from and goes to. More would widen the rows that two threads both compute.
+    A chain has one depthwise or pooling layer, and the dense layers just before and after it. A
+    longer chain would increase the overlap of rows that two threads both compute.
     """
     assert isinstance(after, itc.ConvOp | itc.PoolOp)
     before = chain[-1]

@@ -1,4 +1,4 @@
-"""Depthwise convolution and pooling: each channel slides a window over itself alone."""
+"""Depthwise convolution and pooling, in which each channel is computed independently."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _MOST_UNROLLED_ROWS = 3
 
 
 class Reduction(ABC):
-    """What is done with the elements under one window."""
+    """How the elements of one window are combined."""
 
     def lanes(self, k: KernelBuilder) -> int:
         return k.target.lanes
@@ -68,7 +68,7 @@ class Average(Reduction):
 
 @dataclass(frozen=True)
 class WeightedSum(Reduction):
-    """For integers the sum starts from what the zero point takes away."""
+    """A depthwise convolution's sum. For integers it starts from the zero-point correction."""
 
     dtype: DType
     weights: View
@@ -125,7 +125,7 @@ class ChannelwiseLayer(RowLayer):
         channels = self.geometry.input[3]
         if channels < lanes:
             return channels
-        # A tile reads one line of each pixel, and an even number of lines would crowd a few sets.
+        # A tile reads one cache line per pixel, and an even stride would cause set conflicts.
         stride = round_up(channels, lanes)
         return stride + lanes if stride * self.dtype.itemsize % 512 == 0 else stride
 

@@ -31,7 +31,7 @@ _LONGEST_WORD_SUM = 2**31 // (65535 * 128)
 
 
 def is_layer(producer: Operation) -> bool:
-    """Vectors and weights run along the channels, so those must be fixed."""
+    """Whether the op has a tuned kernel. Channel counts must be static, for vectorization."""
     match producer:
         case itc.WeightedOp() if not is_fixed(*shape_of(producer.weight)):
             return False
@@ -65,7 +65,7 @@ def channels_last(op: Operation, rank: int) -> Shape:
 
 
 def in_two_axes(window: itc.Window) -> itc.Window:
-    """A sequence is an image one pixel wide."""
+    """Treat a 1D window as a 2D one, over an image that is one pixel wide."""
     if len(window.size) == 2:
         return window
     ones = {name: (*getattr(window, name), 1) for name in ("size", "stride", "dilation")}

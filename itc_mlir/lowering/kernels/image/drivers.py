@@ -1,4 +1,4 @@
-"""The two ways to run layers: a dense layer by bands, or a chain of layers row by row."""
+"""Runs a single dense layer in bands of rows, or a fused chain of layers row by row."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -73,7 +73,7 @@ def _multiply_band(
 def run_by_rows(
     planner: KernelPlanner, layers: Sequence[RowLayer], image: Expression, output: View
 ) -> None:
-    """Each layer pulls the rows that it needs from the one before, so only those few exist."""
+    """Run a chain in which each layer computes rows on demand, so only a few rows are stored."""
     batch, height = output.shape[:2]
     work = sum(layer.multiply_adds for layer in layers)
     reads = sum(prod(layer.geometry.output) * prod(layer.geometry.window.size) for layer in layers)
@@ -123,7 +123,7 @@ def _write_from_ring(
 
 
 def _readable(layer: RowLayer, image: Expression) -> View | None:
-    """The input where it lies, unless it must be staged."""
+    """A view of the input if the layer can read it directly, or None if it must be staged."""
     view = image.plain_view
     as_it_is = not layer.geometry.is_padded and layer.staged_dtype == layer.dtype
     return view if view and as_it_is and layer.can_read(view) else None

@@ -1,7 +1,7 @@
-"""Rows of a layer's input, gathered in a thread's scratch memory with their padding.
+"""Staging: copying rows of a layer's input, with their padding, into a thread's scratch memory.
 
-Staging happens in the cache, just before use. It is also where a user's layout becomes
-channels-last and a float input becomes integers, so none of these is a pass over memory.
+The copy happens just before use, so it stays in the cache. It also converts the input to
+channels-last and quantizes it, so those steps need no separate pass over memory.
 """
 
 from collections.abc import Callable
@@ -50,7 +50,7 @@ class StagedRows:
 
 
 class SlidingRows:
-    """The rows under a layer's window, in a ring. Each is produced when it is first needed."""
+    """A ring buffer of the rows under a layer's window. Each is produced when first needed."""
 
     def __init__(self, k: KernelBuilder, layer: RowLayer, write: WriteRow) -> None:
         self._k, self._geometry = k, layer.geometry
@@ -98,7 +98,7 @@ def _copy(k: KernelBuilder, source: Expression, row: View) -> None:
 
 
 def _interleave(k: KernelBuilder, source: Expression, row: View) -> None:
-    """Turn a few planes, such as an image's colours, into pixels."""
+    """Convert a channels-first row with few channels, such as RGB, to channels-last."""
     (width, channels), planes = row.shape, source.mapped(lambda view: view.permuted((1, 0)))
     for x, lanes in k.tiles(width, k.target.lanes):
         joined = k.concat([planes.evaluate(k, c, x, lanes=lanes) for c in range(channels)])

@@ -1,1 +1,1 @@
-"""Matrix products as register tiles. A convolution is one whose rows are pixels."""
+"""Register-tiled matrix products. A convolution is a product with one row per output pixel."""

@@ -1,7 +1,7 @@
-"""How a dense kernel multiplies: in floats, or in bytes four at a time.
+"""The inner multiply-add of a dense kernel: float FMA, or a four-way 8-bit dot product.
 
-Weights are packed as 32-bit words, one per output channel and step of the sum, so the kernel has
-the same shape for every type.
+Weights are packed as 32-bit words, one per output channel and reduction step, so the kernel has the
+same structure for every dtype.
 """
 
 from abc import ABC, abstractmethod
@@ -27,7 +27,7 @@ Prefetch = Callable[[Position, int, int], None]
 
 @dataclass(frozen=True)
 class Factors:
-    """What a register tile multiplies along one contiguous stretch of its sums."""
+    """The operands of a register tile along one contiguous run of the reduction axis."""
 
     runs: Sequence[View]
     """The inputs of each pixel."""
@@ -54,7 +54,7 @@ class Product(ABC):
 
     @abstractmethod
     def initial(self, weights: View, bias: Array | None) -> Array | None:
-        """What each plane's sums start from, if not zero, for weights as `Packed.plain`."""
+        """The accumulators' initial values, or None for zero. `weights` is as `Packed.plain`."""
 
     def weight(self, k: KernelBuilder, words: View, step: Position) -> Element:
         return k.load(words, step, 0, lanes=k.target.lanes)
@@ -104,9 +104,11 @@ class FloatProduct(Product):
 
 @dataclass
 class ByteProduct(Product):
-    """A 16-bit input is summed as two planes of bytes, which cannot overflow as one sum would.
+    """Integer products by a four-way 8-bit dot product.
 
-    4-bit weights stay packed, and are masked out as the upper half of a byte, 16 times too large.
+    A 16-bit input is split into low and high bytes, called planes, with separate accumulators to
+    avoid overflow. 4-bit weights stay packed and are masked into the upper half of a byte, so the
+    sums are 16 times too large until `finish`.
     """
 
     target: Target

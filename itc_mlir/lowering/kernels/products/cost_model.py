@@ -39,7 +39,7 @@ def row_tiling(target: Target, problem: Problem) -> Tiling:
 
 @lru_cache(maxsize=1024)
 def ranked_tilings(target: Target, problem: Problem, threads: int, staged: bool) -> list[Tiling]:
-    """The best tiling of each kind, from the fastest. Those of one kind differ little."""
+    """The best tiling of each kind, fastest first. Tilings of one kind differ little."""
     tiles: dict[int, Tiling] = {}
     for tile in sorted(
         _register_tiles(target, problem), key=partial(compute_cycles, target, problem)
@@ -55,7 +55,7 @@ def ranked_tilings(target: Target, problem: Problem, threads: int, staged: bool)
 
 @lru_cache(maxsize=4096)
 def compute_cycles(target: Target, problem: Problem, tile: Tiling) -> float:
-    """On one thread, with the weights in its own caches."""
+    """The estimated cycles on one thread, if the weights are already in its caches."""
     batch, height, width, _ = problem.geometry.output
     if problem.pixels is Pixels.RUN:
         height, width = 1, round_up(height * width, tile.width)

@@ -65,7 +65,7 @@ class DenseLayer(RowLayer):
 
     @property
     def steps(self) -> int:
-        """In each run."""
+        """The number of reduction steps in each contiguous run of the input."""
         return self.packed.words.shape[4] * self.product.steps_per_word
 
     @property
@@ -90,7 +90,7 @@ class DenseLayer(RowLayer):
         )
 
     def can_read(self, image: View) -> bool:
-        """The steps must also end where the channels do, or the last would read past the image."""
+        """Whether the image can be read without staging, and without reading past its end."""
         merged = self.geometry.window.size[1] // self.runs_per_row
         exact = self.steps * self.product.depth * self.groups == merged * image.shape[3]
         return exact and image.is_dense(2 if merged > 1 else 3)
@@ -136,7 +136,7 @@ class DenseLayer(RowLayer):
                 yield pixels, above + x // tiling.width, None
 
     def _runs(self, k: KernelBuilder, tiling: Tiling, rows: Span) -> Iterator[Any]:
-        """Stepping from pixel to pixel takes no division."""
+        """Yield tiles of consecutive pixels in row-major order, without using division."""
         width = self.geometry.output[2]
         total, usually = (
             (rows.stop - rows.start) * width,

@@ -1,8 +1,8 @@
-"""Matrix products whose scales change every few features.
+"""Matrix products with per-group quantization scales.
 
-With one row this streams the weights at the speed of memory. The weights are the unsigned operand
-of the dot product, so 4-bit ones unpack with a mask, and their zero points come off afterwards as
-`zero_point * sum(inputs)`.
+With one input row, the kernel is limited by memory bandwidth. The weights are the unsigned operand
+of the dot product, so 4-bit weights unpack with a mask. Their zero points are subtracted
+afterwards, as `zero_point * sum(inputs)`.
 """
 
 from dataclasses import dataclass
@@ -148,7 +148,7 @@ class _Task:
         self.results = k.scratch([tiling.height, tiling.width * self.lanes], F32)
 
     def stage(self, row: View, scales: View, number: Position) -> None:
-        """Make a row signed, and note what the weights' zero points take from each group."""
+        """Convert a row to signed integers, and compute each group's zero-point correction."""
         k, zero, number = self.k, self.weights.zero_points, number - self.first
         for group in k.loop(self.groups):
 

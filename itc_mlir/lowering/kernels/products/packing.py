@@ -1,7 +1,7 @@
-"""Weights in the order that a dense kernel reads them.
+"""Packs weights in the order that a dense kernel reads them.
 
-Each vector of output channels has its own contiguous column of words. A tile of any width reads
-a few neighbouring columns, so variants of a model with other tiles still share the packed weights.
+Each vector of output channels has its own contiguous column of 32-bit words. A tile of any width
+reads a few neighbouring columns, so variants with different tilings share the packed weights.
 """
 
 from dataclasses import dataclass, field

@@ -1,7 +1,7 @@
-"""Exact products of bytes, on targets whose dot products take only pairs.
+"""Exact 8-bit products on targets without VNNI, whose dot products sum only two elements.
 
-Their dot of bytes saturates at 16 bits, which other runtimes let happen. Their dot of 16-bit halves
-does not, but takes a third more instructions, and operands that have been widened.
+The 8-bit instruction saturates at 16 bits, which other runtimes tolerate. The 16-bit one does not
+saturate, but needs widened operands and a third more instructions.
 """
 
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ def paired_product(target: Target, dtype: DType, zero_point: int, nibbles: bool)
 
 @dataclass
 class WidenedProduct(Product):
-    """Inputs are widened as they are staged. Each half of a word has a weight for several steps."""
+    """Widens inputs to 16 bits during staging. Each half of a word packs several steps' weights."""
 
     zero_point: int
     bits: int
@@ -83,9 +83,9 @@ class HalvedProduct(ByteProduct):
 
 
 class CheckedProduct(HalvedProduct):
-    """The dot of bytes cannot saturate if its two inputs are small, as after a ReLU most are.
+    """Uses the 8-bit dot product on inputs too small to saturate, as most are after a ReLU.
 
-    The kernel looks at each vector of inputs first, and halves only those with a large pair.
+    The kernel checks each vector of inputs first, and widens only those that have a large pair.
     """
 
     def __post_init__(self) -> None:
@@ -112,7 +112,10 @@ class CheckedProduct(HalvedProduct):
     def _has_large_pair(
         self, k: KernelBuilder, factors: Factors, first: Position, steps: int
     ) -> Element:
-        """It may err towards yes, since it adds each channel's largest input in the tile."""
+        """Whether a pair may saturate.
+
+        This is conservative: it uses each channel's tile maximum.
+        """
         loads = (k.load(run, first * self.depth, lanes=steps * self.depth) for run in factors.runs)
         pairs = k.reinterpret(reduce(k.maximum, loads), U16)
         sums = ((pairs & 255) + (pairs >> 8)).read_as(I16)

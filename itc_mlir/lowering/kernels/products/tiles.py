@@ -1,4 +1,4 @@
-"""The register tile at the heart of every matrix product, and what one costs on a target."""
+"""The register tile of accumulators that every matrix product uses, and its estimated cost."""
 
 from collections.abc import Callable, Iterator, Sequence
 

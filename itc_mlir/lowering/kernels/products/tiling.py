@@ -22,7 +22,7 @@ class Pixels(Enum):
 
 @dataclass(frozen=True)
 class Problem:
-    """Where sizes vary, it has the usual ones."""
+    """A dense layer as the cost model sees it, with typical values for dynamic sizes."""
 
     geometry: Geometry
     groups: int
@@ -37,10 +37,10 @@ class Problem:
     """The time of a multiply-add, over that of one instruction."""
     pixels: Pixels = Pixels.RECTANGLE
     varies: tuple[bool, bool] = (False, False)
-    """Whether the height does, and the width."""
+    """Whether the height and the width are dynamic."""
 
     def vectors(self, target: Target) -> int:
-        """In each group."""
+        """The number of vectors of output channels in each group."""
         return ceil_div(self.geometry.output[3] // self.groups, target.lanes)
 
     def weight_bytes(self, target: Target) -> int:
@@ -69,7 +69,7 @@ class Tiling:
     """Whether a thread's tasks share their weights, and not their pixels."""
 
     def band_rows(self, height: Dim) -> Dim:
-        """In the tallest band."""
+        """The number of rows in the tallest band."""
         return least(height, ceil_div(ceil_div(height, self.height), self.bands) * self.height)
 
     def tiles_in_band(self, output: Shape, pixels: Pixels) -> Dim:

@@ -1,4 +1,4 @@
-"""Tilings for sizes that vary. The cost model sees usual sizes, and each call divides its own."""
+"""Tilings for dynamic shapes: tiles are chosen for typical sizes, and tasks are split per call."""
 
 from dataclasses import replace
 from math import gcd, prod
@@ -17,7 +17,7 @@ _CACHE_SHARES = 4
 
 
 def usual_rows(axes: Axes, rows: Dim) -> int:
-    """The example's, unless a tiling for so few would serve a larger call badly."""
+    """The row count to tile for: the example's, but at least `FEW_ROWS` if it is dynamic."""
     return rows if is_fixed(rows) else max(axes.typical(rows), FEW_ROWS)
 
 
@@ -39,7 +39,7 @@ def usual_geometry(axes: Axes, geometry: Geometry) -> Geometry:
 def for_each_call(
     tiling: Tiling, problem: Problem, geometry: Geometry, target: Target, threads: int
 ) -> Tiling:
-    """With as many bands and parts as a call's sizes need. Bands grow until they fill the cache."""
+    """Adapt the task grid to a call's dynamic sizes. Bands grow until they fill the cache."""
     if is_fixed(*geometry.output):
         return tiling
     row_bytes = problem.input_bytes(2) - problem.input_bytes(1)

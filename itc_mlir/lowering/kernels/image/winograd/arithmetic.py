@@ -1,4 +1,4 @@
-"""What Winograd's method computes in one type of number. `kernel.py` orders that work."""
+"""The interface for Winograd's transforms in one dtype. `kernel.py` schedules the work."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence

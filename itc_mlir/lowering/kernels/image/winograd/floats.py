@@ -1,4 +1,7 @@
-"""Winograd's method in `f32`, at ±a and ±b. The usual 1 and 2 give several times the error."""
+"""Winograd's method in `f32`, with interpolation points ±a and ±b.
+
+The usual ±1 and ±2 give several times the error.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

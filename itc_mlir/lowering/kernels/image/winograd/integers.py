@@ -1,8 +1,8 @@
-"""Winograd's method on bytes, at ±1 and ±2. It gives exactly the direct sum.
+"""Exact Winograd convolution on 8-bit integers, with interpolation points ±1 and ±2.
 
-Transformed inputs are at most 100 times 255 in size and weights 49 times 128, so both fit `i16`.
-The output map avoids fractions, and gives 576 = 9 * 64 times the sum, modulo 2**32. Nine has an
-inverse there, and a shift takes the 64, so the sum must fit the 26 bits that remain.
+Transformed inputs are at most 100 * 255 in magnitude and weights 49 * 128, so both fit `i16`. The
+output transform avoids fractions, and gives 576 = 9 * 64 times the sum, modulo 2**32. The 9 is
+removed by its modular inverse and the 64 by a shift, so the sum must fit in the other 26 bits.
 """
 
 from collections.abc import Sequence

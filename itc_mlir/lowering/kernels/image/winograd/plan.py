@@ -1,4 +1,4 @@
-"""Whether Winograd's method pays for a layer, and how its work is cut up."""
+"""Decides whether Winograd's method is faster for a layer, and chooses its tiling."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -85,7 +85,7 @@ def _ranked_plans(
 def for_each_call(
     plan: WinogradTiling, layer: DenseLayer, target: Target, threads: int
 ) -> WinogradTiling:
-    """With as many bands as a call's sizes need. Each holds the patches that fit the cache."""
+    """Adapt the band count to dynamic sizes, so that each band's patches fit the cache."""
     total = prod(patch_grid(layer.geometry.output))
     if is_fixed(total):
         return plan
