@@ -13,7 +13,7 @@ from itc_mlir.dialects import itc
 from itc_mlir.frontend.converters import CONVERTERS
 from itc_mlir.frontend.converters.registry import Call, refuse_if
 from itc_mlir.frontend.fourier import Complex, transform
-from itc_mlir.frontend.values import Value
+from itc_mlir.graph.values import Value
 
 Rule = Callable[..., Any]
 _RULES: dict[str, Rule] = {}

@@ -10,7 +10,7 @@ from xdsl.ir import Attribute, Block, Region, SSAValue
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import BOOL, I64, Shape, tensor_type
 from itc_mlir.errors import UnsupportedError
-from itc_mlir.frontend.values import GraphBuilder, Value
+from itc_mlir.graph.values import GraphBuilder, Value
 from itc_mlir.sizes import Dim, depends_on_data, describe_condition, greatest, symbol
 
 Body = Callable[..., Sequence[Value]]
@@ -77,7 +77,7 @@ def branch(condition: Value, if_true: Body, if_false: Body) -> list[Value]:
             extents = [builder.value(values[number].shape[axis], I64) for number, axis in varying]
             given = [value.ssa for value in (*map(_padded, values, rooms), *extents)]
             types = [*builder.append(scf.YieldOp(*given)).operand_types]
-    op = builder.append(scf.IfOp(bit, types, *map(Region, blocks)))
+    op = builder.append(scf.IfOp(bit, types, Region(blocks[0]), Region(blocks[1])))
     merged = [Value(builder, result) for result in op.results]
     for (number, axis), extent in zip(varying, merged[len(rooms) :], strict=True):
         merged[number] = merged[number].narrow(axis, 0, counted(extent, rooms[number][axis]))

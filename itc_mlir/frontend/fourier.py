@@ -11,7 +11,7 @@ import numpy as np
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import Array
 from itc_mlir.errors import UnsupportedError
-from itc_mlir.frontend.values import Value, concat
+from itc_mlir.graph.values import Value, concat
 from itc_mlir.sizes import NeedsFixedSize, is_fixed, symbols_in
 
 _LONGEST_DIRECT = 512

@@ -16,10 +16,10 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import BOOL, F64, I64
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.frontend.control import counted, require
-from itc_mlir.frontend.data_sizes import upper_bound
 from itc_mlir.frontend.numbers import as_operand
-from itc_mlir.frontend.symbols import Symbols
-from itc_mlir.frontend.values import GraphBuilder, Value
+from itc_mlir.frontend.symbols import Symbols, symbols_of
+from itc_mlir.graph.data_sizes import upper_bound
+from itc_mlir.graph.values import GraphBuilder, Value
 from itc_mlir.sizes import Dim, least
 
 _DTYPES = {torch.SymBool: BOOL, torch.SymInt: I64, torch.SymFloat: F64}
@@ -72,7 +72,7 @@ def number_from_data(builder: GraphBuilder, node: Node, args: Sequence[Any]) -> 
 
 def size_from_data(count: Value, fake: Any) -> Dim:
     """The size that PyTorch calls `fake`, within what the ops and the model's checks allow."""
-    symbols = count.builder.symbols
+    symbols = symbols_of(count.builder)
     if isinstance(fake, int) or symbols.knows(fake):
         require(count.eq(size := symbols.dim(fake)), f"a number from the data must be {size}")
         return size
@@ -105,7 +105,9 @@ def _integer(value: Value, node: Node) -> Value | Dim:
     is_size = any(
         isinstance(n, torch.SymInt) and n.node.expr.free_symbols & unknowns for n in sizes
     )
-    return size_from_data(value, fake) if is_size or value.builder.symbols.knows(fake) else value
+    return (
+        size_from_data(value, fake) if is_size or symbols_of(value.builder).knows(fake) else value
+    )
 
 
 def _name(node: Node) -> str:

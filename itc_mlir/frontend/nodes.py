@@ -24,9 +24,9 @@ from itc_mlir.frontend.mutation import pure_target
 from itc_mlir.frontend.numbers import as_operand, is_about_memory, is_about_sizes, number_for
 from itc_mlir.frontend.provenance import origin_of
 from itc_mlir.frontend.refusals import Refusal
-from itc_mlir.frontend.symbols import Symbols
+from itc_mlir.frontend.symbols import Symbols, symbols_of
 from itc_mlir.frontend.tensors import computed_array, computed_dtype
-from itc_mlir.frontend.values import GraphBuilder, Value
+from itc_mlir.graph.values import GraphBuilder, Value
 from itc_mlir.sizes import NeedsFixedSize, depends_on_data, is_fixed, is_from_data, symbols_in
 
 _BODY_POSITION = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
@@ -87,7 +87,7 @@ class NodeImporter:
             names = error.symbols if isinstance(error, NeedsFixedSize) else ()
         else:
             fakes = [x.meta.get("val") for x in (node, *node.all_input_nodes)]
-            names = self.builder.symbols.names_among(fakes)
+            names = symbols_of(self.builder).names_among(fakes)
         return [name for name in names if not is_from_data(name)]
 
     def stand_in(self, node: Node) -> Any:
@@ -95,11 +95,13 @@ class NodeImporter:
 
         def argument(fake: Any) -> Any:
             try:
-                if self.builder.symbols.knows(fake):
+                if symbols_of(self.builder).knows(fake):
                     return number_for(self.builder, fake)
                 if not isinstance(fake, torch.Tensor):
                     return fake if isinstance(fake, bool | int | float) else _NoValue
-                type_ = tensor_type(self.builder.symbols.shape(fake), computed_dtype(fake.dtype))
+                type_ = tensor_type(
+                    symbols_of(self.builder).shape(fake), computed_dtype(fake.dtype)
+                )
             except UnsupportedError:
                 return _NoValue
             return self.builder.argument(type_)
@@ -126,12 +128,12 @@ class NodeImporter:
 
     def _import(self, node: Node, args: Any, kwargs: Any) -> Any:
         op = pure_target(node)
-        if is_read_from_data(node, self.builder.symbols):
+        if is_read_from_data(node, symbols_of(self.builder)):
             return number_from_data(self.builder, node, args)
-        if is_about_sizes(node, self.builder.symbols):
+        if is_about_sizes(node, symbols_of(self.builder)):
             return number_for(self.builder, node.meta.get("val"))
         if not self._expanding:
-            require_numbers_as_operands(node, self.builder.symbols)
+            require_numbers_as_operands(node, symbols_of(self.builder))
         if op is operator.getitem:
             is_passed_on = self._expanding and all(user.op == "output" for user in node.users)
             if args[0][args[1]] is None and not is_passed_on:
@@ -180,7 +182,9 @@ class NodeImporter:
             raise UnsupportedError("it writes to a tensor in place")
         expected = node.meta.get("val")
         fakes = pytree.tree_leaves(expected)
-        _require_tensors(list(map(real_part, fakes)), self.builder.symbols, bool(converter_of(op)))
+        _require_tensors(
+            list(map(real_part, fakes)), symbols_of(self.builder), bool(converter_of(op))
+        )
         fake_args = map_arg((node.args, node.kwargs), lambda source: source.meta.get("val"))
         call = Call(self.builder, op, fakes, *fake_args)  # pyright: ignore[reportGeneralTypeIssues]
         if self.builder.symbols.data.bounds:  # A check may have renamed an operand's size.
@@ -225,7 +229,7 @@ def why_unsupported(node: Node, symbols: Symbols | None = None) -> str | None:
         return "its result cannot leave a compiled part: it is complex, or a number from data"
     if not all(known.knows_shape(x) for x in pytree.tree_leaves(value) if torch.is_tensor(x)):
         return "its result's shape depends on the data"
-    importer = NodeImporter(GraphBuilder(symbols))
+    importer = NodeImporter(GraphBuilder(known))
     args, kwargs = map_arg((node.args, node.kwargs), importer.stand_in)
     if any(leaf is _NoValue for leaf in pytree.tree_leaves((args, kwargs))):
         return "an operand is not a dense CPU tensor of static shape and supported dtype"
@@ -292,7 +296,7 @@ def _in_agreement(result: Any, fake: Any) -> Any:
         return result
     if isinstance(result, Complex):
         return result.map(lambda part: _in_agreement(part, real_part(fake)))
-    symbols = result.builder.symbols
+    symbols = symbols_of(result.builder)
     for ours, pytorchs in zip(result.shape, fake.shape, strict=False):
         symbols.learn(ours, pytorchs)
     shape, dtype = symbols.shape(fake), computed_dtype(fake.dtype)

@@ -10,8 +10,8 @@ from torch.fx import Node
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import F64, I64
-from itc_mlir.frontend.symbols import Symbols
-from itc_mlir.frontend.values import GraphBuilder, Value
+from itc_mlir.frontend.symbols import Symbols, symbols_of
+from itc_mlir.graph.values import GraphBuilder, Value
 from itc_mlir.sizes import Dim, NeedsFixedSize, is_from_data
 
 _CHECKS = ("_assert_scalar", "sym_constrain_range", "sym_constrain_range_for_size")
@@ -46,10 +46,10 @@ def is_about_memory(node: Node) -> bool:
 def number_for(builder: GraphBuilder, number: Any) -> Any:
     """A size for an integer, and a scalar tensor for a float."""
     if isinstance(number, torch.SymBool):
-        return SizeTest(builder.symbols, number.node.expr)
+        return SizeTest(symbols_of(builder), number.node.expr)
     if isinstance(number, torch.SymFloat):
         return _float(builder, number.node.expr)
-    return builder.symbols.dim(number)
+    return symbols_of(builder).dim(number)
 
 
 def as_operand(builder: GraphBuilder, number: Any) -> Any:
@@ -81,7 +81,7 @@ def _float(builder: GraphBuilder, expression: Any) -> Value:
     if expression.is_number:
         return builder.constant(float(expression), F64)
     if expression.is_integer:
-        return builder.value(builder.symbols.integer(expression), F64)
+        return builder.value(symbols_of(builder).integer(expression), F64)
     match kind, [_float(builder, part) for part in expression.args]:
         case "ToFloat", [value]:
             return value
@@ -93,4 +93,4 @@ def _float(builder: GraphBuilder, expression: Any) -> Value:
             return a.pow(b)
         case _, [value] if kind in _FUNCTIONS:
             return value.apply(_FUNCTIONS[kind])
-    raise NeedsFixedSize(builder.symbols.names_in(expression))
+    raise NeedsFixedSize(symbols_of(builder).names_in(expression))

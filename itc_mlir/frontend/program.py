@@ -23,9 +23,9 @@ from itc_mlir.frontend.fourier import Complex
 from itc_mlir.frontend.items import is_read_from_data
 from itc_mlir.frontend.nodes import NodeImporter, live_nodes
 from itc_mlir.frontend.refusals import unsupported
-from itc_mlir.frontend.symbols import Symbols
+from itc_mlir.frontend.symbols import Symbols, symbols_of
 from itc_mlir.frontend.tensors import computed_array, computed_dtype, stored_dtype
-from itc_mlir.frontend.values import GraphBuilder, Value
+from itc_mlir.graph.values import GraphBuilder, Value
 from itc_mlir.limits import MOST_ELEMENTS
 from itc_mlir.sizes import is_fixed, is_from_data
 from itc_mlir.transforms.driver import erase_if_dead
@@ -155,7 +155,7 @@ class _Inputs:
         self.names.append(spec.arg.name)
         self.leaves.append(TENSOR)
         self._builder.origin = Origin("")
-        type_ = tensor_type(self._builder.symbols.shape(fake), stored_dtype(fake.dtype))
+        type_ = tensor_type(symbols_of(self._builder).shape(fake), stored_dtype(fake.dtype))
         return self._builder.argument(type_).cast(computed_dtype(fake.dtype))
 
     def _weight(self, spec: InputSpec, is_used: bool) -> Value | None:

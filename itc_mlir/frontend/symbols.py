@@ -16,20 +16,18 @@ from torch.utils import _pytree as pytree
 from itc_mlir.dialects.types import Shape
 from itc_mlir.dynamic import Wish, Wishes
 from itc_mlir.errors import UnsupportedError
-from itc_mlir.frontend.data_sizes import DataSizes
+from itc_mlir.graph.assumptions import Assumptions
+from itc_mlir.graph.values import GraphBuilder
 from itc_mlir.sizes import (
     Axes,
     Dim,
     NeedsFixedSize,
     common_factor,
     constant_part,
-    depends_on_data,
     greatest,
-    highest,
     is_fixed,
     is_name,
     least,
-    lowest,
     substitute,
     symbol,
     symbols_in,
@@ -40,7 +38,7 @@ _LARGEST_EXACT_FACTOR = 1 << 20
 _DATA_DEPENDENT = "its result's shape depends on the data"
 
 
-class Symbols:
+class Symbols(Assumptions):
     """Without inputs it is for a static trace, in which any symbol comes from the data."""
 
     def __init__(
@@ -49,9 +47,9 @@ class Symbols:
         names: Sequence[str] = (),
         wishes: Wishes | None = None,
     ) -> None:
+        super().__init__()
         self._fakes, self._wishes = fakes, wishes or {}
-        self._dims, self._assumed = dict[Any, Dim](), list[Dim]()
-        self._settled, self.data = dict[Dim, int](), DataSizes()
+        self._dims, self._settled = dict[Any, Dim](), dict[Dim, int]()
         extents = {
             (number, axis): extent
             for number, fake in enumerate(fakes)
@@ -67,11 +65,10 @@ class Symbols:
                 own = name if name and is_named else _unused(f"{names[axis[0]]}_{axis[1]}", taken)
                 self._dims[unknown] = symbol(own)
                 taken.add(own)
-        self.traced = {
+        self.example = {
             str(dim): int(self._environment.backed_var_to_val[key])
             for key, dim in self._dims.items()
         }
-        """The size that each symbol had in the trace."""
         self._follow_periods()
 
     def shape(self, tensor: torch.Tensor) -> Shape:
@@ -113,7 +110,7 @@ class Symbols:
             yield int(upper)
         for check in (c for group in environment.deferred_runtime_asserts.values() for c in group):
             if isinstance(test := environment.replace(check.expr), sympy.Le | sympy.Lt):
-                limit = test.rhs - test.lhs + expression
+                limit = expression + test.rhs - test.lhs
                 if not self._unknowns(limit):
                     yield self.integer(limit)
 
@@ -134,16 +131,6 @@ class Symbols:
         )
         return {name for n in numbers if self.knows(n) for name in self.names_in(n.node.expr)}
 
-    def assume(self, margin: Dim) -> bool:
-        """Whether it is not negative. The answer is the trace's, and each call checks it."""
-        if depends_on_data(margin):
-            return self.data.decide(margin)
-        holds = lowest(margin) >= 0 or (
-            highest(margin) >= 0 and substitute(margin, self.traced) >= 0
-        )
-        self._assumed.append(margin if holds else -margin - 1)
-        return holds
-
     def assume_equal(self, ours: Dim, pytorchs: Dim) -> bool:
         """If ours is a number, later sizes of PyTorch's become numbers too."""
         if (equal := self.assume(ours - pytorchs) and self.assume(pytorchs - ours)) and is_fixed(
@@ -154,7 +141,7 @@ class Symbols:
 
     def conditions(self) -> tuple[list[Dim], list[Dim]]:
         """What must hold, and apart from that, where the trace only took a size not to be 1."""
-        needed, above_one = list(self._assumed), list[Dim]()
+        needed, above_one = list(self.margins), list[Dim]()
         for guard in self._guards():
             size = _size_above_one(guard)
             if size is None:
@@ -262,7 +249,7 @@ class Symbols:
     def _follow_periods(self) -> None:
         """A size that must be a multiple of 8 becomes `8 * n`, so that its quotients simplify."""
         equalities = [guard for guard in self._guards() if isinstance(guard, sympy.Eq)]
-        for name, size in self.traced.items():
+        for name, size in self.example.items():
             own = []
             for guard in (guard for guard in equalities if self.names_in(guard) == {name}):
                 with suppress(NeedsFixedSize):
@@ -277,8 +264,13 @@ class Symbols:
                 offset = -(-size % step)
                 periodic = {name: step * symbol(name) + offset}
                 self._dims = {key: substitute(dim, periodic) for key, dim in self._dims.items()}
-                self.traced[name] = (size - offset) // step
-        self._assumed.clear()
+                self.example[name] = (size - offset) // step
+        self.margins.clear()
+
+
+def symbols_of(builder: GraphBuilder) -> Symbols:
+    assert isinstance(builder.symbols, Symbols), "the graph is not a trace of PyTorch's"
+    return builder.symbols
 
 
 def _reduced(numerator: Dim, denominator: int) -> tuple[Dim, int]:

@@ -85,7 +85,7 @@ class _Attempt:
         if any(axis in ones or self.wishes[axis].required for axis in fixed):
             raise _GivenUp({(n, a): _fixer(fakes[n].shape[a]) for n, a in fixed}, False)
         try:
-            if unbound := symbols.traced.keys() - roots_of(shapes).keys():
+            if unbound := symbols.example.keys() - roots_of(shapes).keys():
                 raise NeedsFixedSize(unbound, "a product of axes")
             program = imported(exported, symbols, self._copy_weights)
             self._settle_range(program, symbols, shapes, ones)
@@ -129,7 +129,7 @@ class _Attempt:
         ones: list[Axis],
     ) -> None:
         main, (needed, above_one) = main_function(program.module), symbols.conditions()
-        state_axes(main, Axes(symbols.traced).requiring(needed))
+        state_axes(main, Axes(symbols.example).requiring(needed))
         axes = axes_of(program.module)
         try:
             axes = replace(axes, example=bind(axes, shapes, self._shapes, self._names))

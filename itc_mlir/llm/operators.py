@@ -5,7 +5,7 @@ from torch import Tensor
 
 from itc_mlir.dialects import itc
 from itc_mlir.frontend.converters.registry import Call, converts
-from itc_mlir.frontend.values import Value
+from itc_mlir.graph.values import Value
 
 
 @torch.library.custom_op("itc::update_cache", mutates_args=())

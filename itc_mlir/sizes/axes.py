@@ -78,7 +78,8 @@ class Axes:
         def leaf(item: Any) -> _Interval:
             if item in self.bounds:
                 return 0, self.largest(self.bounds[item])
-            return (symbol(item) if isinstance(item, str) else item,) * 2
+            exact = symbol(item) if isinstance(item, str) else item
+            return exact, exact
 
         return fold(dim, leaf, _apply_to_intervals)[1]
 

@@ -126,7 +126,7 @@ class Dispatcher:
                 summary(error)
             )
         axes, shapes = (
-            Axes(symbols.traced).requiring(needed + above_one),
+            Axes(symbols.example).requiring(needed + above_one),
             [*map(symbols.shape, fakes)],
         )
         parts = partition(program, symbols, self._compile, self._report)

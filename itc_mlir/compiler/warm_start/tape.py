@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C._dynamo import eval_frame
+from torch._compile import _disable_dynamo
 
 from itc_mlir.compiler.warm_start.fingerprint import Fingerprint
 from itc_mlir.compiler.watching import Watcher
@@ -31,7 +32,7 @@ class Tape(Watcher):
     ) -> Any:
         if isinstance(func, torch._ops.HigherOrderOperator):
             self._has_gaps = True
-            return torch._disable_dynamo(func)(*args, **(kwargs or {}))
+            return _disable_dynamo(func)(*args, **(kwargs or {}))
         self._steps.append(f"{func}{self.named(args)}{self.named(kwargs or {})}")
         result = func(*args, **(kwargs or {}))
         for position, value in enumerate(result if isinstance(result, list | tuple) else [result]):

@@ -4,7 +4,7 @@ from typing import Any
 
 from itc_mlir.dialects import itc
 from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
-from itc_mlir.frontend.values import Operand, Value
+from itc_mlir.graph.values import Operand, Value
 
 TRAINING = "it is random in training mode: call model.eval() before exporting"
 

@@ -6,7 +6,7 @@ import torch
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import BOOL, I64, U8
 from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
-from itc_mlir.frontend.values import Operand, Value
+from itc_mlir.graph.values import Operand, Value
 
 _UNARY = {
     "abs": itc.AbsOp,

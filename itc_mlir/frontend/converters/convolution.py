@@ -12,7 +12,7 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.itc import Window
 from itc_mlir.dialects.types import Array, Shape
 from itc_mlir.frontend.converters.registry import Call, converts, per_axis, refuse_if
-from itc_mlir.frontend.values import Value, concat
+from itc_mlir.graph.values import Value, concat
 from itc_mlir.sizes import highest
 
 Ints = Sequence[int]

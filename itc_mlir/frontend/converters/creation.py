@@ -7,7 +7,7 @@ from itc_mlir.frontend.control import require, require_margin
 from itc_mlir.frontend.converters.registry import Call, converts
 from itc_mlir.frontend.numbers import SizeTest
 from itc_mlir.frontend.tensors import computed_array
-from itc_mlir.frontend.values import Operand, Value
+from itc_mlir.graph.values import Operand, Value
 
 
 @converts("alias clone contiguous detach lift_fresh lift_fresh_copy resolve_conj resolve_neg")

@@ -13,7 +13,7 @@ from itc_mlir.frontend.control import conformed, counted
 from itc_mlir.frontend.converters.arithmetic import floor_divide
 from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
 from itc_mlir.frontend.items import size_from_data
-from itc_mlir.frontend.values import Operand, Value
+from itc_mlir.graph.values import Operand, Value
 from itc_mlir.sizes import Dim, depends_on_data, is_fixed, lowest
 from itc_mlir.transforms.positions import positions_in
 

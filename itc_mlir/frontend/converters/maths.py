@@ -6,7 +6,7 @@ from collections.abc import Callable
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import F64
 from itc_mlir.frontend.converters.registry import Call, converts
-from itc_mlir.frontend.values import Operand, Value
+from itc_mlir.graph.values import Operand, Value
 
 Function = Callable[[Value], Value]
 

@@ -10,7 +10,7 @@ from itc_mlir.dialects.itc.base import broadcast_shape
 from itc_mlir.dialects.types import I32, I64
 from itc_mlir.frontend.control import repeat, require
 from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
-from itc_mlir.frontend.values import Value
+from itc_mlir.graph.values import Value
 
 _LARGEST = 32
 """Beyond this, LAPACK's blocked algorithms are far faster."""

@@ -14,7 +14,7 @@ from itc_mlir.dialects.itc.base import with_extent
 from itc_mlir.dialects.types import BOOL, I64, Array
 from itc_mlir.frontend.control import conformed, counted, require_margin
 from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
-from itc_mlir.frontend.values import Operand, Value, concat
+from itc_mlir.graph.values import Operand, Value, concat
 from itc_mlir.sizes import Dim, NeedsFixedSize, depends_on_data, greatest, least
 
 

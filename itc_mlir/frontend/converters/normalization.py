@@ -10,7 +10,7 @@ import torch
 from itc_mlir.dialects import itc
 from itc_mlir.frontend.converters.reduction import mean_and_variance
 from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
-from itc_mlir.frontend.values import Value
+from itc_mlir.graph.values import Value
 
 Optional = Value | None
 _UPDATES_STATISTICS = "it updates its statistics in training mode: call model.eval() first"

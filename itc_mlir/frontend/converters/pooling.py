@@ -9,7 +9,7 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.itc import Window
 from itc_mlir.dialects.types import I64, Array, Shape
 from itc_mlir.frontend.converters.registry import Call, converts, per_axis
-from itc_mlir.frontend.values import Value
+from itc_mlir.graph.values import Value
 from itc_mlir.sizes import Dim, is_fixed
 
 Ints = Sequence[int]

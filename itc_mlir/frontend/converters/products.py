@@ -9,7 +9,7 @@ from itc_mlir.dialects.types import BOOL, I64, Shape
 from itc_mlir.frontend.control import branch, counted, repeat
 from itc_mlir.frontend.converters.activations import TRAINING
 from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
-from itc_mlir.frontend.values import Value
+from itc_mlir.graph.values import Value
 
 
 @converts("linear")

@@ -11,7 +11,7 @@ from itc_mlir.dialects.types import F32
 from itc_mlir.frontend.converters.activations import TRAINING
 from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
 from itc_mlir.frontend.loops import MOST_UNROLLED_STEPS
-from itc_mlir.frontend.values import Value, concat
+from itc_mlir.graph.values import Value, concat
 from itc_mlir.sizes import is_fixed
 
 State = Sequence[Value]

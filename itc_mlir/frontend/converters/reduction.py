@@ -6,7 +6,7 @@ from math import prod
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import BOOL, F64
 from itc_mlir.frontend.converters.registry import Call, converts
-from itc_mlir.frontend.values import Value
+from itc_mlir.graph.values import Value
 
 Dims = int | Sequence[int] | None
 

@@ -14,8 +14,9 @@ from torch._ops import OpOverload
 
 from itc_mlir.dialects.types import DType, Shape
 from itc_mlir.errors import UnsupportedError
+from itc_mlir.frontend.symbols import symbols_of
 from itc_mlir.frontend.tensors import computed_dtype, stored_dtype
-from itc_mlir.frontend.values import GraphBuilder, Operand, Value
+from itc_mlir.graph.values import GraphBuilder, Operand, Value
 from itc_mlir.sizes import NeedsFixedSize
 
 Converter = TypeVar("Converter", bound=Callable[..., Any])
@@ -47,12 +48,14 @@ class Call:
 
     @property
     def shapes(self) -> list[Shape]:
-        return [() if fake is None else self.builder.symbols.shape(fake) for fake in self.results]
+        return [
+            () if fake is None else symbols_of(self.builder).shape(fake) for fake in self.results
+        ]
 
     @property
     def symbols(self) -> set[str]:
         """Those in its arguments and results. Running PyTorch on them would fix their sizes."""
-        return self.builder.symbols.names_among(
+        return symbols_of(self.builder).names_among(
             (self.results, self.fake_args, {**self.fake_kwargs})
         )
 

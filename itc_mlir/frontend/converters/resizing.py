@@ -15,7 +15,7 @@ import torch
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import F32, F64, I64, U8, Array, Shape
 from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
-from itc_mlir.frontend.values import Value
+from itc_mlir.graph.values import Value
 from itc_mlir.sizes import NeedsFixedSize, is_fixed, symbols_in
 
 _OPS = """

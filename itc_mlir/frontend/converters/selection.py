@@ -6,7 +6,7 @@ from itc_mlir.dialects.types import I64
 from itc_mlir.frontend.converters.indexing import first_selected, selected_by, take_along
 from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
 from itc_mlir.frontend.converters.sorting import sorted_rows
-from itc_mlir.frontend.values import Value, concat
+from itc_mlir.graph.values import Value, concat
 from itc_mlir.sizes import Dim, greatest
 
 

@@ -9,7 +9,7 @@ from itc_mlir.dialects.types import BOOL, I64, integer_range
 from itc_mlir.frontend.converters.indexing import take_along
 from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
 from itc_mlir.frontend.tensors import computed_dtype
-from itc_mlir.frontend.values import Operand, Value
+from itc_mlir.graph.values import Operand, Value
 from itc_mlir.sizes import Dim, is_fixed
 
 _LEAST_CHUNK = 4

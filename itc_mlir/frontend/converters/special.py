@@ -14,7 +14,7 @@ from itc_mlir.dialects.types import F64
 from itc_mlir.frontend.control import loop
 from itc_mlir.frontend.converters.maths import exp, log, log1p, sqrt, tan, unary
 from itc_mlir.frontend.converters.registry import Call, converts
-from itc_mlir.frontend.values import Operand, Value
+from itc_mlir.graph.values import Operand, Value
 
 _SHIFT = 10
 """From here on, the asymptotic series of gamma and zeta are right to float64."""

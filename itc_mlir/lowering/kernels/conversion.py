@@ -138,11 +138,10 @@ def _read(module: ModuleOp) -> Plan:
             return Launch.of(Jump(op.distance.value.data), used)
         if isinstance(op, itc.BindSizeOp):
             return Launch.of(Bind(op.symbol), used)
-        name, work = op.callee.string_value(), op.multiply_adds and op.multiply_adds.value.data
+        name = op.callee.string_value()
+        work = 0 if op.multiply_adds is None else op.multiply_adds.value.data
         is_integer = op.integer is not None
-        return Launch(
-            name, kernels[name], op.tasks.value.data, used, work or 0, is_integer, op.location
-        )
+        return Launch(name, kernels[name], op.tasks.value.data, used, work, is_integer, op.location)
 
     launches = [step(op) for op in ops if isinstance(op, STEPS)]
     return Plan(

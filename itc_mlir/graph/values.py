@@ -19,7 +19,7 @@ from itc_mlir.dialects.origin import Origin
 from itc_mlir.dialects.types import BOOL, I64, Array, DType, Shape, dtype_of, shape_of
 from itc_mlir.dialects.varying import sizes_in
 from itc_mlir.errors import UnsupportedError
-from itc_mlir.frontend.symbols import Symbols
+from itc_mlir.graph.assumptions import Assumptions
 from itc_mlir.interpreter import evaluate
 from itc_mlir.sizes import Dim, Expr, depends_on_data, is_fixed
 
@@ -30,8 +30,8 @@ _END = 1 << 62
 class GraphBuilder:
     """Appends ops to a block, each located at `origin`."""
 
-    def __init__(self, symbols: Symbols | None = None) -> None:
-        self.symbols = symbols or Symbols()
+    def __init__(self, symbols: Assumptions | None = None) -> None:
+        self.symbols = symbols or Assumptions()
         self.block = Block()
         self.origin = Origin("")
         self._from_weights_alone: set[SSAValue] = set()
