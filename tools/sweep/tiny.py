@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 from transformers import AutoConfig, AutoModel, PreTrainedConfig
 from transformers.models.auto.modeling_auto import MODEL_MAPPING_NAMES
 
@@ -54,13 +55,28 @@ def built(architecture: str) -> tuple[torch.nn.Module, Inputs, Inputs]:
             model = _model(_shrunk(AutoConfig.for_model(architecture), limits))
             for first, second in zip(_calls(model), _calls(model), strict=True):
                 try:
-                    model(**first)
+                    if _has_vanished(model(**first)):
+                        _fit_batch_norms(model, first)
                     return model, first, second
                 except Exception as error:
                     failures.append(error.with_traceback(None))
         except Exception as error:
             failures.append(error.with_traceback(None))
     raise failures[0] if failures else ValueError("its inputs are of no usual kind")
+
+
+def _has_vanished(results: Any) -> bool:
+    """Some untrained CNNs give only subnormal numbers, whose digits are rounding noise."""
+    floats = [x for x in tree_leaves(results) if torch.is_tensor(x) and x.is_floating_point()]
+    return bool(floats) and all((x.abs() < torch.finfo(x.dtype).tiny).all() for x in floats)
+
+
+def _fit_batch_norms(model: torch.nn.Module, call: Inputs) -> None:
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.train().momentum = 1
+    model(**call)
+    model.eval()
 
 
 def _shrunk(config: Any, limits: dict[str, int]) -> Any:
