@@ -23,12 +23,14 @@ if TYPE_CHECKING:
     from itc_mlir.analysis.tuning.entry import tune
     from itc_mlir.calibration.entry import calibrate, quantize
     from itc_mlir.compiler import CompiledModel, compile, export
+    from itc_mlir.extensions import load_plugin
     from itc_mlir.formats.encodings.applying import apply_encodings
     from itc_mlir.formats.encodings.overriding import override_ranges
     from itc_mlir.frontend import import_torch
     from itc_mlir.interpreter import interpret
     from itc_mlir.llm import compile_llm
     from itc_mlir.pipeline import run_pipeline
+    from itc_mlir.remarking import remarks
     from itc_mlir.storage import load, save
     from itc_mlir.transforms.quantization.calibration import Calibration
     from itc_mlir.transforms.quantization.recipe import Recipe
@@ -53,9 +55,11 @@ __all__ = [
     "import_torch",
     "interpret",
     "load",
+    "load_plugin",
     "override_ranges",
     "profile",
     "quantize",
+    "remarks",
     "run_pipeline",
     "save",
     "save_report",
@@ -76,9 +80,11 @@ _HOME_OF = {
     "import_torch": "frontend",
     "interpret": "interpreter",
     "load": "storage",
+    "load_plugin": "extensions",
     "override_ranges": "formats.encodings.overriding",
     "profile": "analysis.profiling.entry",
     "quantize": "calibration.entry",
+    "remarks": "remarking",
     "run_pipeline": "pipeline",
     "save": "storage",
     "save_report": "analysis.report",

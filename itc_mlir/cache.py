@@ -15,6 +15,7 @@ import xxhash
 from platformdirs import user_cache_path
 
 from itc_mlir.errors import ItcError
+from itc_mlir.extensions import plugin_digests
 from itc_mlir.files import remove_abandoned_drafts
 
 _Entry = TypeVar("_Entry")
@@ -28,7 +29,7 @@ def cache_folder() -> Path:
 
 def cache_key(*parts: object) -> str:
     """A name for the parts, whose `repr` must tell them apart, under this very compiler."""
-    return xxhash.xxh3_128_hexdigest(repr((_compiler_digest(), parts)).encode())
+    return xxhash.xxh3_128_hexdigest(repr((_compiler_digest(), plugin_digests(), parts)).encode())
 
 
 @dataclass

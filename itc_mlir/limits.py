@@ -11,3 +11,5 @@ MOST_TEXT_BYTES = 16 << 30
 MOST_RECIPE_BYTES = 64 << 20
 MOST_EXPANSION = 128 << 20
 """The bytes that a text's aliases and repeated `dense` values may add to it."""
+MOST_INLINED_OPS = 500_000
+"""The ops that inlining may add to a module."""

@@ -10,6 +10,8 @@ from xdsl.passes import ModulePass
 from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException
 
+from itc_mlir import extensions
+from itc_mlir.dialects.module import is_foreign
 from itc_mlir.errors import FormatError, InputError
 from itc_mlir.storage import new_context, verify
 
@@ -17,6 +19,8 @@ PASSES = {
     "default-pipeline": "transforms.default_pipeline:DefaultPipeline",
     "simplify": "transforms.simplify:Simplify",
     "fuse-and-lay-out": "transforms.default_pipeline:FuseAndLayOut",
+    "raise-linalg": "raising:RaiseLinalg",
+    "inline": "transforms.inlining:Inline",
     "canonicalize": "transforms.canonicalize:Canonicalize",
     "fold-constants": "transforms.constant_folding:FoldConstants",
     "cse": "transforms.cse:Cse",
@@ -84,6 +88,12 @@ def run_pass(module: ModuleOp, step: ModulePass) -> None:
         raise FormatError(f"the module is invalid after pass {name}: {error}") from error
 
 
+def raise_if_needed(module: ModuleOp) -> None:
+    """Whatever reads a module for its `itc` ops calls this first, and so takes linalg too."""
+    if any(is_foreign(op) or op.name == "func.call" for op in module.walk()):
+        run_pass(module, pass_class("raise-linalg")())
+
+
 def resolve_passes(passes: Passes) -> list[ModulePass]:
     resolved = list[ModulePass]()
     for item in [passes] if isinstance(passes, str) or not isinstance(passes, Iterable) else passes:
@@ -96,12 +106,17 @@ def resolve_passes(passes: Passes) -> list[ModulePass]:
     return resolved
 
 
+def pass_names() -> list[str]:
+    extensions.load_installed()
+    return [*PASSES, *extensions.PASSES]
+
+
 def pass_class(name: str) -> type[ModulePass]:
-    if name not in PASSES:
-        nearest = get_close_matches(name, PASSES, n=1)
+    if name not in pass_names():
+        nearest = get_close_matches(name, pass_names(), n=1)
         hint = f"did you mean {nearest[0]!r}?" if nearest else "`itc-opt --help` lists the passes"
         raise InputError(f"unknown pass {name!r}; {hint}")
-    return resolve_name(f"itc_mlir.{PASSES[name]}")
+    return extensions.PASSES.get(name) or resolve_name(f"itc_mlir.{PASSES[name]}")
 
 
 def _parse(pipeline: str) -> list[ArgSpec]:

@@ -12,9 +12,10 @@ from itc_mlir import storage
 from itc_mlir.calibration.collecting import collect
 from itc_mlir.calibration.float_program import FloatProgram
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.module import main_function
+from itc_mlir.dialects.module import main_function, require_weights
 from itc_mlir.dialects.origin import describe
 from itc_mlir.errors import InputError
+from itc_mlir.pipeline import raise_if_needed
 from itc_mlir.transforms.quantization.annotation import annotate, apply_equalization
 from itc_mlir.transforms.quantization.calibration import (
     Calibration,
@@ -67,13 +68,14 @@ def simplified(module: ModuleOp) -> ModuleOp:
             f"expected a module, not {type(module).__name__}; itc.import_torch makes one"
         )
     storage.verify(module)
+    require_weights(module)
     *ops, _ = main_function(module).body.ops
     for op in ops:
-        if op.dialect_name() in ("linalg", "kernel") or isinstance(op, itc.FusedOp):
+        if op.dialect_name() == "kernel" or isinstance(op, itc.FusedOp):
             raise InputError(f"quantize before fusing and lowering: the module has {describe(op)}")
         if isinstance(op, itc.ScaledOp | itc.DynamicQuantizeOp):
             raise InputError(f"the module is quantized already: it has {describe(op)}")
-    copy = module.clone()
+    raise_if_needed(copy := module.clone())
     Simplify().apply(Context(), copy)
     return copy
 

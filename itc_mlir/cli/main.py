@@ -4,20 +4,28 @@ import argparse
 import os
 import signal
 import sys
-import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 from itc_mlir.cli.commands import COMMANDS
-from itc_mlir.cli.messages import shorten_warnings
-from itc_mlir.cli.options import MODEL_HELP
+from itc_mlir.cli.messages import shorten_warnings, unexpected
+from itc_mlir.cli.options import (
+    MODEL_HELP,
+    add_general_arguments,
+    add_version_argument,
+    load_plugins,
+)
 from itc_mlir.errors import ItcError
+from itc_mlir.remarking import remarks
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
     shorten_warnings()
     try:
-        options.run(options)
+        load_plugins(options)
+        with _printing_remarks() if options.remarks else nullcontext():
+            options.run(options)
         sys.stdout.flush()
     except ItcError as error:
         return _fail(str(error))
@@ -30,11 +38,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemoryError:
         return _fail("out of memory")
     except Exception as error:
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        return _fail(
-            f"unexpected {type(error).__name__} at {frame.filename}:{frame.lineno}: {error}"
-        )
+        return _fail(unexpected(error))
     return 0
+
+
+@contextmanager
+def _printing_remarks() -> Iterator[None]:
+    with remarks() as collected:
+        try:
+            yield
+        finally:
+            for remark in collected:
+                print(remark, file=sys.stderr)
 
 
 def _fail(message: str) -> int:
@@ -46,10 +61,12 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "itc", description="Compile PyTorch models to MLIR and to native code.", epilog=MODEL_HELP
     )
+    add_version_argument(parser)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, command in COMMANDS.items():
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(subparser)
+        add_general_arguments(subparser)
         subparser.set_defaults(run=command.run)
     return parser
 

@@ -1,8 +1,15 @@
 """How the commands show warnings."""
 
+import traceback
 import warnings
 
 
 def shorten_warnings() -> None:
     """Python's own format points at a line of ITC, which tells a command's user nothing."""
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+
+
+def unexpected(error: Exception) -> str:
+    """In the place of a traceback, for a fault in ITC or in a plugin."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"unexpected {type(error).__name__} at {frame.filename}:{frame.lineno}: {error}"

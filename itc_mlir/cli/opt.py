@@ -1,29 +1,33 @@
 """`itc-opt`: read a module, run passes and write it, as mlir-opt does. Never imports torch."""
 
 import argparse
-import inspect
 import re
 import signal
 import sys
 import time
+import warnings
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from difflib import get_close_matches
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from itc_mlir.cli.expectations import check_expectations
-from itc_mlir.cli.messages import shorten_warnings
-from itc_mlir.errors import FormatError, InputError, ItcError
+from itc_mlir import extensions
+from itc_mlir.cli.expectations import Diagnostic, expects_remarks, mismatches
+from itc_mlir.cli.messages import shorten_warnings, unexpected
+from itc_mlir.cli.opt_arguments import SPLIT_MARKER, parse_arguments
+from itc_mlir.errors import FormatError, ItcError
 from itc_mlir.files import replacing
-from itc_mlir.pipeline import PASSES, pass_class, resolve_passes, run_pass
-from itc_mlir.storage import print_module, save
+from itc_mlir.pipeline import resolve_passes, run_pass
+from itc_mlir.remarking import Remark, remarks
+from itc_mlir.storage import print_module
+from itc_mlir.storage.context import DIALECTS
 from itc_mlir.storage.reading import Loaded, SourceError, read_module, read_text
-from itc_mlir.storage.writing import write_stream
-
-_SPLIT_MARKER = "// -----"
+from itc_mlir.storage.writing import Detail, write_file, write_stream
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,9 +35,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     shorten_warnings()
     try:
-        return _Run(_parse_arguments(sys.argv[1:] if argv is None else argv)).run()
+        options = parse_arguments(sys.argv[1:] if argv is None else argv)
+        if options.show_dialects:
+            added = (name.partition(".")[0] for name in extensions.OPS)
+            print(f"Available Dialects: {','.join(sorted({*DIALECTS, *added}))}")
+            return 0
+        return _Run(options).run()
     except ItcError as error:
-        _report(error)
+        print(_described(error).shown, file=sys.stderr)
+        return 1
+    except Exception as error:
+        print(f"itc-opt: error: {unexpected(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
@@ -44,19 +56,27 @@ class _Run:
         self.options = options
         self.passes = resolve_passes(options.passes)
         self.name = "<stdin>" if options.input == "-" else options.input
+        self.detail = Detail(options.debug_info, options.most_elements)
         self.seconds: dict[str, float] = {}
+        self.statistics = defaultdict[str, Counter[str]](Counter)
 
     def run(self) -> int:
         results, failed = list[Loaded](), False
         for text in self._chunks():
-            try:
-                results += self._checked(text)
-            except ItcError as error:
-                _report(error)
-                failed = True
+            loaded, diagnostics = self._diagnosed(text)
+            results += [loaded] if loaded else []
+            if self.options.verify_diagnostics:
+                lines = mismatches(text, self.name, diagnostics)
+                failed |= bool(lines)
+            else:
+                lines = [diagnostic.shown for diagnostic in diagnostics]
+                failed |= loaded is None
+            sys.stderr.writelines(f"{line}\n" for line in lines)
         if not failed or self.options.output == "-":
             with self._timed("write"):
                 self._write(results)
+        if self.options.statistics:
+            self._report_statistics()
         if self.options.timing:
             self._report_times()
         return int(failed)
@@ -67,47 +87,78 @@ class _Run:
             yield text
             return
         lines_before = 0
-        for chunk in re.split(rf"^{_SPLIT_MARKER}[ \t]*$", text, flags=re.MULTILINE):
+        for chunk in re.split(rf"^{SPLIT_MARKER}[ \t]*$", text, flags=re.MULTILINE):
             # The blank lines keep the line numbers in messages true.
             yield "\n" * lines_before + chunk
             lines_before += chunk.count("\n")
 
-    def _checked(self, text: str) -> list[Loaded]:
-        if not self.options.verify_diagnostics:
-            return [self._transformed(text)]
-        try:
-            loaded = self._transformed(text)
-        except ItcError as error:
-            check_expectations(text, self.name, error)
-            return []
-        check_expectations(text, self.name, None)
-        return [loaded]
+    def _diagnosed(self, text: str) -> tuple[Loaded | None, list[Diagnostic]]:
+        options, loaded, diagnostics = self.options, None, list[Diagnostic]()
+        listens = options.remarks or (options.verify_diagnostics and expects_remarks(text))
+        with (
+            remarks() if listens else nullcontext([]) as remarked,
+            warnings.catch_warnings(record=True) as warned,
+        ):
+            try:
+                loaded = self._transformed(text)
+            except ItcError as error:
+                diagnostics.append(_described(error, self.name))
+        for warning in warned:
+            message = str(warning.message)
+            diagnostics.append(
+                Diagnostic("warning", _line_in(message, self.name), message, f"warning: {message}")
+            )
+        return loaded, [*map(self._remarked, remarked), *diagnostics]
+
+    def _remarked(self, remark: Remark) -> Diagnostic:
+        if not remark.column:
+            return Diagnostic("remark", None, remark.text, str(remark))
+        return Diagnostic("remark", remark.line, remark.text, str(replace(remark, file=self.name)))
 
     def _transformed(self, text: str) -> Loaded:
+        options = self.options
         with self._timed("parse"):
-            loaded = read_module(text, self.name)
+            loaded = read_module(text, self.name, options.allow_unregistered_dialect)
         for step in self.passes:
-            if self.options.print_before:
+            if options.print_before_all or step.name in options.print_before:
                 self._dump("Before", step, loaded)
+            before = _op_counts(loaded.module) if options.statistics else None
             with self._timed(step.name):
                 run_pass(loaded.module, step)
-            if self.options.print_after:
+            if before is not None:
+                self.statistics[step.name].update(_op_counts(loaded.module))
+                self.statistics[step.name].subtract(before)
+            if options.print_after_all or step.name in options.print_after:
                 self._dump("After", step, loaded)
         return loaded
 
     def _dump(self, when: str, step: ModulePass, loaded: Loaded) -> None:
         print(f"// -----// IR Dump {when} {step.name} //----- //", file=sys.stderr)
-        print_module(loaded.module, sys.stderr, self.options.generic)
+        print_module(loaded.module, sys.stderr, self.options.generic, self.detail)
 
     def _write(self, results: list[Loaded]) -> None:
         output, generic = self.options.output, self.options.generic
-        if len(results) == 1 and not _is_stream(output):
-            save(results[0].module, output, generic=generic)
+        if len(results) == 1 and not _is_stream(output) and not self.options.export_linalg:
+            write_file(results[0].module, output, generic, self.detail)
             return
         with _opened(output) as stream:
             for index, loaded in enumerate(results):
-                stream.write(f"\n{_SPLIT_MARKER}\n" if index else "")
-                write_stream(loaded.module, stream, loaded.weights_file, generic)
+                stream.write(f"\n{SPLIT_MARKER}\n" if index else "")
+                if self.options.export_linalg:
+                    from itc_mlir.formats.mlir_text import write_linalg
+
+                    write_linalg(loaded.module, stream, generic, self.detail)
+                else:
+                    write_stream(loaded.module, stream, loaded.weights_file, generic, self.detail)
+
+    def _report_statistics(self) -> None:
+        print("Pass statistics report", file=sys.stderr)
+        for step, changes in self.statistics.items():
+            print(step, file=sys.stderr)
+            for name, count in sorted(changes.items()):
+                if count:
+                    change = "added" if count > 0 else "removed"
+                    print(f"  (S) {abs(count):5} {name} {change}", file=sys.stderr)
 
     @contextmanager
     def _timed(self, step: str) -> Iterator[None]:
@@ -152,83 +203,21 @@ def _opened(output: str) -> Iterator[TextIO]:
         raise FormatError(f"cannot write {output}: {error.strerror}") from error
 
 
-def _report(error: ItcError) -> None:
+def _described(error: ItcError, name: str = "") -> Diagnostic:
     if isinstance(error, SourceError):
-        print(f"{error.place}: error: {error.reason}{error.excerpt}", file=sys.stderr)
-    else:
-        print(f"itc-opt: error: {error}", file=sys.stderr)
+        shown = f"{error.place}: error: {error.reason}{error.excerpt}"
+        return Diagnostic("error", error.line, error.reason, shown)
+    return Diagnostic("error", _line_in(str(error), name), str(error), f"itc-opt: error: {error}")
 
 
-class _Arguments(argparse.ArgumentParser):
-    def format_help(self) -> str:
-        # Describing the passes imports them all, which only --help should pay for.
-        for action in self._actions:
-            if action.const in PASSES:
-                summary = str(inspect.getdoc(pass_class(action.const))).partition("\n\n")[0]
-                action.help = summary.replace("%", "%%")
-        return super().format_help()
+def _line_in(message: str, name: str) -> int | None:
+    """The line of the op that a pass's message describes."""
+    found = re.search(rf"[ (]{re.escape(Path(name).name)}:(\d+)", message)
+    return int(found[1]) if found else None
 
 
-def _parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
-    parser = _argument_parser()
-    options, unknown = parser.parse_known_args([_as_pipeline(word) for word in argv])
-    for word in unknown:
-        if not word.startswith("-"):
-            raise InputError(f"expected one input file, but there is also {word!r}")
-        flags = parser._option_string_actions
-        nearest = get_close_matches(word.partition("=")[0], flags, n=1)
-        hint = f"did you mean {nearest[0]}?" if nearest else "see --help"
-        raise InputError(f"unknown pass or option {word}; {hint}")
-    return options
-
-
-def _as_pipeline(word: str) -> str:
-    """`--pass=options` and `-pass` are mlir-opt's other spellings of a pipeline of one pass."""
-    name, _, settings = word.lstrip("-").partition("=")
-    is_pass = word.startswith("-") and name in PASSES
-    return f"--pass-pipeline={name}{{{settings}}}" if is_pass else word
-
-
-def _argument_parser() -> argparse.ArgumentParser:
-    parser = _Arguments(
-        prog="itc-opt",
-        usage="%(prog)s [options] [passes] [input]",
-        description="Read a module of MLIR, run passes on it in the order given, and write it.",
-        allow_abbrev=False,
-    )
-
-    def flag(*names: str, **settings: Any) -> None:
-        parser.add_argument(*names, action="store_true", **settings)
-
-    parser.add_argument("input", nargs="?", default="-", help="a .mlir file (default: stdin)")
-    parser.add_argument(
-        "-o",
-        dest="output",
-        default="-",
-        help="the output file, with its weights beside it (default: stdout)",
-    )
-    parser.add_argument(
-        "-p",
-        "--pass-pipeline",
-        dest="passes",
-        action="append",
-        default=[],
-        metavar="PIPELINE",
-        help="passes to run, such as 'builtin.module(cse,fuse-conv-relu)'",
-    )
-    flag(
-        "--split-input-file", dest="split", help=f"treat each part between '{_SPLIT_MARKER}' alone"
-    )
-    flag("--verify-diagnostics", help="succeed only if errors match the 'expected-error' comments")
-    for when in ("before", "after"):
-        names = f"--mlir-print-ir-{when}-all", f"--print-ir-{when}-all"
-        flag(*names, dest=f"print_{when}", help=f"print the module to stderr {when} each pass")
-    flag("--mlir-print-op-generic", "--print-op-generic", dest="generic", help="use generic syntax")
-    flag("--mlir-timing", "--timing", dest="timing", help="print each pass's time to stderr")
-    passes = parser.add_argument_group("passes")
-    for name in PASSES:
-        passes.add_argument(f"--{name}", dest="passes", action="append_const", const=name)
-    return parser
+def _op_counts(module: ModuleOp) -> Counter[str]:
+    return Counter(op.name for op in module.walk())
 
 
 if __name__ == "__main__":

@@ -3,10 +3,45 @@
 import argparse
 import math
 
+from itc_mlir.extensions import load_plugin
+
 MODEL_HELP = (
     "MODEL is a .pt2, a .mlir, file.py:function or hf:org/name. The function returns a model, "
     "(model, args) or (model, args, kwargs)."
 )
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:  # pyright: ignore[reportIncompatibleMethodOverride]
+        from importlib.metadata import version
+
+        print(f"ITC {version('itc-mlir')} (xDSL {version('xdsl')})")
+        parser.exit()
+
+
+def add_version_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
+
+
+def add_general_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--load-plugin",
+        "--load-pass-plugin",
+        "--load-dialect-plugin",
+        dest="plugins",
+        action="append",
+        default=[],
+        metavar="PLUGIN",
+        help="a .py file or a module that adds ops or passes",
+    )
+    parser.add_argument(
+        "--remarks", action="store_true", help="say why an op is not fused, raised or quantized"
+    )
+
+
+def load_plugins(options: argparse.Namespace) -> None:
+    for name in options.plugins:
+        load_plugin(name)
 
 
 def add_model_arguments(parser: argparse.ArgumentParser, optional: bool = False) -> None:

@@ -79,11 +79,12 @@ def _require_varying(module: Any) -> None:
 
 def _compile_module(module: Any, args: Any, kwargs: Any, driver: Driver) -> CompiledModule:
     from itc_mlir import storage
-    from itc_mlir.dialects.module import input_names
+    from itc_mlir.dialects.module import input_names, require_weights
 
     if kwargs:
         raise InputError("a module's inputs have no names, so it takes no kwargs")
     storage.verify(module)
+    require_weights(module)
     example = list(map(as_array, args)) if driver.quantization and isinstance(args, tuple) else None
     with driver.working():
         executable = driver.build(module.clone(), example)

@@ -35,6 +35,9 @@ def export(
     """
     from xdsl.dialects.builtin import ModuleOp
 
+    from itc_mlir.dialects.module import require_weights
+    from itc_mlir.pipeline import raise_if_needed
+
     if format not in _WRITERS:
         raise InputError(f"unknown format {format!r}; the formats are {', '.join(_WRITERS)}")
     if not isinstance(module, ModuleOp):
@@ -46,4 +49,7 @@ def export(
     writer = resolve_name(_WRITERS[format])
     if unknown := options.keys() - signature(writer).parameters.keys():
         raise InputError(f"the format {format!r} has no {min(unknown)}")
+    require_weights(module)
+    if format != "linalg":
+        raise_if_needed(module := module.clone())
     writer(module, path, **options)

@@ -12,7 +12,7 @@ from itc_mlir.dialects.control import blocks_within
 from itc_mlir.dialects.loop_stage import TiledFor
 from itc_mlir.dialects.module import main_function
 from itc_mlir.lowering.kernels import ConvertToKernels
-from itc_mlir.pipeline import run_pass, run_pipeline
+from itc_mlir.pipeline import raise_if_needed, run_pass, run_pipeline
 from itc_mlir.progress import progress
 from itc_mlir.runtime import Executable
 from itc_mlir.runtime.program import Program
@@ -55,6 +55,7 @@ def generate(module: ModuleOp, driver: "Driver") -> Executable:
 
 def optimize(module: ModuleOp) -> bool:
     """Run the passes that come before code generation. False if the module is past them."""
+    raise_if_needed(module)
     if is_due := _has_itc_computation(module):
         with progress("Optimizing"):
             run_pipeline(module, "default-pipeline")

@@ -11,8 +11,10 @@ from xdsl.dialects.builtin import (
     TensorType,
 )
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, Operation
 
+from itc_mlir.dialects.itc import ParameterOp
+from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import dtype_of, shape_of, tensor_type
 from itc_mlir.errors import FormatError
 
@@ -34,6 +36,20 @@ def is_at_loop_stage(module: ModuleOp) -> bool:
     functions = (op for op in module.ops if isinstance(op, FuncOp) and op.body.blocks)
     signatures = (op.function_type for op in functions if op.sym_name.data == "main")
     return any(isinstance(t, MemRefType) for s in signatures for t in (*s.inputs, *s.outputs))
+
+
+def is_foreign(op: Operation) -> bool:
+    """Whether it is an upstream op that gives a tensor, and so is one for `raise-linalg`."""
+    is_upstream = op.dialect_name() in ("arith", "linalg", "math", "tensor")
+    return is_upstream and any(isinstance(result.type, TensorType) for result in op.results)
+
+
+def require_weights(module: ModuleOp) -> None:
+    """Passes work on parameters that have no values, but running and exporting do not."""
+    for op in module.walk():
+        if isinstance(op, ParameterOp) and op.weight.data.array is None and op.result.first_use:
+            name = op.weight.data.name
+            raise FormatError(f"{describe(op)}: {name!r} has no values: no weights file has it")
 
 
 def input_types(module: ModuleOp) -> list[TensorType]:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from functools import cache, partial
+from typing import TextIO
 
 import numpy as np
 from xdsl.dialects import arith, cf, tensor
@@ -16,7 +17,7 @@ from itc_mlir.dialects.itc.constants import dense_array
 from itc_mlir.dialects.itc.layout import LAYOUT
 from itc_mlir.dialects.module import main_function
 from itc_mlir.dialects.origin import describe
-from itc_mlir.dialects.types import BOOL, I8, I64, Array, shape_of, tensor_type
+from itc_mlir.dialects.types import BOOL, I8, I64, Array, dims_of, shape_of, tensor_type
 from itc_mlir.dialects.varying import axes_of, defined_by
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.files import PathLike, replacing
@@ -25,7 +26,9 @@ from itc_mlir.lowering.linalg.bodies import Code, Tensor
 from itc_mlir.lowering.linalg.builder import TensorBuilder
 from itc_mlir.sizes import Dim, depends_on_data, describe_condition, fold, roots_of
 from itc_mlir.storage import new_context, print_module, verify
+from itc_mlir.storage.header import ELIDED
 from itc_mlir.storage.resources import write_resources
+from itc_mlir.storage.writing import USUAL, Detail
 
 _MOST_INLINE_ELEMENTS = 64
 _FUNCTIONS = {
@@ -41,9 +44,17 @@ def export_linalg(module: ModuleOp, path: PathLike) -> None:
     """Write `module` as linalg on tensors, with its weights inside. The module stays as it is."""
     verify(module)
     main_function(module)
+    with replacing(path) as temporary, temporary.open("w", encoding="utf-8") as stream:
+        write_linalg(module, stream)
+
+
+def write_linalg(
+    module: ModuleOp, stream: TextIO, generic: bool = False, detail: Detail = USUAL
+) -> None:
     lowered = module.clone()
     ConvertItcToLinalg().apply(new_context(), lowered)
-    _spell_out_sizes(lowered)
+    if any(dims_of(value.type) for op in lowered.walk() for value in defined_by(op)):
+        _spell_out_sizes(lowered)
     resources = _Resources()
     for op in list(lowered.walk()):
         op.attributes.pop(LAYOUT, None)
@@ -51,17 +62,14 @@ def export_linalg(module: ModuleOp, path: PathLike) -> None:
             _load_from_resource(op, weight, resources)
         elif op.dialect_name() == "itc":
             raise UnsupportedError(f"{describe(op)} cannot be exported from inside another op")
-    with replacing(path) as temporary, temporary.open("w", encoding="utf-8") as stream:
-        print_module(lowered, stream)
-        if resources.arrays:
-            write_resources(stream, resources.arrays, "dialect", "builtin")
+    print_module(lowered, stream, generic, detail)
+    if arrays := detail.shown(resources.arrays):
+        write_resources(stream, arrays, "dialect", "builtin")
 
 
 def _spell_out_sizes(module: ModuleOp) -> None:
     """Sizes become arithmetic on the inputs' extents, and types keep only their `?`."""
     main, axes, code = main_function(module), axes_of(module), Code(Block())
-    if not axes and not axes.bounds:
-        return
     symbols = dict[str, SSAValue]()
     for name, (number, axis, step, offset) in roots_of([*map(shape_of, main.args)]).items():
         size = code.add(tensor.DimOp(main.args[number], code.as_index(axis)))
@@ -121,7 +129,7 @@ class _Resources:
 
 def _weight_of(op: Operation) -> Weight | None:
     if isinstance(op, ParameterOp):
-        return Weight(op.weight.data.name, op.array)
+        return op.weight.data if op.weight.data.array is not None else Weight(ELIDED)
     if isinstance(op, arith.ConstantOp) and isinstance(op.value, DenseIntOrFPElementsAttr):
         array = dense_array(op.value)
         return Weight("constant", array) if array.size > _MOST_INLINE_ELEMENTS else None
@@ -132,6 +140,10 @@ def _load_from_resource(op: Operation, weight: Weight, resources: _Resources) ->
     array, b = np.asarray(weight.array), TensorBuilder()
     if op.results[0].first_use is None:
         Rewriter.erase_op(op)
+        return
+    if weight.array is None:
+        value = DenseResourceAttr.from_params(ELIDED, op.results[0].type)  # pyright: ignore[reportArgumentType]
+        Rewriter.replace_op(op, arith.ConstantOp(value))
         return
     # Tools disagree on how `i1` elements are packed, so a mask is stored as bytes.
     stored = I8 if array.dtype == BOOL else array.dtype

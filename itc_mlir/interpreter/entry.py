@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.ir import SSAValue
 
 from itc_mlir.arrays import as_array
+from itc_mlir.dialects.calls import has_calls, inline_calls
 from itc_mlir.dialects.module import input_types, is_at_loop_stage, main_function, output_types
 from itc_mlir.dialects.types import Array, dtype_of, shape_of
 from itc_mlir.dialects.varying import sizes_of_call
@@ -26,6 +27,8 @@ def interpret(module: ModuleOp, *inputs: Any, observe: Observer | None = None) -
         raise InputError(f"interpret takes what import_torch gives, not {type(module).__name__}")
     if is_at_loop_stage(module):
         raise InputError("the loop stage cannot be interpreted: call what itc.compile makes of it")
+    if has_calls(module):
+        inline_calls(module := module.clone())
     block = main_function(module).body.block
     arrays = _checked_inputs(inputs, input_types(module))
     arguments: dict[SSAValue, Array] = {

@@ -5,3 +5,5 @@ FORMAT_VERSION = 1
 VERSION = "itc.version"
 WEIGHTS_FILE = "itc.weights"
 WEIGHTS_DIGEST = "itc.weights_digest"
+ELIDED = "__elided__"
+"""MLIR's name for a resource whose values were left out."""

@@ -9,22 +9,25 @@ from xdsl.dialects.builtin import (
     DenseResourceAttr,
     IntegerAttr,
     ModuleOp,
+    NameLoc,
     StringAttr,
     UnknownLoc,
+    UnregisteredOp,
 )
 from xdsl.ir import Attribute, Operation
 from xdsl.rewriter import Rewriter
 from xdsl.utils.exceptions import ParseError, VerifyException
 from xdsl.utils.lexer import Span
 
-from itc_mlir.dialects.itc import ParameterOp, Weight, WeightAttr
+from itc_mlir.dialects.itc import ParameterOp, Weight, WeightAttr, parameter_of_type
+from itc_mlir.dialects.origin import Origin, origins_at
 from itc_mlir.dialects.types import Array, dtype_of, shape_of, storage_dtype
 from itc_mlir.errors import FormatError
 from itc_mlir.files import PathLike
 from itc_mlir.limits import MOST_TEXT_BYTES
 from itc_mlir.storage import header
 from itc_mlir.storage.bounds import BoundedParser
-from itc_mlir.storage.context import new_context
+from itc_mlir.storage.context import DIALECTS, new_context
 from itc_mlir.storage.resources import blob_array, split_resources
 from itc_mlir.storage.verification import InvalidOpError, verify
 from itc_mlir.storage.weights import WeightsFile, read_weights, weights_beside
@@ -74,13 +77,14 @@ def read_text(path: PathLike) -> str:
         raise FormatError(f"cannot read {path} as MLIR text: {error}") from error
 
 
-def read_module(text: str, path: PathLike) -> Loaded:
+def read_module(text: str, path: PathLike, allow_unregistered: bool = False) -> Loaded:
     try:
         text, blobs = split_resources(text, str(path))
-        parser = _ModuleParser(text, str(path))
+        parser = _ModuleParser(text, str(path), allow_unregistered)
         module = parser.parse_module()
     except ParseError as error:
         raise SourceError(error.span, error.msg) from None
+    is_ours = header.VERSION in module.attributes
     try:
         _check_version(module)
         _inherit_locations(module)
@@ -88,14 +92,16 @@ def read_module(text: str, path: PathLike) -> Loaded:
         verify(module)
     except InvalidOpError as error:
         raise SourceError(parser.span_of(error.op), str(error)) from None
+    if not is_ours:
+        parser.locate_in_text(module)
     return Loaded(module, weights_file)
 
 
 class _ModuleParser(BoundedParser):
     """Remembers where each op starts, and gives every failure a place."""
 
-    def __init__(self, text: str, name: str) -> None:
-        super().__init__(new_context(), text, name)
+    def __init__(self, text: str, name: str, allow_unregistered: bool) -> None:
+        super().__init__(new_context(allow_unregistered), text, name)
         self._starts: dict[Operation, Span] = {}
         self._op_start: Span | None = None
 
@@ -103,6 +109,24 @@ class _ModuleParser(BoundedParser):
         while op is not None and op not in self._starts:
             op = op.parent_op()
         return Span(0, 0, self.lexer.input) if op is None else self._starts[op]
+
+    def locate_in_text(self, module: ModuleOp) -> None:
+        """Give each op that names no source file its place in the text, for errors and remarks."""
+        text, name = str(self.lexer.input.content), Path(self.lexer.input.name).name
+        line, start = 1, 0
+        for op, span in sorted(self._starts.items(), key=lambda item: item[1].start):
+            line, start = line + text.count("\n", start, span.start), span.start
+            is_plain = isinstance(op.location, UnknownLoc | NameLoc)
+            origin = next(origins_at(op.location), Origin(""))
+            if is_plain and not origin.file and op is not module:
+                column = start - text.rfind("\n", 0, start)
+                op.location = Origin(origin.module, name, line, column).location()
+
+    def _get_op_by_name(self, name: str) -> type[Operation]:
+        kind = super()._get_op_by_name(name)
+        if issubclass(kind, UnregisteredOp) and name.partition(".")[0] in DIALECTS:
+            self.raise_error(f"Operation {name} is not registered")
+        return kind
 
     def parse_module(self, allow_implicit_module: bool = True) -> ModuleOp:
         try:
@@ -148,6 +172,9 @@ def _attach_weights(
         _pop_string(module, key) for key in (header.WEIGHTS_FILE, header.WEIGHTS_DIGEST)
     )
     file: WeightsFile | None = None
+    places = _places_for_weights(path, name)
+    # A test of a pass needs no weights. Whatever needs their values reports that they are missing.
+    has_file = name or digest or any(map(os.path.lexists, places))
     for op in list(module.walk()):
         try:
             if not isinstance(op, ParameterOp):
@@ -157,8 +184,10 @@ def _attach_weights(
             key, type_ = op.weight.data.name, op.result.type
             if key in blobs:
                 array = blob_array(blobs[key], type_)
+            elif not has_file:
+                continue
             else:
-                file = file or read_weights(_places_for_weights(path, name), digest)
+                file = file or read_weights(places, digest)
                 array = _stored_array(file, key, type_)
         except (FormatError, VerifyException) as error:
             raise InvalidOpError(op, str(error)) from None
@@ -201,9 +230,12 @@ def _resource_to_parameter(op: Operation, blobs: dict[str, memoryview]) -> None:
         key = value.resource_handle.data
         if op.name != "arith.constant" or op.result_types != (value.type,):
             raise FormatError("a dense_resource can only be the value of an arith.constant")
-        if key not in blobs:
+        if key == header.ELIDED:
+            parameter = parameter_of_type(Weight(key), value.type)
+        elif key in blobs:
+            parameter = ParameterOp(key, blob_array(blobs[key], value.type))
+        else:
             raise FormatError(f"the file has no data for dense_resource<{key}>")
-        parameter = ParameterOp(key, blob_array(blobs[key], value.type))
         parameter.location = op.location
         Rewriter.replace_op(op, parameter)
         return

@@ -6,10 +6,18 @@ test/storage/test_workarounds.py shows each fault. A correction can go when its 
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
+import numpy as np
 from xdsl.context import Context
-from xdsl.dialects.builtin import AnyFloat, DenseIntOrFPElementsAttr, DenseResourceAttr, ShapedType
+from xdsl.dialects.builtin import (
+    AnyFloat,
+    BytesAttr,
+    DenseIntOrFPElementsAttr,
+    DenseResourceAttr,
+    ShapedType,
+)
 from xdsl.ir import Attribute
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
@@ -20,6 +28,7 @@ from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLit
 from itc_mlir.dialects.itc.constants import dense_array, dense_literal
 
 _LOCATION_ALIAS = re.compile(r"^#[\w$.]+ *= *loc\(", re.MULTILINE)
+_HEX_BITS = re.compile(r'<\s*"0x((?:[0-9A-Fa-f]{2})++)"\s*>\s*:(?=\s*\w+<(?:\d+x)*i1>)')
 
 
 class _Lexer(MLIRLexer):
@@ -68,9 +77,34 @@ class ExactParser(Parser):
             del self.attribute_aliases[self._current_token.text]
         super()._parse_alias_def()
 
+    def parse_comma_separated_list(self, delimiter: Any, parse: Any, context_msg: str = "") -> Any:
+        # xDSL prints a `linalg.generic`'s several result types in parentheses, but reads them bare.
+        is_linalg = self._parser_state.dialect_stack[-1] == "linalg"
+        if is_linalg and parse == self.parse_attribute and self._current_token.text == "(":
+            delimiter = self.Delimiter.PAREN
+        return super().parse_comma_separated_list(delimiter, parse, context_msg)
+
     def _parse_tensor_literal_element(self) -> _Element:
         element = super()._parse_tensor_literal_element()
         return _Element(element.is_negative, element.value, element.span)
+
+    def parse_dense_int_or_fp_elements_attr(self, type: Any) -> DenseIntOrFPElementsAttr:
+        # MLIR packs `i1` elements in hex eight to a byte, and xDSL expects one to a byte.
+        packed = _HEX_BITS.match(str(self.lexer.input.content), self.pos)
+        if type is not None or packed is None:
+            return super().parse_dense_int_or_fp_elements_attr(type)
+        self._resume_from(packed.end())
+        type_, data = (
+            self._parse_dense_literal_type(),
+            np.frombuffer(bytes.fromhex(packed[1]), np.uint8),
+        )
+        count = prod(type_.get_shape())
+        if len(data) == -(-count // 8):
+            data = np.unpackbits(data, count=count, bitorder="little")
+        elif len(data) not in (1, count):
+            self.raise_error(f"{type_} cannot be made of {len(data)} bytes")
+        truths = np.broadcast_to(data != 0, count)
+        return DenseIntOrFPElementsAttr(type_, BytesAttr(truths.tobytes()))
 
     def _parse_builtin_dense_resource_attr(self) -> DenseResourceAttr:
         # xDSL would enter the key in a table that all modules of the process share.

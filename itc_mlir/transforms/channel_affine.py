@@ -5,15 +5,23 @@ from xdsl.ir import SSAValue
 
 from itc_mlir.dialects.itc import ConvOp, WeightedOp, constant_op, constant_value
 from itc_mlir.dialects.types import FLOATS, Array, dtype_of, shape_of
-from itc_mlir.transforms.values import derived, made_by, parameter_name, with_operands
+from itc_mlir.transforms.values import derived, made_by, parameter_name, source_name, with_operands
 
 
 def foldable_producer(value: SSAValue) -> WeightedOp | None:
     """The float op with constant weights that gives `value`, if that has no second reader."""
     op = made_by(value, WeightedOp)
-    if op is None or not value.has_one_use() or dtype_of(value) not in FLOATS:
-        return None
-    return op if all(constant_value(weight) is not None for weight in op.operands[1:]) else None
+    return None if op is None or why_not_foldable(value) else op
+
+
+def why_not_foldable(value: SSAValue) -> str | None:
+    if (op := made_by(value, WeightedOp)) is None or dtype_of(value) not in FLOATS:
+        return f"its input is {source_name(value)}, and not a float convolution or linear"
+    if not value.has_one_use():
+        return f"the result of {op.name} has a second reader"
+    if any(constant_value(weight) is None for weight in op.operands[1:]):
+        return f"the weights of {op.name} are not known"
+    return None
 
 
 def channel_axis(op: WeightedOp) -> int:

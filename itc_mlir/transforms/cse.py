@@ -9,8 +9,12 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 
-from itc_mlir.dialects.itc import ItcOp, ParameterOp
+from itc_mlir.dialects.itc import ItcOp, ParameterOp, Weight, WeightAttr
+from itc_mlir.storage import header
 from itc_mlir.transforms.driver import erase_if_dead, function_blocks, remove_dead_ops
+
+_ELIDED = WeightAttr(Weight(header.ELIDED))
+"""Many different weights can have this name."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ def _merge_identical_ops(block: Block) -> None:
         # Hashing a weight's values is costly, and needless while its name is unique.
         is_namesake = isinstance(op, ParameterOp) and names[op.weight.data.name] > 1
         digest = op.weight.data.digest if is_namesake and isinstance(op, ParameterOp) else None
+        if is_namesake and not digest and op.properties["weight"] == _ELIDED:
+            continue
         settings = frozenset([*op.properties.items(), *op.attributes.items()])
         first = first_of.setdefault((op.name, digest, settings, *op.operands, *op.result_types), op)
         if first is not op:

@@ -3,11 +3,13 @@
 A rule is a function from an op to the value that replaces its result, or to None. The annotation
 of its parameter says which ops it sees. It checks everything first, and then builds ops without
 placing them: the driver inserts them, gives them locations, and erases what is no longer read.
-A rule that asks what only a call's sizes could answer has declined.
+A rule that comes close to matching raises `Declined`, and its reason becomes a remark. A rule that
+asks what only a call's sizes could answer has declined too.
 Rules see the ops of functions, branches and loops, never those inside an `itc.fused`.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import astuple
 from functools import cache
 from typing import Any, get_type_hints
 
@@ -16,14 +18,25 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from itc_mlir.dialects.control import blocks_within
-from itc_mlir.dialects.itc import ConstantOp, ItcOp, ParameterOp, Weight, WeightAttr, inputs_of
-from itc_mlir.dialects.origin import describe, merged_location
+from itc_mlir.dialects.itc import ItcOp, ParameterOp, Weight, WeightAttr, inputs_of
+from itc_mlir.dialects.origin import Origin, describe, merged_location, origins
 from itc_mlir.errors import ItcError
+from itc_mlir.remarking import Remark, is_listening, publish
 from itc_mlir.sizes import NeedsFixedSize
 
 Rule = Callable[[Any], SSAValue | None]
 
 _MOST_REWRITES_PER_OP = 100
+_PURE_DIALECTS = ("affine", "arith", "linalg", "math", "tensor")
+
+
+class Declined(Exception):
+    """Its message continues a sentence about the op: "is not folded: the weight is shared"."""
+
+
+def remark_on(op: Operation, message: str) -> None:
+    if is_listening():
+        publish(Remark(op.name, message, *astuple(next(iter(origins(op)), Origin("")))))
 
 
 def function_blocks(module: ModuleOp) -> Iterator[Block]:
@@ -34,8 +47,11 @@ def function_blocks(module: ModuleOp) -> Iterator[Block]:
             yield from function_blocks(op)
 
 
-def apply_rules(module: ModuleOp, rules: Sequence[Rule]) -> None:
-    """Rewrite `module` in place. Of the rules that match an op, the first wins."""
+def apply_rules(module: ModuleOp, rules: Sequence[Rule], remarks: bool = True) -> None:
+    """Rewrite `module` in place. Of the rules that match an op, the first wins.
+
+    Turn `remarks` off where the same rules get another chance later.
+    """
 
     @cache
     def rules_for(kind: type[Operation]) -> list[Rule]:
@@ -44,8 +60,10 @@ def apply_rules(module: ModuleOp, rules: Sequence[Rule]) -> None:
     remove_dead_ops(module)
     for block in function_blocks(module):
         allowance = _MOST_REWRITES_PER_OP * len(block.ops)
-        while rewrites := _sweep(block, rules_for, allowance):
+        while rewrites := _sweep(block, rules_for, allowance, declined := []):
             allowance -= rewrites
+        for op, reason in declined if remarks else ():
+            remark_on(op, reason)
 
 
 def replace(op: Operation, value: SSAValue) -> list[Operation]:
@@ -84,7 +102,7 @@ def erase_if_dead(ops: Iterable[Operation]) -> list[Operation]:
     erased, pending = list[Operation](), list(ops)
     while pending:
         op = pending.pop()
-        if op.parent and isinstance(op, ItcOp) and not any(result.uses for result in op.results):
+        if op.parent and not any(result.uses for result in op.results) and _is_pure(op):
             read = inputs_of(op) if op.regions else op.operands
             pending += [value.op for value in reversed(read) if isinstance(value, OpResult)]
             op.parent.erase_op(op)
@@ -104,7 +122,12 @@ def remove_dead_ops(module: ModuleOp) -> None:
         erase_if_dead(block.ops)
 
 
-def _sweep(block: Block, rules_for: Callable[[type], list[Rule]], allowance: int) -> int:
+def _sweep(
+    block: Block,
+    rules_for: Callable[[type], list[Rule]],
+    allowance: int,
+    declined: list[tuple[Operation, str]],
+) -> int:
     """Visit each op in order, new ones included, and count the rewrites."""
     rewrites, op = 0, block.first_op
     while op is not None:
@@ -114,6 +137,9 @@ def _sweep(block: Block, rules_for: Callable[[type], list[Rule]], allowance: int
                 if (value := rule(op)) is None:
                     continue
             except NeedsFixedSize:
+                continue
+            except Declined as reason:
+                declined.append((op, str(reason)))
                 continue
             rewrites += 1
             if rewrites > allowance:
@@ -134,4 +160,12 @@ def _unplaced(values: Iterable[SSAValue]) -> list[Operation]:
 
 
 def _is_constant(op: Operation) -> bool:
-    return isinstance(op, ConstantOp | ParameterOp)
+    return isinstance(op, ParameterOp) or op.name in (
+        "itc.constant",
+        "arith.constant",
+        "tensor.empty",
+    )
+
+
+def _is_pure(op: Operation) -> bool:
+    return isinstance(op, ItcOp) or (bool(op.results) and op.dialect_name() in _PURE_DIALECTS)

@@ -8,17 +8,20 @@ last op stood without forming a cycle.
 from collections.abc import Collection
 from dataclasses import dataclass
 from types import UnionType
+from typing import cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, OpResult
+from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
 
 from itc_mlir.dialects import itc
+from itc_mlir.dialects.calls import inline_calls
 from itc_mlir.dialects.types import dtype_of, shape_of
+from itc_mlir.remarking import is_listening
 from itc_mlir.transforms.batch_norm import expand_batch_norm, fold_batch_norm
-from itc_mlir.transforms.driver import apply_rules, function_blocks, remove_dead_ops
-from itc_mlir.transforms.values import readers
+from itc_mlir.transforms.driver import apply_rules, function_blocks, remark_on, remove_dead_ops
+from itc_mlir.transforms.values import made_by, readers, source_name
 
 _PRODUCERS = (
     itc.WeightedOp
@@ -41,6 +44,8 @@ class Selection:
     producers: type | UnionType
     epilogue: type | UnionType
     needs_producer: bool = True
+    also: Collection[Operation] = ()
+    """Single ops that may join an epilogue, whatever their kind."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,7 @@ class FuseEpilogues(ModulePass):
     name = "fuse-epilogues"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        inline_calls(op)
         apply_rules(op, [expand_batch_norm])
         fuse(op, Selection(_PRODUCERS, itc.ElementwiseOp, needs_producer=False))
 
@@ -70,13 +76,30 @@ class FuseConvRelu(ModulePass):
 
 @dataclass(frozen=True)
 class FuseConvBnRelu(ModulePass):
-    """Fold batch norms into weights, then fuse each ReLU into its convolution."""
+    """Fuse each convolution with the batch norm and the ReLU after it.
+
+    The batch norm folds into the weights where those and its statistics are known. Otherwise its
+    scale and shift go into the epilogue, with the ReLU.
+    """
 
     name = "fuse-conv-bn-relu"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        affine_ops = set[Operation]()
+
+        def into_epilogue(norm: itc.BatchNormOp) -> SSAValue | None:
+            if not made_by(norm.input, itc.ConvOp) or not norm.input.has_one_use():
+                return None
+            result = value = expand_batch_norm(norm)
+            while step := made_by(value, itc.BinaryOp):
+                affine_ops.add(step)
+                value = step.lhs
+            return result
+
+        inline_calls(op)
         apply_rules(op, [fold_batch_norm])
-        fuse(op, Selection(itc.ConvOp, itc.ReluOp))
+        apply_rules(op, [into_epilogue])
+        fuse(op, Selection(itc.ConvOp, itc.ReluOp, also=affine_ops))
 
 
 @dataclass(frozen=True)
@@ -90,6 +113,7 @@ class FuseLinearRelu(ModulePass):
 
 
 def fuse(module: ModuleOp, selection: Selection) -> None:
+    inline_calls(module)
     remove_dead_ops(module)
     for block in function_blocks(module):
         position = {op: index for index, op in enumerate(block.ops)}
@@ -100,10 +124,50 @@ def fuse(module: ModuleOp, selection: Selection) -> None:
             members = _with_one_producer(epilogue, producers) if producers else epilogue
             if len(members) > 1 and (producers or not selection.needs_producer):
                 _enclose(block, members)
+        for op in block.ops if is_listening() else ():
+            if reason := _why_unfused(op, selection):
+                remark_on(op, f"is not fused: {reason}")
+
+
+def _why_unfused(op: Operation, selection: Selection) -> str | None:
+    """For an op that fusion has left alone, though it is of a kind that may fuse."""
+    if isinstance(op, selection.producers):
+        return _why_result_is_stored(op.results[0], selection)
+    if not isinstance(op, selection.epilogue) or not op.operands:
+        return None
+    if not _fits_epilogue(op, selection):
+        return "it does not compute each element from the matching elements of its operands"
+    value = max(op.operands, key=lambda x: shape_of(x) == shape_of(op.results[0]))
+    if isinstance(value.owner, selection.producers | itc.FusedOp):
+        return (
+            f"the result of {source_name(value)} goes to memory, because "
+            + _why_result_is_stored(value, selection)
+        )
+    if selection.needs_producer:
+        return f"its input is {source_name(value)}, which this pass does not fuse"
+    return None
+
+
+def _why_result_is_stored(value: SSAValue, selection: Selection) -> str:
+    reading = [*dict.fromkeys(readers(value))]
+    names = " and ".join(sorted(op.name for op in reading))
+    if len(reading) > 1:
+        return f"it has several readers, {names}"
+    (reader,) = reading
+    if not _fits_epilogue(reader, selection):
+        return f"its reader {names} cannot be in an epilogue of this pass"
+    if shape_of(reader.results[0]) != shape_of(value):
+        return f"its reader {names} broadcasts it to a larger shape"
+    if isinstance(reader.parent_op(), itc.FusedOp):
+        return f"its reader {names} is fused with another op"
+    if isinstance(value.owner, itc.FusedOp):
+        return "its epilogue is complete"
+    return f"its reader {names} is in a branch or a loop"
 
 
 def _fits_epilogue(op: Operation, selection: Selection) -> bool:
-    return isinstance(op, itc.ElementwiseOp) and op.fusable and isinstance(op, selection.epilogue)
+    is_selected = isinstance(op, selection.epilogue) or op in selection.also
+    return is_selected and isinstance(op, itc.ElementwiseOp) and op.fusable
 
 
 def _feeders(

@@ -13,7 +13,13 @@ from itc_mlir.dialects.itc import LinearOp, SliceOp, constant_op, constant_value
 from itc_mlir.dialects.origin import merged_location
 from itc_mlir.dialects.strided import ViewOp
 from itc_mlir.dialects.types import FLOATS, dtype_of, shape_of
-from itc_mlir.transforms.driver import function_blocks, insert_before, remove_dead_ops, replace
+from itc_mlir.transforms.driver import (
+    function_blocks,
+    insert_before,
+    remark_on,
+    remove_dead_ops,
+    replace,
+)
 from itc_mlir.transforms.values import parameter_name, readers
 
 
@@ -32,8 +38,12 @@ class MergeProjections(ModulePass):
         for block in function_blocks(op):
             by_input = defaultdict[SSAValue, list[LinearOp]](list)
             for member in block.ops:
-                if isinstance(member, LinearOp) and _is_projection(member):
+                if not isinstance(member, LinearOp):
+                    continue
+                if (reason := _why_apart(member)) is None:
                     by_input[member.input].append(member)
+                elif sum(isinstance(reader, LinearOp) for reader in readers(member.input)) > 1:
+                    remark_on(member, f"is not merged with its siblings: {reason}")
             # Layers that share all their weights also share the merged ones.
             by_weights = defaultdict[tuple, list[list[LinearOp]]](list)
             for siblings in by_input.values():
@@ -43,12 +53,17 @@ class MergeProjections(ModulePass):
                     weights = _joined_weights(groups[0])
                     for siblings in groups:
                         _merge(siblings, weights)
+                elif len(groups[0]) > 1:
+                    remark_on(groups[0][0], "is not merged with its siblings: a weight is shared")
 
 
-def _is_projection(op: LinearOp) -> bool:
-    constant = all(constant_value(weight) is not None for weight in op.operands[1:])
-    viewed = all(isinstance(reader, ViewOp) for reader in readers(op.result))
-    return constant and viewed and dtype_of(op.result) in FLOATS
+def _why_apart(op: LinearOp) -> str | None:
+    if any(constant_value(weight) is None for weight in op.operands[1:]):
+        return "its weights are not known"
+    for reader in readers(op.result):
+        if not isinstance(reader, ViewOp):
+            return f"its reader {reader.name} is not a reshape, transpose or slice"
+    return None if dtype_of(op.result) in FLOATS else "it multiplies integers"
 
 
 def _own_their_weights(groups: list[list[LinearOp]]) -> bool:

@@ -6,6 +6,8 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from itc_mlir import extensions
+from itc_mlir.dialects.calls import inline_calls
 from itc_mlir.transforms import canonicalize, recognize
 from itc_mlir.transforms.batch_norm import expand_batch_norm, fold_batch_norm
 from itc_mlir.transforms.constant_folding import fold_constant
@@ -30,8 +32,11 @@ class Simplify(ModulePass):
 
 
 def simplify_without_merging(ctx: Context, op: ModuleOp) -> None:
+    inline_calls(op)
+    for kind in extensions.PASSES_WHEN_COMPILING.values():
+        kind().apply(ctx, op)
     # Batch norms go first, while a 3-D convolution is still next to its own.
-    apply_rules(op, [fold_batch_norm])
+    apply_rules(op, [fold_batch_norm], remarks=False)
     # Folding waits, so that a weight that is transposed twice is never copied.
     apply_rules(op, canonicalize.RULES)
     Cse().apply(ctx, op)

@@ -28,6 +28,10 @@ def readers(value: SSAValue) -> Iterator[Operation]:
     return (use.operation for use in value.uses)
 
 
+def source_name(value: SSAValue) -> str:
+    return value.owner.name if isinstance(value.owner, Operation) else "an argument"
+
+
 def either_order(op: Operation) -> list[tuple[SSAValue, SSAValue]]:
     lhs, rhs = op.operands
     return [(lhs, rhs), (rhs, lhs)]

@@ -5,12 +5,13 @@ import sys
 
 import numpy as np
 import pytest
+from support.external_tools import MLIR_OPT, needs_mlir_opt
 from support.graphs import IMAGE, conv_bn_relu, op_counts
 
 from itc_mlir.cli.opt import main
 from itc_mlir.interpreter import interpret
 from itc_mlir.pipeline import PASSES, pass_class
-from itc_mlir.storage import load, save
+from itc_mlir.storage import load, parse_module, save
 
 COMMAND = [sys.executable, "-m", "itc_mlir.cli.opt"]
 RELU = "func.func @main(%x: tensor<f32>) {{\n  {}\n  %0 = itc.relu {} : tensor<f32>\n  return\n}}\n"
@@ -103,3 +104,45 @@ def test_torch_is_never_imported():
         "assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize(
+    "comment",
+    [
+        "expected-warning {{x}}",
+        "expected-remark @+1 {{x}}",
+        "expected-note @below {{x}}",
+        "expected-error-re {{a{{.*}}}}",
+        "expected-error-re {{a{{(}}}}",
+        "expected-errors {{x}}",
+        "expected-error @+x {{x}}",
+        "expected-error {x}",
+    ],
+)
+def test_an_unmet_or_malformed_expectation_fails(folder, capsys, comment):
+    (folder / "fine.mlir").write_text(RELU.format(f"// {comment}", "%x"))
+    assert main(["fine.mlir", "--verify-diagnostics"]) == 1
+    assert "fine.mlir:" in capsys.readouterr().err
+
+
+@needs_mlir_opt
+def test_a_pipe_into_mlir_opt_carries_the_weights(capsys):
+    assert main(["in.mlir", "-fuse-conv-bn-relu", "-export-linalg"]) == 0
+    text = subprocess.check_output([MLIR_OPT, "--cse"], input=capsys.readouterr().out, text=True)
+    expected = interpret(conv_bn_relu(), IMAGE)
+    np.testing.assert_allclose(interpret(parse_module(text), IMAGE), expected, 1e-5, 1e-6)
+
+
+def test_help_lists_the_options_of_a_pass(capsys):
+    with pytest.raises(SystemExit):
+        main(["-help"])
+    assert "recipe=<str>" in capsys.readouterr().out
+
+
+def test_a_call_tree_that_would_explode_is_refused(folder, capsys):
+    call = "func.call @f{}() : () -> ()\n"
+    bodies = [call.format(level + 1) * 2 for level in range(40)] + [""]
+    text = "".join(f"func.func @f{n}() {{ {body} return }}\n" for n, body in enumerate(bodies))
+    (folder / "tree.mlir").write_text(text)
+    assert main(["tree.mlir", "--inline"]) == 1
+    assert "the limit of 500,000 ops" in capsys.readouterr().err

@@ -1,5 +1,6 @@
 """The committed package, installed in a new environment outside the checkout."""
 
+import shutil
 import subprocess
 import sys
 from importlib.metadata import version
@@ -51,3 +52,7 @@ def test_installed_package_compiles_and_runs(source, bin_folder, pytestconfig, t
     fused = run(bin_folder / "itc-opt", "--fuse-conv-bn-relu", "net.mlir", cwd=tmp_path)
     assert "itc.fused" in fused
     run(bin_folder / "python", "-W", "error:ITC leaves", "net.py", cwd=tmp_path)
+
+    plugin = shutil.copytree(pytestconfig.rootpath / "examples" / "plugin", tmp_path / "plugin")
+    run(bin_folder / "pip", "install", plugin, "lit", "filecheck")
+    run(bin_folder / "lit", plugin / "test")

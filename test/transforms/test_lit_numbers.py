@@ -29,10 +29,12 @@ def with_specials(array, generator):
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_numbers_stay_the_same(path):
     generator = np.random.default_rng(0)
-    for function in load(path).ops:
+    functions = [*load(path).ops]
+    for function in (one for one in functions if not one.sym_visibility):
         main = function.clone()
         main.sym_name = StringAttr("main")
-        module = ModuleOp([main])
+        callees = [other.clone() for other in functions if other.sym_visibility]
+        module = ModuleOp([main, *callees])
         plain = random_inputs(module, generator)
         awkward = [[with_specials(x, generator) for x in plain] for _ in range(8)]
         try:

@@ -23,6 +23,7 @@ from itc_mlir.compiler.warm_start.tape import Tape
 from itc_mlir.errors import ItcError
 from itc_mlir.files import replacing
 from itc_mlir.progress import progress
+from itc_mlir.remarking import is_listening
 from itc_mlir.runtime import Executable
 from itc_mlir.runtime.artifact import Artifact, read_artifact, write_artifact
 from itc_mlir.runtime.threads import fitting_threads, thread_count
@@ -79,7 +80,7 @@ class Entry:
 
     def recall(self, adopt: Callable[[Executables], _Compiled]) -> _Compiled | None:
         """What `adopt` makes of the stored programs, unless it raises because they are wrong."""
-        found = self.key and MODELS.read(self.key, self._read)
+        found = self.key and not is_listening() and MODELS.read(self.key, self._read)
         if not found:
             return None
         executables, record = found

@@ -12,6 +12,7 @@ from itc_mlir.dialects.itc.constants import (
     WeightAttr,
     constant_op,
     constant_value,
+    parameter_of_type,
 )
 from itc_mlir.dialects.itc.contraction import (
     AttentionOp,

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 from xdsl.dialects.builtin import BytesAttr, DenseIntOrFPElementsAttr, StringAttr, TensorType
-from xdsl.ir import Data, OpResult, SSAValue
+from xdsl.ir import Attribute, Data, Operation, SSAValue
 from xdsl.irdl import irdl_attr_definition, irdl_op_definition, prop_def, result_def
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
@@ -86,7 +86,8 @@ class ParameterOp(ItcOp):
     @property
     def array(self) -> Array:
         if self.weight.data.array is None:
-            raise FormatError(f"parameter {self.weight.data.name!r} has no weights file")
+            name = self.weight.data.name
+            raise FormatError(f"parameter {name!r} has no values: its weights file is missing")
         return self.weight.data.array
 
     def shape_rule(self) -> TensorType:
@@ -149,6 +150,11 @@ class ConstantOp(ItcOp):
         )
 
 
+def parameter_of_type(weight: Weight, type_: Attribute) -> ParameterOp:
+    """Unlike the constructor, this takes a weight that has no array."""
+    return ParameterOp.create(result_types=[type_], properties={"weight": WeightAttr(weight)})
+
+
 def constant_op(array: ArrayLike, name: str = "constant") -> ParameterOp | ConstantOp:
     """An op that gives `array`: inline if it is tiny, else a parameter called `name`."""
     array = np.asarray(array)
@@ -156,9 +162,13 @@ def constant_op(array: ArrayLike, name: str = "constant") -> ParameterOp | Const
 
 
 def constant_value(value: SSAValue | None) -> Array | None:
-    """The array behind a parameter or constant, or None for any other value."""
-    if isinstance(value, OpResult) and isinstance(value.op, ParameterOp | ConstantOp):
-        return value.op.array
+    """The array behind a constant or a parameter, or None if its values are not known."""
+    match op := value and value.owner:
+        case ParameterOp():
+            return op.weight.data.array
+        case Operation(name="itc.constant" | "arith.constant"):
+            held = op.properties["value"]
+            return dense_array(held) if isinstance(held, DenseIntOrFPElementsAttr) else None
     return None
 
 

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import torch
 from torch._ops import OpOverload
 
+from itc_mlir import extensions
 from itc_mlir.dialects.types import DType, Shape
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.frontend.symbols import symbols_of
@@ -106,6 +107,9 @@ def converts(names: str) -> Callable[[Converter], Converter]:
 
 
 def converter_of(op: OpOverload) -> Callable[..., Any] | None:
+    extensions.load_installed()
+    if added := extensions.CONVERTERS.get(op.name()):
+        return lambda call, *args, **kwargs: added(*args, **kwargs)
     return CONVERTERS.get(op) or CONVERTERS.get(op.name())
 
 

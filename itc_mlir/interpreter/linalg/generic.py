@@ -1,4 +1,4 @@
-"""`linalg.generic`. Its body runs on whole tiles of the iteration space at once."""
+"""`linalg.generic` and the named ops. A body runs on whole tiles of the iteration space at once."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from math import prod
@@ -6,10 +6,10 @@ from math import prod
 import numpy as np
 from xdsl.dialects import arith
 from xdsl.dialects.linalg import ops as linalg
-from xdsl.dialects.linalg.attrs import IteratorType
 from xdsl.ir import Operation, SSAValue
 
 from itc_mlir.dialects.origin import describe
+from itc_mlir.dialects.structured import StructuredOp, loop_extents, reduced_loops
 from itc_mlir.dialects.types import BOOL, I64, Array, Shape
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.interpreter.execution import semantics, values_read
@@ -32,9 +32,9 @@ _UNSIGNED = (arith.MaxUIOp, arith.MinUIOp)
 
 
 @semantics.register
-def _generic(op: linalg.GenericOp, *inputs: Array) -> tuple[Array, ...]:
+def _generic(op: StructuredOp, *inputs: Array) -> tuple[Array, ...]:
     outside = dict(zip(values_read(op), inputs, strict=True))
-    extents = op.get_static_loop_ranges()
+    extents = loop_extents(op)
     results = [np.array(outside[output], order="C") for output in op.outputs]
     if 0 not in extents:
         _Nest(op, extents, outside, results).run()
@@ -46,18 +46,17 @@ class _Nest:
 
     def __init__(
         self,
-        op: linalg.GenericOp,
+        op: StructuredOp,
         extents: Shape,
         outside: Mapping[SSAValue, Array],
         results: Sequence[Array],
     ) -> None:
         self.extents, self.outside, block = extents, outside, op.body.block
-        kinds = enumerate(op.iterator_types)
-        self.reduced = tuple(loop for loop, kind in kinds if kind.data == IteratorType.REDUCTION)
+        self.reduced, self.maps = reduced_loops(op), op.get_indexing_maps().data
         arrays = [*(outside[value] for value in op.inputs), *results]
         self.views: dict[SSAValue, Array] = {
             argument: over_loops(op, array, map_.data, extents)
-            for argument, array, map_ in zip(block.args, arrays, op.indexing_maps, strict=True)
+            for argument, array, map_ in zip(block.args, arrays, self.maps, strict=True)
         }
         self.accumulators = block.args[len(op.inputs) :]
         self._check_results(op)
@@ -84,10 +83,10 @@ class _Nest:
         else:
             self._reduce(combiner, term)
 
-    def _check_results(self, op: linalg.GenericOp) -> None:
+    def _check_results(self, op: StructuredOp) -> None:
         """Each point of the parallel loops must have an element of each result to itself."""
         written = tuple(1 if loop in self.reduced else n for loop, n in enumerate(self.extents))
-        maps = op.indexing_maps.data[len(op.inputs) :]
+        maps = self.maps[len(op.inputs) :]
         for accumulator, map_ in zip(self.accumulators, maps, strict=True):
             permutes = map_.data.is_projected_permutation(allow_zero_in_results=True)
             if not permutes or self.views[accumulator].shape != written:

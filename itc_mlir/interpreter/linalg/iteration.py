@@ -6,26 +6,23 @@ from math import prod
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
-from xdsl.dialects.linalg import ops as linalg
-from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineMap
+from xdsl.ir import Operation
+from xdsl.ir.affine import AffineMap
 
 from itc_mlir.dialects.origin import describe
+from itc_mlir.dialects.structured.nests import linear_terms
 from itc_mlir.dialects.types import I64, Array, Shape
 from itc_mlir.errors import FormatError, UnsupportedError
 
 Tile = tuple[slice, ...]
 
-_LINEAR = (AffineBinaryOpKind.Add, AffineBinaryOpKind.Mul)
 
-
-def over_loops(op: linalg.GenericOp, array: Array, map_: AffineMap, extents: Shape) -> Array:
+def over_loops(op: Operation, array: Array, map_: AffineMap, extents: Shape) -> Array:
     """A view with an axis for each loop, of extent 1 where the map does not use the loop."""
-    parts = (part for subscript in map_.results for part in subscript.dfs())
-    if any(isinstance(part, AffineBinaryOpExpr) and part.kind not in _LINEAR for part in parts):
+    if (rows := linear_terms(map_)) is None:
         raise UnsupportedError(f"{describe(op)}: the indexing map {map_} is not linear")
-    points = np.eye(len(extents) + 1, len(extents), -1, I64).tolist()
-    images = np.array([map_.eval(point, ()) for point in points], I64)
-    origin, steps = images[0], images[1:] - images[0]
+    origin = np.array([first for first, _ in rows], I64)
+    steps = np.array([row for _, row in rows], I64).reshape(len(rows), len(extents)).T
     reach = steps * (np.array(extents, I64) - 1)[:, None]
     lowest, highest = origin + reach.clip(max=0).sum(0), origin + reach.clip(min=0).sum(0)
     if len(origin) != array.ndim or (lowest < 0).any() or (highest >= array.shape).any():

@@ -4,7 +4,7 @@ import operator
 from typing import Any
 
 import numpy as np
-from xdsl.dialects import arith, cf, math
+from xdsl.dialects import affine, arith, cf, math
 from xdsl.dialects.builtin import (
     DenseIntOrFPElementsAttr,
     FloatAttr,
@@ -60,6 +60,8 @@ _PLAIN: dict[type[Operation], Function] = {
     arith.SubfOp: operator.sub,
     arith.XOrIOp: operator.xor,
     math.AbsFOp: np.abs,
+    math.AbsIOp: np.abs,
+    math.AtanOp: np.arctan,
     math.Atan2Op: np.arctan2,
     math.CeilOp: np.ceil,
     math.CopySignOp: np.copysign,
@@ -67,13 +69,20 @@ _PLAIN: dict[type[Operation], Function] = {
     math.ErfOp: erf,
     math.ExpM1Op: np.expm1,
     math.ExpOp: np.exp,
+    math.Exp2Op: np.exp2,
     math.FloorOp: np.floor,
+    math.FPowIOp: lambda x, n: np.power(x, n.astype(x.dtype)),
+    math.Log2Op: np.log2,
+    math.Log10Op: np.log10,
     math.FmaOp: _fused_multiply_add,
     math.Log1pOp: np.log1p,
     math.LogOp: np.log,
     math.PowFOp: np.power,
     math.RoundEvenOp: np.rint,
+    math.RoundOp: lambda x: np.trunc(x) + np.trunc(np.modf(x)[0] * 2),
+    math.RsqrtOp: lambda x: np.reciprocal(np.sqrt(x)),
     math.SinOp: np.sin,
+    math.TanOp: np.tan,
     math.SqrtOp: np.sqrt,
     math.TanhOp: np.tanh,
     math.TruncOp: np.trunc,
@@ -81,6 +90,8 @@ _PLAIN: dict[type[Operation], Function] = {
 # How each op reads its signless operands, and what it does with them.
 _INTEGER: dict[type[Operation], tuple[Function, Function]] = {
     arith.AddiOp: (_as_signed, operator.add),
+    arith.CeilDivSIOp: (_as_signed, lambda x, y: -(-x // y)),
+    arith.FloorDivSIOp: (_as_signed, operator.floordiv),
     arith.DivSIOp: (_as_signed, divide_toward_zero),
     arith.DivUIOp: (_as_unsigned, operator.floordiv),
     arith.ExtSIOp: (_as_signed, operator.pos),
@@ -120,6 +131,18 @@ def _integer(op: Operation) -> Function:
 def _conversion(op: Operation) -> Function:
     dtype = dtype_of(op.results[0])
     return lambda x: convert(x, dtype)
+
+
+@prepares(arith.FPToUIOp)
+def _to_unsigned(op: arith.FPToUIOp) -> Function:
+    dtype = dtype_of(op.result)
+    return lambda x: x.astype(np.uint64).astype(dtype)
+
+
+@prepares(affine.ApplyOp)
+def _affine(op: affine.ApplyOp) -> Function:
+    count, (expression,) = op.map.data.num_dims, op.map.data.results
+    return lambda *operands: np.asarray(expression.eval(operands[:count], operands[count:]), I64)
 
 
 @prepares(arith.BitcastOp)

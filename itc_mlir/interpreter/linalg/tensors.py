@@ -9,10 +9,12 @@ from xdsl.dialects.linalg import ops as linalg
 
 from itc_mlir.dialects.dims import ExtentOp
 from itc_mlir.dialects.origin import describe
+from itc_mlir.dialects.structured import SoftmaxOp
 from itc_mlir.dialects.types import Array, Shape, dtype_of, shape_of
 from itc_mlir.errors import UnsupportedError
-from itc_mlir.interpreter.execution import check, semantics
+from itc_mlir.interpreter.execution import check, semantics, values_read
 from itc_mlir.interpreter.itc.movement import strided_slices
+from itc_mlir.interpreter.linalg.routine import Routine
 
 
 @semantics.register
@@ -23,12 +25,66 @@ def _empty(op: tensor.EmptyOp, *sizes: Array) -> Array:
 
 
 @semantics.register
+def _splat(op: tensor.SplatOp, element: Array, *sizes: Array) -> Array:
+    return np.broadcast_to(element, shape_of(op.result))
+
+
+@semantics.register
+def _from_elements(op: tensor.FromElementsOp, *elements: Array) -> Array:
+    return np.array(elements, dtype_of(op.result)).reshape(shape_of(op.result))
+
+
+@semantics.register
+def _concat(op: tensor.ConcatOp, *parts: Array) -> Array:
+    return np.concatenate(parts, op.dim.value.data)
+
+
+@semantics.register
+def _cast(op: tensor.CastOp, x: Array) -> Array:
+    check(x.shape == shape_of(op.dest), op, f"{op.dest.type} has another shape, or no static one")
+    return x
+
+
+@semantics.register
+def _dim(op: tensor.DimOp, x: Array, axis: Array) -> Array:
+    check(0 <= axis < x.ndim, op, "the axis is out of range")
+    return np.asarray(x.shape[axis], np.int64)
+
+
+@semantics.register
+def _pad(op: tensor.PadOp, *inputs: Array) -> Array:
+    outside, block = dict(zip(values_read(op), inputs, strict=True)), op.region.block
+    x, given = outside[op.source], (int(outside[width]) for width in op.operands[1:])
+    before, after = (
+        [next(given) if n == DYNAMIC_INDEX else n for n in row.get_values()]
+        for row in (op.static_low, op.static_high)
+    )
+    shape = tuple(map(sum, zip(before, x.shape, after, strict=True)))
+    check(min(before + after, default=0) >= 0, op, "the padding is negative")
+    check(shape == shape_of(op.result), op, f"the padded shape is {[*shape]}")
+    *ops, terminator = block.ops
+    filler = Routine([*outside, *block.args], ops, terminator.operands)
+    result = np.array(np.broadcast_to(filler(*inputs, *np.indices(shape, sparse=True))[0], shape))
+    result[strided_slices(tuple(before), x.shape, (1,) * x.ndim)] = x
+    return result
+
+
+@semantics.register
+def _softmax(op: SoftmaxOp, x: Array, target: Array) -> Array:
+    axis = op.dimension.value.data
+    powers = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
+    return (powers / powers.sum(axis, np.float64, keepdims=True)).astype(x.dtype)
+
+
+@semantics.register
 def _fill(op: linalg.FillOp, element: Array, target: Array) -> Array:
     return np.broadcast_to(element.astype(target.dtype), target.shape)
 
 
 @semantics.register
-def _reshape(op: tensor.CollapseShapeOp | tensor.ExpandShapeOp, x: Array, *sizes: Array) -> Array:
+def _reshape(
+    op: tensor.CollapseShapeOp | tensor.ExpandShapeOp | tensor.ReshapeOp, x: Array, *sizes: Array
+) -> Array:
     return x.reshape(shape_of(op.result))
 
 

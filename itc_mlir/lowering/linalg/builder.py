@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
     AffineMapAttr,
     ArrayAttr,
+    IndexType,
     IntegerAttr,
     LocationAttr,
     TensorType,
@@ -22,10 +23,11 @@ from xdsl.dialects.utils import split_dynamic_index_list
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
 
+from itc_mlir.dialects import structured
 from itc_mlir.dialects.dims import split_shape
 from itc_mlir.dialects.itc.constants import dense_attribute
 from itc_mlir.dialects.origin import describe
-from itc_mlir.dialects.types import F32, F64, Array, DType, Shape, dtype_of
+from itc_mlir.dialects.types import F32, F64, FLOATS, Array, DType, Shape, dtype_of
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.lowering.linalg.bodies import Body, Code, Elements, Tensor
 from itc_mlir.lowering.scalar import Element, combine, identity_of, signless_type
@@ -33,7 +35,7 @@ from itc_mlir.lowering.scalar.builder import Number
 from itc_mlir.sizes import Dim, Expr, highest
 
 # Added one by one, this many f32 terms lose about two of their seven digits.
-_MOST_SINGLE_PRECISION_TERMS = 4096
+MOST_SINGLE_PRECISION_TERMS = 4096
 Start = Sequence[Dim | SSAValue]
 
 
@@ -53,7 +55,7 @@ class TensorBuilder:
     def __init__(self, portable: bool = False) -> None:
         self.code = Code(Block())
         self.portable = portable
-        """Whether to avoid the forms that suit native code but that IREE gets wrong."""
+        """Whether to use the forms that other tools optimize, and not those for native code."""
 
     def take_ops(self, location: LocationAttr) -> list[Operation]:
         """Hand over the ops built so far, detached and placed at `location`."""
@@ -107,10 +109,37 @@ class TensorBuilder:
         """A `reduce` that gives `f64` if it may have too many terms for `f32`."""
 
         def widened(body: Body) -> Element:
-            value, long = term(body), highest(prod(reduced)) > _MOST_SINGLE_PRECISION_TERMS
+            value, long = term(body), highest(prod(reduced)) > MOST_SINGLE_PRECISION_TERMS
             return value.to(F64) if long and value.dtype == F32 else value
 
         return self.reduce("sum", shape, reduced, widened)
+
+    def named(
+        self, name: str, inputs: Sequence[Tensor], shape: Shape, start: Number = 0, **steps: Shape
+    ) -> Tensor:
+        """A named product, convolution or pool, whose result begins as `start`."""
+        target = self.fill(shape, start, inputs[0].dtype)
+        op = structured.named_op(name, [x.ssa for x in inputs], target.ssa, **steps)
+        return Tensor(self.code.add(op), target.dtype)
+
+    def takes_named(self, *operands: Tensor) -> bool:
+        """Named ops would take unsigned integers as signed, and IREE refuses empty operands."""
+        return self.portable and all(x.dtype in FLOATS and 0 not in x.shape for x in operands)
+
+    def transpose(self, source: Tensor, order: Sequence[int]) -> Tensor:
+        target = self.empty(tuple(source.shape[axis] for axis in order), source.dtype)
+        op = structured.TransposeOp.of([source.ssa], [target.ssa], order)
+        return Tensor(self.code.add(op), source.dtype)
+
+    def pad(self, source: Tensor, shape: Shape, before: Shape, fill: Element) -> Tensor:
+        after = [n - low - size for n, low, size in zip(shape, before, source.shape, strict=True)]
+        (low, lows), (high, highs) = (
+            split_dynamic_index_list(self._mixed(row), DYNAMIC_INDEX) for row in (before, after)
+        )
+        body = Region(Block([tensor.YieldOp(fill.ssa)], arg_types=[IndexType()] * len(shape)))
+        type_ = signless_tensor(shape, source.dtype)
+        padded = tensor.PadOp(source.ssa, lows, highs, body, low, high, type_)
+        return Tensor(self.code.add(padded), source.dtype)
 
     def reshape(self, source: Tensor, shape: Shape) -> Tensor:
         """Collapse only as far as the two shapes demand, then expand."""

@@ -1,10 +1,13 @@
 """Convolution, matrix products and attention."""
 
 import math
+from functools import reduce
+from operator import and_
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.itc.base import broadcast_shape, with_extent
-from itc_mlir.dialects.types import BOOL, FLOATS, dtype_of, shape_of
+from itc_mlir.dialects.structured import NAMES
+from itc_mlir.dialects.types import BOOL, FLOATS, Shape, dtype_of, shape_of
 from itc_mlir.lowering.linalg.bodies import Body, Elements, Tensor
 from itc_mlir.lowering.linalg.builder import Lowered, TensorBuilder, lowering
 from itc_mlir.lowering.linalg.movement import concatenate
@@ -33,18 +36,29 @@ def _conv(
     window, groups, shape = op.window, op.groups.value.data, shape_of(op.result)
     filters, depth = weight.shape[:2]
     padded = pad_for_window(b, x, window, op.zero_point.value.data)
-    # A subscript cannot divide, so a group needs its own loop unless it has a single filter.
-    split = groups not in (1, filters)
-    channels = (groups, filters // groups) if split else (filters,)
-    weight = b.reshape(weight, channels + weight.shape[1:])
+    # A subscript cannot divide, so the groups get an axis of their own.
+    if groups == 1:
+        features, channels, layout = (depth,), (filters,), "conv_{}d_nc{}_fc{}"
+    elif groups == filters and depth == 1:
+        features, channels, layout = (), (filters,), "depthwise_conv_{}d_nc{}_c{}"
+    else:
+        features, channels, layout = (depth,), (groups, filters // groups), "conv_{}d_ngc{}_gfc{}"
+        padded = b.reshape(padded, (shape[0], groups, depth, *padded.shape[2:]))
+    weight = b.reshape(weight, channels + features + window.size)
+    grouped, space = (shape[0], *channels, *shape[2:]), "dhw"[-len(window.size) :]
+    name = layout.format(len(space), space, space)
 
     def term(body: Body) -> Element:
         sample, *channel = body.axes[: 1 + len(channels)]
-        feature = body.taps[0] if groups == 1 else channel[0] * depth + body.taps[0]
-        element = body.read(padded, [sample, feature, *window_subscripts(body, window)])
+        feature = [*channel[:-1], body.taps[0]] if features else channel
+        element = body.read(padded, [sample, *feature, *window_subscripts(body, window)])
         return _product(op, element, body.read(weight, [*channel, *body.taps]))
 
-    sums = b.reduce("sum", (shape[0], *channels, *shape[2:]), (depth, *window.size), term)
+    if name in NAMES and b.takes_named(padded, weight):
+        steps = {"strides": window.stride, "dilations": window.dilation}
+        sums = b.named(name, [padded, weight], grouped, 0, **steps)
+    else:
+        sums = b.reduce("sum", grouped, features + window.size, term)
     return _with_bias(b.reshape(sums, shape), bias, 1)
 
 
@@ -57,7 +71,22 @@ def _linear(
         element = body.read(x, [*row, *body.taps])
         return _product(op, element, body.read(weight, [column, *body.taps]))
 
-    return _with_bias(b.reduce("sum", shape_of(op.result), x.shape[-1:], term), bias, -1)
+    if not b.takes_named(x, weight):
+        return _with_bias(b.reduce("sum", shape_of(op.result), x.shape[-1:], term), bias, -1)
+    sums = _named_product(b, x, b.transpose(weight, (1, 0)), shape_of(op.result))
+    return _with_bias(sums, bias, -1)
+
+
+def _named_product(b: TensorBuilder, lhs: Tensor, rhs: Tensor, shape: Shape) -> Tensor:
+    """`rhs` is one matrix, or has the batch axes of `lhs`."""
+    batch = (math.prod(shape[:-2]),) if len(rhs.shape) > 2 else ()
+    rows = shape[-2] if batch else math.prod(shape[:-1])
+    left, right = (
+        b.reshape(lhs, (*batch, rows, lhs.shape[-1])),
+        b.reshape(rhs, batch + rhs.shape[-2:]),
+    )
+    name = "batch_matmul" if batch else "matmul"
+    return b.reshape(b.named(name, [left, right], (*batch, rows, shape[-1])), shape)
 
 
 def _multiply(b: TensorBuilder, lhs: Tensor, rhs: Tensor, transpose_rhs: bool = False) -> Tensor:
@@ -68,7 +97,9 @@ def _multiply(b: TensorBuilder, lhs: Tensor, rhs: Tensor, transpose_rhs: bool = 
 
     batch = broadcast_shape(lhs.shape[:-2], rhs.shape[:-2])
     shape = (*batch, lhs.shape[-2], rhs.shape[-2 if transpose_rhs else -1])
-    return b.reduce("sum", shape, lhs.shape[-1:], term)
+    if not b.takes_named(lhs, rhs) or rhs.shape[:-2] not in ((), lhs.shape[:-2]):
+        return b.reduce("sum", shape, lhs.shape[-1:], term)
+    return _named_product(b, lhs, b.transpose(rhs, (0, 1, 3, 2)) if transpose_rhs else rhs, shape)
 
 
 @lowering.register
@@ -97,14 +128,13 @@ def _attention(
 
     def score(body: Body) -> Element:
         result = body.read(products) * op.scale.value.data
-        if mask is not None and mask.dtype == BOOL:
-            result = body.select(body.read(mask), result, -math.inf)
-        elif mask is not None:
+        visible = [body.read(mask)] if mask is not None and mask.dtype == BOOL else []
+        if mask is not None and not visible:
             result += body.read(mask)
-        if op.causal is None:
-            return result
-        row, column = map(body.position, body.axes[2:])
-        return body.select(column <= row, result, -math.inf)
+        if op.causal is not None:
+            row, column = map(body.position, body.axes[2:])
+            visible.append(column <= row)
+        return body.select(reduce(and_, visible), result, -math.inf) if visible else result
 
     weights = softmax(b, b.map(products.shape, score), 3, zero_if_blind=op.nan_if_blind is None)
     return multiply_heads(b, b.store(weights), value, transpose=False)

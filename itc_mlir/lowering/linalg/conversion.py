@@ -13,17 +13,18 @@ from xdsl.dialects.builtin import (
     TensorType,
     UnrealizedConversionCastOp,
 )
-from xdsl.dialects.linalg import ops as linalg
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from itc_mlir.dialects import itc
+from itc_mlir.dialects.calls import inline_calls
 from itc_mlir.dialects.control import blocks_within, is_control_flow
 from itc_mlir.dialects.itc.constants import dense_array
 from itc_mlir.dialects.itc.layout import LAYOUT
 from itc_mlir.dialects.module import ELEMENT_TYPE
 from itc_mlir.dialects.origin import describe, merged_location
+from itc_mlir.dialects.structured import StructuredOp
 from itc_mlir.dialects.types import I64, dtype_of, shape_of
 from itc_mlir.dialects.varying import axes_of, data_conditions, state_axes
 from itc_mlir.interpreter import values_read
@@ -43,6 +44,7 @@ class ConvertItcToLinalg(ModulePass):
     name = "convert-itc-to-linalg"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        inline_calls(op)
         LowerQuantization().apply(ctx, op)
         for function in op.ops:
             if isinstance(function, func.FuncOp) and function.body.blocks:
@@ -53,7 +55,8 @@ def lower_op(op: Operation, portable: bool = False) -> None:
     """Replace one `itc` op in place. Unrealized casts bridge the types that are not signless.
 
     Scans and scatters become scalar loops, and padding a write into a filled tensor, as suits
-    native code. With `portable` they become parallel passes, which IREE and NumPy both run well.
+    native code. With `portable` they become parallel passes and `tensor.pad`, and products,
+    convolutions and pools become named ops, which other tools optimize.
     """
     if isinstance(op, itc.ParameterOp) and op.result.type == _signless(op.result.type):
         return
@@ -109,7 +112,7 @@ def _only_element(value: SSAValue) -> Number | None:
 def _copy_layout(original: Operation, created: Sequence[Operation]) -> None:
     layout, rank = original.attributes.get(LAYOUT), len(shape_of(original.results[0]))
     for op in created:
-        allocates = isinstance(op, linalg.GenericOp | linalg.FillOp | tensor.EmptyOp)
+        allocates = isinstance(op, StructuredOp | tensor.EmptyOp)
         if layout is not None and allocates and len(shape_of(op.results[0])) == rank:
             op.attributes[LAYOUT] = layout
 

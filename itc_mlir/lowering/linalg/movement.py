@@ -1,13 +1,11 @@
 """Constants, and the ops that rearrange elements."""
 
 from collections.abc import Sequence
-from functools import reduce
-from operator import and_
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.itc.base import with_extent
 from itc_mlir.dialects.types import I64, Shape, dtype_of, shape_of
-from itc_mlir.lowering.linalg.bodies import Body, Elements, Position, Tensor
+from itc_mlir.lowering.linalg.bodies import Body, Elements, Tensor
 from itc_mlir.lowering.linalg.builder import (
     TensorBuilder,
     lowering,
@@ -16,7 +14,7 @@ from itc_mlir.lowering.linalg.builder import (
 )
 from itc_mlir.lowering.scalar import Element
 from itc_mlir.lowering.scalar.builder import Number
-from itc_mlir.sizes import depends_on_data
+from itc_mlir.sizes import depends_on_data, is_fixed
 
 
 def concatenate(b: TensorBuilder, parts: Sequence[Tensor], axis: int) -> Tensor:
@@ -32,25 +30,19 @@ def pad(b: TensorBuilder, x: Tensor, shape: Shape, before: Shape, fill: Tensor |
     if shape == x.shape:
         return x
 
-    def background(body: Body) -> Element:
-        return body.read(fill) if isinstance(fill, Tensor) else body.constant(fill, x.dtype)
-
-    def element(body: Body) -> Element:
-        place, inside = list[Position](), list[Element]()
-        for loop, start, extent, padded in zip(body.axes, before, x.shape, shape, strict=True):
-            if extent == padded:
-                place.append(body.index(loop))
-                continue
-            wanted = body.position(loop) - start
-            nearest = body.clamp(wanted, 0, extent - 1)
-            place.append(nearest)
-            inside.append(body.compare("eq", wanted, nearest))
-        return body.select(reduce(and_, inside), body.extract(x, place), background(body))
-
-    # IREE fails to compile a convolution whose result is inserted into a larger tensor.
-    if b.portable and 0 not in x.shape and not depends_on_data(*x.shape):
-        return b.map(shape, element)
-    filled = b.map(shape, background) if isinstance(fill, Tensor) else b.fill(shape, fill, x.dtype)
+    # In a `tensor.pad`, an axis is static only if its extent and both of its widths are.
+    is_plain = all(
+        is_fixed(n) == is_fixed(low, size, n)
+        for n, low, size in zip(shape, before, x.shape, strict=True)
+    )
+    if b.portable and is_plain and 0 not in x.shape and not depends_on_data(*x.shape):
+        if isinstance(fill, Tensor):
+            return b.pad(x, shape, before, b.code.extract(fill, []))
+        return b.pad(x, shape, before, b.code.constant(fill, x.dtype))
+    if isinstance(fill, Tensor):
+        filled = b.map(shape, lambda body: body.read(fill))
+    else:
+        filled = b.fill(shape, fill, x.dtype)
     return b.insert(x, filled, before)
 
 
@@ -60,11 +52,9 @@ def _parameter(op: itc.ParameterOp, b: TensorBuilder) -> Tensor:
     array = None if weight.array is None else signless_array(weight.array)
     if array is not None:
         array.flags.writeable = False
-    parameter = itc.ParameterOp.create(
-        result_types=[signless_tensor(shape_of(op.result), dtype)],
-        properties={"weight": itc.WeightAttr(itc.Weight(weight.name, array))},
-        attributes=op.attributes,
-    )
+    type_ = signless_tensor(shape_of(op.result), dtype)
+    parameter = itc.parameter_of_type(itc.Weight(weight.name, array), type_)
+    parameter.attributes |= op.attributes
     return Tensor(b.code.add(parameter), dtype)
 
 

@@ -8,13 +8,14 @@ from operator import and_, mul
 from xdsl.ir.affine import AffineExpr
 
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.types import shape_of
+from itc_mlir.dialects.structured import NAMES
+from itc_mlir.dialects.types import Shape, shape_of
 from itc_mlir.lowering.linalg.bodies import Body, Elements, Tensor
-from itc_mlir.lowering.linalg.builder import TensorBuilder, lowering
+from itc_mlir.lowering.linalg.builder import MOST_SINGLE_PRECISION_TERMS, TensorBuilder, lowering
 from itc_mlir.lowering.linalg.movement import pad
 from itc_mlir.lowering.scalar import Element, identity_of
 from itc_mlir.lowering.scalar.builder import Number
-from itc_mlir.sizes import Dim, is_fixed
+from itc_mlir.sizes import Dim, highest, is_fixed
 
 
 def pad_for_window(b: TensorBuilder, x: Tensor, window: itc.Window, fill: Number) -> Tensor:
@@ -34,22 +35,31 @@ def window_subscripts(body: Body, window: itc.Window) -> list[AffineExpr]:
     ]
 
 
-def _window_element(
-    b: TensorBuilder, x: Tensor, window: itc.Window, fill: Number
-) -> Callable[[Body], Element]:
-    padded = pad_for_window(b, x, window, fill)
-    return lambda body: body.read(padded, [*body.axes[:2], *window_subscripts(body, window)])
+def _pooled(b: TensorBuilder, kind: str, x: Tensor, window: itc.Window, shape: Shape) -> Tensor:
+    """The `sum` or `max` of each window."""
+    padded = pad_for_window(b, x, window, start := identity_of(kind, x.dtype))
+    name = f"pooling_nc{'dhw'[-len(window.size) :]}_{kind}"
+    is_short = highest(prod(window.size)) <= MOST_SINGLE_PRECISION_TERMS
+    if name in NAMES and b.takes_named(padded) and is_short:
+        steps = {"strides": window.stride, "dilations": window.dilation}
+        return b.named(name, [padded, b.empty(window.size, x.dtype)], shape, start, **steps)
+
+    def element(body: Body) -> Element:
+        return body.read(padded, [*body.axes[:2], *window_subscripts(body, window)])
+
+    if kind == "sum":
+        return b.sum(shape, window.size, element)
+    return b.reduce(kind, shape, window.size, element)
 
 
 @lowering.register
 def _max_pool(op: itc.MaxPoolOp, b: TensorBuilder, x: Tensor) -> Tensor:
-    element = _window_element(b, x, op.window, identity_of("max", x.dtype))
-    return b.reduce("max", shape_of(op.result), op.window.size, element)
+    return _pooled(b, "max", x, op.window, shape_of(op.result))
 
 
 @lowering.register
 def _avg_pool(op: itc.AvgPoolOp, b: TensorBuilder, x: Tensor) -> Elements:
-    sums = b.sum(shape_of(op.result), op.window.size, _window_element(b, x, op.window, 0))
+    sums = _pooled(b, "sum", x, op.window, shape_of(op.result))
     divisors = op.divisors()
     if divisors.min() == divisors.max():
         return _averages(sums, x, lambda body: float(divisors.min()))
@@ -63,8 +73,8 @@ def _adaptive_avg_pool(op: itc.AdaptiveAvgPoolOp, b: TensorBuilder, x: Tensor) -
     sizes = tuple(_widest_window(op, axis) for axis in space)
     if is_fixed(*sizes) and all(x.shape[axis] % shape[axis] == 0 for axis in space):
         ones, zeros = (1,) * len(space), (0,) * len(space)
-        element = _window_element(b, x, itc.Window(sizes, sizes, ones, zeros, zeros), 0)
-        return _averages(b.sum(shape, sizes, element), x, lambda body: prod(sizes))
+        sums = _pooled(b, "sum", x, itc.Window(sizes, sizes, ones, zeros, zeros), shape)
+        return _averages(sums, x, lambda body: prod(sizes))
 
     def bounds(body: Body) -> Sequence[tuple[Element, Element]]:
         scaled = [(body.position(body.axes[axis]) * x.shape[axis], axis) for axis in space]

@@ -24,7 +24,7 @@ _OPERATORS: dict[OpClass, str] = {
     itc.OrOp: "|",
     itc.XorOp: "^",
 }
-_MATH_OPS: dict[OpClass, OpClass] = {
+MATH_OPS: dict[OpClass, OpClass] = {
     itc.PowOp: math.PowFOp,
     itc.Atan2Op: math.Atan2Op,
     itc.FloorOp: math.FloorOp,
@@ -59,11 +59,11 @@ def apply_elementwise(b: ScalarBuilder, op: Operation, operands: Sequence[Elemen
     kind = type(op)
     if kind in _OPERATORS:
         return b.binary(_OPERATORS[kind], *operands)
-    if kind in _MATH_OPS:
-        return operands[0].apply(_MATH_OPS[kind], *operands[1:])
+    if kind in MATH_OPS:
+        return operands[0].apply(MATH_OPS[kind], *operands[1:])
     if kind in _FORMULAS:
         return _FORMULAS[kind](*operands)
-    return _element(op, b, *operands)
+    return scalar_definition(op, b, *operands)
 
 
 def combine(b: ScalarBuilder, kind: str, accumulated: Element, x: Element) -> Element:
@@ -93,16 +93,16 @@ def checked_index(
 
 
 @singledispatch
-def _element(op: Operation, b: ScalarBuilder, *operands: Element) -> Element:
+def scalar_definition(op: Operation, b: ScalarBuilder, *operands: Element) -> Element:
     raise UnsupportedError(f"{describe(op)} has no scalar definition")
 
 
-@_element.register
+@scalar_definition.register
 def _abs(op: itc.AbsOp, b: ScalarBuilder, x: Element) -> Element:
     return x.apply(math.AbsFOp) if x.dtype in FLOATS else b.select(x < 0, -x, x)
 
 
-@_element.register
+@scalar_definition.register
 def _divide(op: itc.DivOp, b: ScalarBuilder, x: Element, y: Element) -> Element:
     if x.dtype in FLOATS:
         return x / y
@@ -110,7 +110,7 @@ def _divide(op: itc.DivOp, b: ScalarBuilder, x: Element, y: Element) -> Element:
     return b.select(b.compare("eq", y, -1), -x, quotient) if x.dtype in SIGNED else quotient
 
 
-@_element.register
+@scalar_definition.register
 def _remainder(op: itc.RemOp, b: ScalarBuilder, x: Element, y: Element) -> Element:
     return x % (y if x.dtype in FLOATS else _safe_divisor(b, op, y))
 
@@ -124,7 +124,7 @@ def _safe_divisor(b: ScalarBuilder, op: Operation, y: Element) -> Element:
     return b.select(usable, y, 1)
 
 
-@_element.register
+@scalar_definition.register
 def _mish(op: itc.MishOp, b: ScalarBuilder, x: Element) -> Element:
     # tanh(log(1 + e)) is n / (n + 2) with n = e * (e + 2), and rounds to 1 beyond x = 20.
     e = b.minimum(x, 20).apply(math.ExpOp)
@@ -132,7 +132,7 @@ def _mish(op: itc.MishOp, b: ScalarBuilder, x: Element) -> Element:
     return x * (n / (n + 2))
 
 
-@_element.register
+@scalar_definition.register
 def _gelu(op: itc.GeluOp, b: ScalarBuilder, x: Element) -> Element:
     if op.tanh is None:
         odd_part = (x * constants.sqrt(0.5)).apply(math.ErfOp)
@@ -142,24 +142,24 @@ def _gelu(op: itc.GeluOp, b: ScalarBuilder, x: Element) -> Element:
     return x * (odd_part * 0.5 + 0.5)
 
 
-@_element.register
+@scalar_definition.register
 def _clamp(op: itc.ClampOp, b: ScalarBuilder, x: Element) -> Element:
     if op.low is not None:
         x = b.maximum(x, op.low.value.data)
     return x if op.high is None else b.minimum(x, op.high.value.data)
 
 
-@_element.register
+@scalar_definition.register
 def _compare(op: itc.CompareOp, b: ScalarBuilder, x: Element, y: Element) -> Element:
     return b.compare(op.predicate.data, x, y)
 
 
-@_element.register
+@scalar_definition.register
 def _cast(op: itc.CastOp, b: ScalarBuilder, x: Element) -> Element:
     return x.to(dtype_of(op.result))
 
 
-@_element.register
+@scalar_definition.register
 def _check_index(op: itc.CheckIndexOp, b: ScalarBuilder, index: Element) -> Element:
     return checked_index(b, op, index, op.extent, op.wrap is not None).to(index.dtype)
 

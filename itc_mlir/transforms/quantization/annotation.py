@@ -18,9 +18,10 @@ from xdsl.ir import Operation, OpResult, SSAValue
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import F32, I8, Array, shape_of
-from itc_mlir.transforms.driver import insert_before, remove_dead_ops
+from itc_mlir.remarking import is_listening
+from itc_mlir.transforms.driver import insert_before, remark_on, remove_dead_ops
 from itc_mlir.transforms.quantization.equalization import Equalization
-from itc_mlir.transforms.quantization.layers import Layer, find_layers
+from itc_mlir.transforms.quantization.layers import Layer, find_layers, why_not_quantizable
 from itc_mlir.transforms.quantization.planning import (
     DynamicRange,
     InputPlan,
@@ -42,6 +43,8 @@ _CONTENT_WITH_INTEGERS = itc.ElementwiseOp | itc.PoolOp | itc.ConcatOp | itc.Red
 
 def annotate(module: ModuleOp, plan: Plan) -> None:
     """The plan may come from the same model at other input shapes."""
+    if is_listening():
+        _explain_float_layers(module, plan)
     reading = defaultdict[tuple[SSAValue, InputPlan], list[itc.WeightedOp]](list)
     for layer, planned in _planned_layers(module, plan):
         for op in layer.ops:
@@ -51,6 +54,26 @@ def annotate(module: ModuleOp, plan: Plan) -> None:
     for (value, input), ops in reading.items():
         _quantize_input(value, input, ops, is_only=encodings[value] == 1)
     remove_dead_ops(module)
+
+
+def _explain_float_layers(module: ModuleOp, plan: Plan) -> None:
+    layers = {op: layer for layer in find_layers(module) for op in layer.ops}
+    for op in module.walk():
+        if isinstance(op, itc.MatmulOp | itc.AttentionOp):
+            reason = "it has no constant weight matrix"
+        elif isinstance(op, itc.RecurrentOp):
+            reason = "recurrent layers are not quantized"
+        elif not isinstance(op, itc.WeightedOp):
+            continue
+        elif (layer := layers.get(op)) is None:
+            reason = why_not_quantizable(op) or "its weight is not finite"
+        elif layer.name not in plan:
+            reason = f"the recipe leaves the layer {layer.name} in float"
+        elif plan[layer.name].fingerprint != layer.fingerprint:
+            reason = "its weight depends on the shape of the input"
+        else:
+            continue
+        remark_on(op, f"stays in float: {reason}")
 
 
 def apply_equalization(module: ModuleOp, plan: Plan) -> None:

@@ -32,7 +32,7 @@ from itc_mlir.dialects.types import (
     shape_of,
 )
 from itc_mlir.sizes import NeedsFixedSize
-from itc_mlir.transforms.driver import apply_rules
+from itc_mlir.transforms.driver import Declined, apply_rules
 from itc_mlir.transforms.values import (
     either_order,
     made_by,
@@ -80,9 +80,11 @@ class _Affine:
 
 def fold_quantize(op: itc.QuantizeOp) -> SSAValue | None:
     scale, zero_point = map(itc.constant_value, (op.scale, op.zero_point))
-    if op.group or scale is None or zero_point is None or not size_of(op.input):
-        return None
-    if (uniform_value(op.scale), uniform_value(op.zero_point)) == (1, 0) or not (scale > 0).all():
+    if scale is None or zero_point is None:
+        raise Declined("is not folded: its scale or zero point is not known at compile time")
+    if op.group or not (scale > 0).all():
+        raise Declined("is not folded: its scales are for groups, or are not positive")
+    if (uniform_value(op.scale), uniform_value(op.zero_point)) == (1, 0) or not size_of(op.input):
         return None
     steps = _Affine(op.input, 1 / scale.astype(F64), zero_point.astype(F64))
     name = next((origin.module for origin in origins(op) if origin.module), "input")

@@ -12,7 +12,7 @@ from xdsl.passes import ModulePass
 from itc_mlir.dialects import itc, types
 from itc_mlir.dialects.types import F32, I32, U8, U16, dtype_of, integer_range, shape_of
 from itc_mlir.transforms.channel_affine import channel_axis
-from itc_mlir.transforms.driver import apply_rules
+from itc_mlir.transforms.driver import Declined, apply_rules
 from itc_mlir.transforms.quantization.folding import FoldRequantization
 from itc_mlir.transforms.values import (
     derived,
@@ -37,7 +37,7 @@ class ConvertToIntegers(ModulePass):
     name = "convert-to-integers"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_rules(op, [layer_to_integers, linear_to_groups])
+        apply_rules(op, [layer_to_integers])
 
 
 @dataclass(frozen=True)
@@ -47,23 +47,53 @@ class LowerQuantization(ModulePass):
     name = "lower-quantization"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if any(isinstance(inner, itc.WeightedOp) and _operands(inner) for inner in op.walk()):
+        if any(
+            isinstance(inner, itc.WeightedOp) and _has_integer_weight(inner) for inner in op.walk()
+        ):
             ConvertToIntegers().apply(ctx, op)
             FoldRequantization().apply(ctx, op)
 
 
 def layer_to_integers(op: itc.WeightedOp) -> SSAValue | None:
-    if (operands := _operands(op)) is None:
+    if not any(made_by(value, itc.DequantizeOp) for value in (op.input, op.weight)):
         return None
-    input, weight = operands
-    rank, scale = len(shape_of(op.input)), itc.constant_value(weight.scale)
+    input, weight = (made_by(value, itc.DequantizeOp) for value in (op.input, op.weight))
+    if input is None or weight is None:
+        reason = f"its {'weight' if input else 'input'} is not quantized"
+    elif uniform_value(input.zero_point) is None:
+        reason = "its input has no single, constant zero point"
+    elif op.bias is not None and itc.constant_value(op.bias) is None:
+        reason = "its bias is not known at compile time"
+    elif (reason := _why_not_per_channel(op, input, weight)) is None:
+        return _per_channel_layer(op, input, weight)
+    elif isinstance(op, itc.LinearOp) and (grouped := _grouped_linear(op, input, weight)):
+        return grouped
+    raise Declined(f"stays in float: {reason}")
+
+
+def _has_integer_weight(op: itc.WeightedOp) -> bool:
+    return made_by(op.weight, itc.DequantizeOp) is not None
+
+
+def _why_not_per_channel(
+    op: itc.WeightedOp, input: itc.DequantizeOp, weight: itc.DequantizeOp
+) -> str | None:
     summed = slice(1, None) if isinstance(op, itc.ConvOp) else slice(-1, None)
-    if scale is None or prod(with_rank(scale.shape, len(shape_of(op.weight)))[1:]) > 1:
-        return None
-    if input.group or weight.group or prod(with_rank(shape_of(input.scale), rank)[summed]) > 1:
-        return None
+    if (scale := itc.constant_value(weight.scale)) is None:
+        return "the scale of its weight is not known at compile time"
+    if weight.group or prod(with_rank(scale.shape, len(shape_of(op.weight)))[1:]) > 1:
+        return "the scale of its weight varies along the sum"
+    if input.group or prod(with_rank(shape_of(input.scale), len(shape_of(op.input)))[summed]) > 1:
+        return "the scale of its input varies along the sum"
     if dtype_of(weight.input) not in (types.I4, types.I8) or uniform_value(weight.zero_point) != 0:
-        return None
+        return "its weight is not symmetric int8 or int4"
+    return None
+
+
+def _per_channel_layer(
+    op: itc.WeightedOp, input: itc.DequantizeOp, weight: itc.DequantizeOp
+) -> SSAValue:
+    rank, scale = len(shape_of(op.input)), np.asarray(itc.constant_value(weight.scale))
     is_long = prod(shape_of(op.weight)[1:]) > _LONGEST_32_BIT_SUM
     values, zero_point = _unsigned(input, wide=is_long)
     sums = with_operands(op, [values, weight.input])
@@ -78,10 +108,10 @@ def layer_to_integers(op: itc.WeightedOp) -> SSAValue | None:
     return _with_bias(itc.MulOp(result, itc.constant_op(scale, name).result).result, op)
 
 
-def linear_to_groups(op: itc.LinearOp) -> SSAValue | None:
-    if (operands := _operands(op)) is None:
-        return None
-    input, weight = operands
+def _grouped_linear(
+    op: itc.LinearOp, input: itc.DequantizeOp, weight: itc.DequantizeOp
+) -> SSAValue | None:
+    operands = input, weight
     spans = {span for side in operands if (span := _span(side)) != shape_of(op.weight)[1]}
     group = spans.pop() if spans else gcd(shape_of(op.weight)[1], 256)
     if spans or group % 8 or shape_of(op.weight)[1] % group:
@@ -96,13 +126,6 @@ def linear_to_groups(op: itc.LinearOp) -> SSAValue | None:
     )
     product.location = op.location
     return _with_bias(product.result, op)
-
-
-def _operands(op: itc.WeightedOp) -> tuple[itc.DequantizeOp, itc.DequantizeOp] | None:
-    input, weight = (made_by(value, itc.DequantizeOp) for value in (op.input, op.weight))
-    if input is None or weight is None or uniform_value(input.zero_point) is None:
-        return None
-    return (input, weight) if op.bias is None or itc.constant_value(op.bias) is not None else None
 
 
 def _span(op: itc.DequantizeOp) -> int:

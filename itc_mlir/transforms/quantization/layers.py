@@ -85,7 +85,7 @@ def find_layers(module: ModuleOp) -> list[Layer]:
             if isinstance(op, itc.RecurrentOp):
                 # Unrolled, its weights would be layers. Later ones are numbered as if they were.
                 namesakes[next((o.module for o in origins(op)), "")] += 2 if op.projection else 1
-            if not isinstance(op, itc.WeightedOp) or not _is_quantizable(op):
+            if not isinstance(op, itc.WeightedOp) or why_not_quantizable(op):
                 continue
             path = _path(op)
             key = (path, *map(_identity, op.operands[1:]), op.properties.get("groups"))
@@ -97,12 +97,17 @@ def find_layers(module: ModuleOp) -> list[Layer]:
     return [layer for layer in layers.values() if np.isfinite(layer.weight).all()]
 
 
-def _is_quantizable(op: itc.WeightedOp) -> bool:
-    constant = all(itc.constant_value(operand) is not None for operand in op.operands[1:])
+def why_not_quantizable(op: itc.WeightedOp) -> str | None:
+    if dtype_of(op.input) != F32:
+        return f"its input is {dtype_of(op.input)}, and not float32"
+    if any(itc.constant_value(operand) is None for operand in op.operands[1:]):
+        return "its weights are not known at compile time"
     # Calibration needs a layer to run once on each sample, and on some rows.
-    always_runs = isinstance(op.parent_op(), FuncOp) and not depends_on_data(*shape_of(op.input))
-    is_float = dtype_of(op.input) == F32
-    return constant and always_runs and is_float and all(map(size_of, op.operands))
+    if not isinstance(op.parent_op(), FuncOp):
+        return "it is in a branch or a loop"
+    if depends_on_data(*shape_of(op.input)):
+        return "the shape of its input depends on the data"
+    return None if all(map(size_of, op.operands)) else "an operand is empty"
 
 
 def _identity(constant: SSAValue) -> Hashable:

@@ -8,9 +8,10 @@ from xdsl.passes import ModulePass
 
 from itc_mlir.transforms import canonicalize
 from itc_mlir.transforms.driver import Rule, apply_rules
-from itc_mlir.transforms.recognize import attention, gelu, norms, rotary
+from itc_mlir.transforms.recognize import attention, gelu, norms, rotary, softmax
 
 RULES: list[Rule] = [
+    softmax.recognize_softmax,
     attention.recognize_attention,
     attention.share_repeated_heads,
     norms.recognize_rms_norm,
@@ -22,7 +23,7 @@ RULES: list[Rule] = [
 
 @dataclass(frozen=True)
 class RecognizePatterns(ModulePass):
-    """Recognize attention, grouped heads, RMS and layer norm, rotary embedding and GELU.
+    """Recognize softmax, attention, grouped heads, RMS and layer norm, rotary embedding and GELU.
 
     The patterns match canonical ops, so this pass also canonicalizes.
     """

@@ -8,11 +8,14 @@ from xdsl.ir import SSAValue
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import shape_of
 from itc_mlir.transforms.canonicalize.broadcasts import essential_shape
+from itc_mlir.transforms.driver import Declined
 from itc_mlir.transforms.recognize.scaling import split_scale
+from itc_mlir.transforms.recognize.softmax import is_blind_row
 from itc_mlir.transforms.values import (
     broadcast,
     either_order,
     made_by,
+    readers,
     reshaped,
     uniform_value,
     with_operands,
@@ -34,14 +37,25 @@ class _Scores:
 
 
 def recognize_attention(op: itc.MatmulOp) -> SSAValue | None:
-    softmax, shape = made_by(op.lhs, itc.SoftmaxOp), shape_of(op.lhs)
-    if softmax is None or softmax.axis.value.data != len(shape) - 1 or not op.lhs.has_one_use():
+    weights, shape = op.lhs, shape_of(op.lhs)
+    guard = made_by(weights, itc.WhereOp)
+    softmax = made_by(guard.if_false if guard else weights, itc.SoftmaxOp)
+    if softmax is None:
         return None
+    if guard and not (uniform_value(guard.if_true) == 0 and is_blind_row(guard.condition, softmax)):
+        raise Declined("is not fused into attention: a select follows the softmax")
+    if not weights.has_one_use() or not softmax.result.has_one_use():
+        raise Declined("is not fused into attention: the softmax has a second reader")
+    if softmax.axis.value.data != len(shape) - 1:
+        raise Declined("is not fused into attention: the softmax is not along the last axis")
     if len(shape) > 4 or shape_of(op.result)[:-1] != shape[:-1] or 0 in shape:
-        return None
+        raise Declined("is not fused into attention: its batch axes are too many, or broadcast")
     scores = _selected_scores(softmax.input) or _added_scores(softmax.input, _MOST_ADDED_MASKS)
     if scores is None or shape_of(scores.product.result) != shape:
-        return None
+        raise Declined(
+            "is not fused into attention: the scores are not a scaled and masked product "
+            "that only the softmax reads"
+        )
     batch = with_rank(shape, 4)[:2]
     query, columns, value = (
         broadcast(part, (*batch, *shape_of(part)[-2:]))
@@ -49,15 +63,21 @@ def recognize_attention(op: itc.MatmulOp) -> SSAValue | None:
     )
     key = itc.TransposeOp(columns, (0, 1, 3, 2)).result
     attention = itc.AttentionOp(
-        query, key, value, _mask(scores), scale=scores.scale, nan_if_blind=True
+        query, key, value, _mask(scores), scale=scores.scale, nan_if_blind=guard is None
     )
     return reshaped(attention.result, shape_of(op.result))
+
+
+def _has_one_reader(value: SSAValue) -> bool:
+    """The test for a blind row does not count, since it goes away with the softmax."""
+    tests = itc.ReduceOp | itc.CompareOp | itc.CastOp
+    return sum(not isinstance(reader, tests) for reader in readers(value)) == 1
 
 
 def _selected_scores(value: SSAValue) -> _Scores | None:
     """A finite fill, such as `-1e9`, is no mask: a row that it fills attends to every key."""
     selector = made_by(value, itc.WhereOp)
-    if selector is None or not value.has_one_use():
+    if selector is None or not _has_one_reader(value):
         return None
     for kept, fill in (
         (selector.if_true, selector.if_false),
@@ -71,7 +91,7 @@ def _selected_scores(value: SSAValue) -> _Scores | None:
 
 def _added_scores(value: SSAValue, depth: int) -> _Scores | None:
     total = made_by(value, itc.AddOp)
-    if total is None or not depth or not value.has_one_use():
+    if total is None or not depth or not _has_one_reader(value):
         return _scaled_scores(value)
     for rest, mask in either_order(total):
         if scores := _added_scores(rest, depth - 1):
@@ -82,10 +102,10 @@ def _added_scores(value: SSAValue, depth: int) -> _Scores | None:
 
 def _scaled_scores(value: SSAValue) -> _Scores | None:
     scale = 1.0
-    while value.has_one_use() and (scaled := split_scale(value)):
+    while _has_one_reader(value) and (scaled := split_scale(value)):
         value, scale = scaled[0], scale * scaled[1]
     product = made_by(value, itc.MatmulOp)
-    return _Scores(product, scale) if product and value.has_one_use() else None
+    return _Scores(product, scale) if product and _has_one_reader(value) else None
 
 
 def _mask(scores: _Scores) -> SSAValue | None:

@@ -22,8 +22,9 @@ def recognize_gelu(op: MulOp | DivOp) -> SSAValue | None:
     # In f64, constants that were rounded for f32 would make a visibly different function.
     if dtype_of(op.result) != F32:
         return None
-    for x, gate in _halved_products(op.result):
-        curve = _one_plus_curve(gate)
+    halved = [(x, _one_plus_curve(gate)) for x, gate in _halved_products(op.result)]
+    plain = [(x, _half_plus_half_curve(gate)) for x, gate in either_order(op)]
+    for x, curve in halved + (plain if isinstance(op, MulOp) else []):
         if curve is None or x.type != op.result.type:
             continue
         found = _polynomial(curve.input, x, _DEEPEST_POLYNOMIAL)
@@ -55,6 +56,15 @@ def _one_plus_curve(value: SSAValue) -> ErfOp | TanhOp | None:
     total = made_by(value, AddOp)
     for curve, one in either_order(total) if total else []:
         if isinstance(curve.owner, ErfOp | TanhOp) and uniform_value(one) == 1:
+            return curve.owner
+    return None
+
+
+def _half_plus_half_curve(value: SSAValue) -> ErfOp | TanhOp | None:
+    total = made_by(value, AddOp)
+    for term, half in either_order(total) if total else []:
+        curve = _doubled(term)
+        if curve and isinstance(curve.owner, ErfOp | TanhOp) and uniform_value(half) == 0.5:
             return curve.owner
     return None
 

@@ -17,7 +17,7 @@ def recognize_rms_norm(op: itc.MulOp | itc.DivOp) -> SSAValue | None:
     for x, radicand in candidates:
         total = made_by(radicand, itc.AddOp)
         for mean, constant in either_order(total) if total else []:
-            square, epsilon = made_by(_averaged(mean), itc.MulOp), uniform_value(constant)
+            square, epsilon = made_by(averaged(mean), itc.MulOp), uniform_value(constant)
             is_square = square is not None and square.lhs is square.rhs is x
             if is_square and epsilon is not None and x.type == op.result.type:
                 return itc.RmsNormOp(x, epsilon).result
@@ -27,7 +27,7 @@ def recognize_rms_norm(op: itc.MulOp | itc.DivOp) -> SSAValue | None:
 def recognize_layer_norm(op: itc.RmsNormOp) -> SSAValue | None:
     """`rms_norm(x - mean(x))`."""
     centred = made_by(op.input, itc.SubOp)
-    if centred is None or _averaged(centred.rhs) is not centred.lhs:
+    if centred is None or averaged(centred.rhs) is not centred.lhs:
         return None
     return itc.LayerNormOp(centred.lhs, op.epsilon.value.data).result
 
@@ -47,7 +47,7 @@ def _under_inverse_root(value: SSAValue) -> SSAValue | None:
     return None
 
 
-def _averaged(value: SSAValue) -> SSAValue | None:
+def averaged(value: SSAValue) -> SSAValue | None:
     """What `value` is the mean of along the last axis."""
     reduced, scale = split_scale(value) or (value, 1.0)
     op = made_by(reduced, itc.ReduceOp)

@@ -128,10 +128,9 @@ func.func @main(%x: tensor<1x2x4x4xf32>) {
 
 // -----
 
-func.func @main(%x: tensor<1x2x4x4xf32>) {
+module attributes {itc.weights = "absent.safetensors"} {
   // expected-error @+1 {{is missing}}
   %0 = itc.parameter "w" : tensor<2xf32>
-  func.return
 }
 
 // -----

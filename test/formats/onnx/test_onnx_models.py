@@ -117,7 +117,7 @@ def test_a_long_chain(tmp_path):
 
 def test_refusals_leave_no_file(tmp_path):
     dynamic, lowered = quantized_module("llama", "w8a8-dynamic"), float_module("cnn")
-    itc.run_pipeline(lowered, "convert-itc-to-linalg")
+    itc.run_pipeline(lowered, "default-pipeline,convert-to-kernels")
     for module, format, options, message in [
         (dynamic, "onnx", {}, r"layers\.0.* has a dynamic range"),
         (dynamic, "aimet", {}, "has a dynamic range"),

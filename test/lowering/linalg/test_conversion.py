@@ -8,6 +8,7 @@ from xdsl.dialects.linalg import ops as linalg
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import input_types, main_function, output_types
 from itc_mlir.dialects.origin import Origin, origins
+from itc_mlir.dialects.structured import NAMES
 from itc_mlir.dialects.types import SIGNED, UNSIGNED, dtype_of
 from itc_mlir.errors import ExecutionError
 from itc_mlir.interpreter import interpret
@@ -26,6 +27,12 @@ TOP_LEVEL_OPS = {
     "tensor.expand_shape",
     "tensor.extract_slice",
     "tensor.insert_slice",
+    "tensor.extract",
+    "tensor.pad",
+    "linalg.transpose",
+    *(f"linalg.{name}" for name in NAMES if name.startswith(("conv", "depth", "pool"))),
+    "linalg.matmul",
+    "linalg.batch_matmul",
 }
 
 
@@ -108,7 +115,7 @@ def test_sort_and_scatter_at_every_length(length):
 
 
 @pytest.mark.parametrize(
-    ("name", "count"), [("fused_elementwise", 1), ("fused_gather", 1), ("fused_conv", 2)]
+    ("name", "count"), [("fused_elementwise", 1), ("fused_gather", 1), ("fused_conv", 1)]
 )
 def test_an_epilogue_adds_at_most_one_loop_nest(name, count):
     module = converted(OP_CASES[name].module())

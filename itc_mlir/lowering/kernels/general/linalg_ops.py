@@ -15,10 +15,12 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.dialects.linalg import ops as linalg
 from xdsl.ir import Operation, SSAValue
-from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineDimExpr, AffineMap
+from xdsl.ir.affine import AffineMap
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.origin import describe
+from itc_mlir.dialects.structured import StructuredOp, loop_extents, reduced_loops
+from itc_mlir.dialects.structured.nests import linear_terms
 from itc_mlir.dialects.types import SIGNED, Shape, dtype_of, shape_of
 from itc_mlir.errors import FormatError, UnsupportedError
 from itc_mlir.lowering.kernels.builder import View
@@ -112,9 +114,9 @@ def _sequential(op: scf.ForOp, planner: KernelPlanner) -> None:
 
 
 @lower_general.register
-def _generic(op: linalg.GenericOp, planner: KernelPlanner) -> None:
-    maps = [attribute.data for attribute in op.indexing_maps]
-    extents, block, count = _loop_extents(op, maps), op.body.block, len(op.inputs)
+def _generic(op: StructuredOp, planner: KernelPlanner) -> None:
+    maps = [attribute.data for attribute in op.get_indexing_maps()]
+    extents, block, count = loop_extents(op), op.body.block, len(op.inputs)
 
     def over_loops(views: list[View], maps: list[AffineMap]) -> list[View]:
         return [
@@ -124,7 +126,7 @@ def _generic(op: linalg.GenericOp, planner: KernelPlanner) -> None:
 
     read = (value for inner in block.ops for value in itc.inputs_of(inner))
     outside = {x: _outside(x, planner) for x in read if not op.is_ancestor(x.owner)}
-    reductions = {n for n, kind in enumerate(op.iterator_types) if kind.data.value != "parallel"}
+    reductions = reduced_loops(op)
     reads_outputs = reductions or any(argument.first_use for argument in block.args[count:])
     initial = [planner.view(output) for output in op.outputs]
     outputs = [planner.allocate(result) for result in op.results]
@@ -184,44 +186,24 @@ def _sliced(
     return whole.sliced(start, shape, step)
 
 
-def _loop_extents(op: linalg.GenericOp, maps: list[AffineMap]) -> Shape:
-    found = {
-        subscript.position: extent
-        for operand, map_ in zip(op.operands, maps, strict=True)
-        if map_.results
-        for subscript, extent in zip(map_.results, shape_of(operand), strict=True)
-        if isinstance(subscript, AffineDimExpr)
-    }
-    if len(found) != len(op.iterator_types) or len(op.results) != len(op.outputs):
-        raise FormatError(f"{describe(op)} needs tensors that give the extent of every loop")
-    return tuple(found[loop] for loop in range(len(found)))
-
-
 def _over_loops(
     op: Operation, planner: KernelPlanner, view: View, map_: AffineMap, extents: Shape
 ) -> View:
     """The view with one axis for each loop, read through a linear indexing map."""
-    linear = (AffineBinaryOpKind.Add, AffineBinaryOpKind.Mul)
-    parts = (part for subscript in map_.results for part in subscript.dfs())
-    if any(isinstance(part, AffineBinaryOpExpr) and part.kind not in linear for part in parts):
+    if (rows := linear_terms(map_)) is None:
         raise UnsupportedError(f"{describe(op)}: the indexing map {map_} is not linear")
-    origin = np.array(map_.eval([0] * len(extents), []), int)
-    units = np.eye(len(extents), dtype=int).tolist()
-    steps = (
-        np.array([map_.eval(unit, []) for unit in units], int).reshape(len(extents), len(origin))
-        - origin
-    )
-    for first, row, extent in zip(origin.tolist(), steps.T.tolist(), view.shape, strict=True):
+    for (first, row), extent in zip(rows, view.shape, strict=True):
         reaches = [(step, step * (count - 1)) for step, count in zip(row, extents, strict=True)]
         low = first + sum(reach for step, reach in reaches if step < 0)
         high = first + sum(reach for step, reach in reaches if step > 0)
         if 0 not in extents and not planner.require([low, extent - 1 - high]):
             raise FormatError(f"{describe(op)}: the indexing map {map_} reaches outside its tensor")
-    strides = tuple(sum(map(mul, row, view.strides)) for row in steps.tolist())
-    return replace(view[tuple(origin.tolist())], shape=extents, strides=strides)
+    steps = ([row[loop] for _, row in rows] for loop in range(len(extents)))
+    strides = tuple(sum(map(mul, column, view.strides)) for column in steps)
+    return replace(view[tuple(first for first, _ in rows)], shape=extents, strides=strides)
 
 
-def _combiner(op: linalg.GenericOp) -> Combiner | None:
+def _combiner(op: StructuredOp) -> Combiner | None:
     """Recognize a body of the form `yield combine(total, anything that does not read total)`."""
     total, terminator = op.body.block.args[-1], op.body.block.last_op
     if len(op.outputs) != 1 or terminator is None or not total.has_one_use():

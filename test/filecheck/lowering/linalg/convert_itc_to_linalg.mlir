@@ -11,12 +11,8 @@ func.func @main(%x: tensor<1x3x8x8xf32>, %w: tensor<4x3x3x3xf32>, %b: tensor<4xf
 }
 
 // CHECK-LABEL: func.func @main
-// CHECK:         tensor.extract %x
-// CHECK:       } -> tensor<1x3x9x9xf32>
-// CHECK:       linalg.generic {{.*}}"reduction", "reduction", "reduction"]
-// CHECK:         arith.mulf
-// CHECK-NEXT:    arith.addf
-// CHECK-NEXT:    linalg.yield
+// CHECK:       tensor.pad %x low[0, 0, 1, 1] high[0, 0, 0, 0]
+// CHECK:       linalg.conv_2d_nchw_fchw {dilations = dense<1> : tensor<2xi64>, strides = dense<2> : tensor<2xi64>}
 // CHECK:       linalg.generic
 // CHECK:         arith.addf
 // CHECK:         arith.maximumf

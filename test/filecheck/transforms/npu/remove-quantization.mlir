@@ -1,7 +1,7 @@
 // RUN: itc-opt %s --remove-quantization | filecheck %s
 // RUN: not itc-opt %s --convert-to-integers --remove-quantization 2>&1 | filecheck %s --check-prefix=LOWERED
 
-// LOWERED: itc.linear is already lowered to integers
+// LOWERED: itc.linear at remove-quantization.mlir:17 is already lowered to integers
 
 // CHECK-LABEL: @static(
 // CHECK-NEXT:  [[W:%\w+]] = itc.constant dense<{{\[}}[63.5, -25.0], [-2.0, 1.0]]>

@@ -9,7 +9,7 @@
 
 // Epsilon matters to the second norm, whose input is small.
 // CHECK:      itc.rms_norm {{%\w+}} epsilon 1.0e-05
-// WARNING:    warning: itc.rms_norm is kept: without epsilon, its result would grow by
+// WARNING:    warning: itc.rms_norm at {{.*}} is kept: without epsilon, its result would grow by
 
 // CHECK:      itc.l2_norm
 // CHECK-NEXT: itc.constant dense<2.0>
