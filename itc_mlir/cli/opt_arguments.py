@@ -35,15 +35,17 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     return options
 
 
-def describe_pass(name: str) -> str:
-    """The first paragraph of its docstring, and its options."""
-    kind = pass_class(name)
-    options = [
+def describe_options(name: str) -> list[str]:
+    return [
         f"{option.name.replace('_', '-')}=<{option.expected_type.partition('|')[0]}>"
         + ("" if option.default_value in (None, "None") else f" (default: {option.default_value})")
-        for option in get_pass_option_infos(kind)
+        for option in get_pass_option_infos(pass_class(name))
     ]
-    summary = str(inspect.getdoc(kind)).partition("\n\n")[0]
+
+
+def _describe_pass(name: str) -> str:
+    summary = str(inspect.getdoc(pass_class(name))).partition("\n\n")[0]
+    options = describe_options(name)
     return f"{summary} Options: {', '.join(options)}." if options else summary
 
 
@@ -52,7 +54,7 @@ class _Arguments(argparse.ArgumentParser):
         # Describing the passes imports them all, which only --help should pay for.
         for action in self._actions:
             if action.const in pass_names():
-                action.help = describe_pass(action.const).replace("%", "%%")
+                action.help = _describe_pass(action.const).replace("%", "%%")
         return super().format_help()
 
 

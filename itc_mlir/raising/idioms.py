@@ -1,6 +1,5 @@
 """Rules that undo the ways in which lowering to linalg spells an op out."""
 
-from itc_mlir.transforms.values import readers
 import math
 from dataclasses import replace
 
@@ -16,6 +15,7 @@ from itc_mlir.transforms.recognize.scaling import split_scale
 from itc_mlir.transforms.values import (
     either_order,
     made_by,
+    readers,
     reshaped,
     size_of,
     uniform_value,

@@ -8,7 +8,6 @@ last op stood without forming a cycle.
 from collections.abc import Collection
 from dataclasses import dataclass
 from types import UnionType
-from typing import cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp

@@ -93,3 +93,21 @@ def test_packed_booleans(tmp_path):
     text = mlir_opt(path).read_text()
     assert '"0x' in text
     np.testing.assert_array_equal(itc.interpret(parse_module(text))[0], mask)
+
+
+def test_a_nest_without_results_still_makes_its_check():
+    module = parse_module(
+        """func.func @main(%x: tensor<3xi1>) -> tensor<3xi1> {
+          linalg.generic {indexing_maps = [affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
+              ins(%x : tensor<3xi1>) {
+          ^bb0(%holds: i1):
+            cf.assert %holds, "one is false"
+            linalg.yield
+          }
+          return %x : tensor<3xi1>
+        }"""
+    )
+    for run in (itc.compile(module), lambda x: itc.interpret(module, x)[0]):
+        assert run(np.ones(3, bool)).all()
+        with pytest.raises(itc.ExecutionError, match="one is false"):
+            run(np.array([True, False, True]))

@@ -122,7 +122,7 @@ class _Nest:
         routine = Routine([*self.outside, *self.views], ops, wanted)
         held = [*wanted, *self.accumulators, *(value for op in ops for value in op.results)]
         footprints = dict.fromkeys(self.loops_of.get(value, frozenset()) for value in held)
-        limit = max(_FEWEST_POINTS, _MOST_ELEMENTS // len(held))
+        limit = max(_FEWEST_POINTS, _MOST_ELEMENTS // (len(held) or 1))
         for tile in tiles(self.extents, footprints, limit, single):
             parts = (in_tile(view, tile) for view in self.views.values())
             yield tile, routine(*self.outside.values(), *parts)

@@ -21,7 +21,7 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.structured import StructuredOp, loop_extents, reduced_loops
 from itc_mlir.dialects.structured.nests import linear_terms
-from itc_mlir.dialects.types import SIGNED, Shape, dtype_of, shape_of
+from itc_mlir.dialects.types import BOOL, SIGNED, Shape, dtype_of, shape_of
 from itc_mlir.errors import FormatError, UnsupportedError
 from itc_mlir.lowering.kernels.builder import View
 from itc_mlir.lowering.kernels.general.copies import copy, reshaped, reshaped_in_any_layout
@@ -126,7 +126,7 @@ def _generic(op: StructuredOp, planner: KernelPlanner) -> None:
 
     read = (value for inner in block.ops for value in itc.inputs_of(inner))
     outside = {x: _outside(x, planner) for x in read if not op.is_ancestor(x.owner)}
-    reductions = reduced_loops(op)
+    reductions = reduced_loops(op) if op.outputs else ()
     reads_outputs = reductions or any(argument.first_use for argument in block.args[count:])
     initial = [planner.view(output) for output in op.outputs]
     outputs = [planner.allocate(result) for result in op.results]
@@ -135,7 +135,8 @@ def _generic(op: StructuredOp, planner: KernelPlanner) -> None:
             planner.alias(result, view)
     nest = LoopNest(
         inputs=over_loops([operand_view(value, planner) for value in op.inputs], maps[:count]),
-        outputs=over_loops(outputs, maps[count:]),
+        # A nest that only checks its inputs still needs an output to take its order from.
+        outputs=over_loops(outputs, maps[count:]) or [View.allocate(extents, BOOL)],
         body=LinalgBody(outside, block),
         initial=over_loops(initial, maps[count:]) if reads_outputs else (),
         reductions=frozenset(reductions),
@@ -205,8 +206,12 @@ def _over_loops(
 
 def _combiner(op: StructuredOp) -> Combiner | None:
     """Recognize a body of the form `yield combine(total, anything that does not read total)`."""
-    total, terminator = op.body.block.args[-1], op.body.block.last_op
-    if len(op.outputs) != 1 or terminator is None or not total.has_one_use():
+    terminator = op.body.block.last_op
+    if (
+        len(op.outputs) != 1
+        or not terminator
+        or not (total := op.body.block.args[-1]).has_one_use()
+    ):
         return None
     step = terminator.operands[0].owner
     if not isinstance(step, Operation) or type(step) not in _COMBINER_KINDS:

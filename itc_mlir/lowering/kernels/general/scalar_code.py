@@ -10,7 +10,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from itc_mlir.dialects.dims import ExtentOp
 from itc_mlir.dialects.origin import describe
-from itc_mlir.dialects.types import I64, dtype_of
+from itc_mlir.dialects.types import BOOL, I64, dtype_of
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View, lanes_of
 from itc_mlir.lowering.kernels.general.loop_nest import Point
@@ -159,7 +159,8 @@ class LinalgBody:
         self, k: KernelBuilder, at: Point, read: list[Element], current: list[Element]
     ) -> list[Element]:
         code = ScalarCode(k, self.outside, at)
-        return [code.value(item) for item in code.run(self.block, [*read, *current])]
+        yielded = code.run(self.block, [*read, *current])
+        return [code.value(item) for item in yielded] or [k.constant(0, BOOL)]
 
 
 def run_sequentially(

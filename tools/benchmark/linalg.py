@@ -1,0 +1,112 @@
+"""Time what ITC compiles from linalg beside the direct compile, and IREE on the export.
+
+python -m tools.benchmark.linalg
+"""
+
+import argparse
+import subprocess
+import tempfile
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import itc_mlir as itc
+from itc_mlir.metrics import centred_sqnr
+from itc_mlir.storage import parse_module
+from itc_mlir.timing import median_latencies
+from tools.workloads import WORKLOADS
+
+_SECONDS, _THREADS = 3, 2
+_FLAGS = {
+    "canonicalized": ["--canonicalize", "--cse"],
+    "generalized": ["--linalg-generalize-named-ops"],
+    "fused": ["--linalg-fuse-elementwise-ops"],
+}
+_START = """
+  %zero = arith.constant 0.0 : f32
+  %empty = tensor.empty() : !t
+  %start = linalg.fill ins(%zero : f32) outs(%empty : !t) -> !t
+"""
+_OPERANDS = "ins(%a, %b : !t, !t) outs(%start : !t)"
+_PRODUCTS = {
+    "itc.matmul": "%y = itc.matmul %a, %b : (!t, !t) -> !t",
+    "linalg.matmul": f"{_START} %y = linalg.matmul {_OPERANDS} -> !t",
+    "linalg.batch_matmul": f"{_START} %y = linalg.batch_matmul {_OPERANDS} -> !t",
+    "linalg.generic": f"""{_START}
+      %y = linalg.generic {{
+        indexing_maps = [affine_map<(i, j, k) -> (i, k)>, affine_map<(i, j, k) -> (k, j)>,
+                         affine_map<(i, j, k) -> (i, j)>],
+        iterator_types = ["parallel", "parallel", "reduction"]}} {_OPERANDS} {{
+      ^bb0(%left: f32, %right: f32, %sum: f32):
+        %product = arith.mulf %left, %right : f32
+        %next = arith.addf %sum, %product : f32
+        linalg.yield %next : f32
+      }} -> !t""",
+}
+Call = Callable[[], np.ndarray]
+
+
+def _product(name: str) -> Call:
+    shape = (1, 512, 512) if "batch" in name else (512, 512)
+    text = f"""!t = tensor<{"x".join(map(str, shape))}xf32>
+      func.func @main(%a: !t, %b: !t) -> !t {{ {_PRODUCTS[name]}\n return %y : !t }}"""
+    a, b = np.random.default_rng(0).standard_normal((2, *shape), np.float32)
+    return partial(itc.compile(parse_module(text), threads=_THREADS), a, b)
+
+
+def _iree(path: Path, inputs: list[np.ndarray]) -> Call:
+    import iree.compiler
+    import iree.runtime
+
+    flags = ["--iree-llvmcpu-target-cpu=host"]
+    binary = iree.compiler.compile_file(str(path), target_backends=["llvm-cpu"], extra_args=flags)
+    main = iree.runtime.load_vm_flatbuffer(binary, driver="local-task").main
+    return lambda: main(*inputs).to_host()
+
+
+def _model_calls(name: str, options: argparse.Namespace, folder: Path) -> dict[str, Call]:
+    model, example = WORKLOADS[name].model(), WORKLOADS[name].example()
+    module, inputs = itc.import_torch(model, example), [x.numpy() for x in example]
+    itc.export(module, exported := folder / "export.mlir")
+    modules = {"direct": module}
+    for form in options.forms:
+        command = ["mlir-opt-22", *_FLAGS[form], exported, "-o", folder / "printed.mlir"]
+        subprocess.run(command, check=True)
+        modules[form] = itc.load(folder / "printed.mlir")
+    calls: dict[str, Call] = {
+        form: partial(itc.compile(one, threads=_THREADS), *inputs) for form, one in modules.items()
+    }
+    for path in [] if options.iree is None else [exported, *options.iree]:
+        calls[f"IREE on {path.name}"] = _iree(path, inputs)
+    return calls
+
+
+def _report(title: str, calls: Mapping[str, Call]) -> None:
+    """Each row is compared with the first."""
+    seconds, first = median_latencies(calls, _SECONDS), next(iter(calls))
+    expected = calls[first]()
+    print(title)
+    for name, call in calls.items():
+        agreement = centred_sqnr(expected, call().reshape(expected.shape))
+        ratio = seconds[name] / seconds[first]
+        print(f"  {name:24} {1e3 * seconds[name]:9.2f} ms {ratio:7.2f}x {agreement:5.0f} dB")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m tools.benchmark.linalg", description=__doc__)
+    parser.add_argument("-w", dest="workloads", nargs="*", default=["resnet50", "minilm"])
+    parser.add_argument("--forms", nargs="*", choices=_FLAGS, default=[*_FLAGS])
+    parser.add_argument(
+        "--iree", nargs="*", type=Path, metavar="FILE", help="also run IREE, on these exports too"
+    )
+    options = parser.parse_args()
+    _report("512 x 512 x 512", {name: _product(name) for name in _PRODUCTS})
+    for name in options.workloads:
+        with tempfile.TemporaryDirectory() as folder:
+            _report(name, _model_calls(name, options, Path(folder)))
+
+
+if __name__ == "__main__":
+    main()
