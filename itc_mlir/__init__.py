@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from itc_mlir.errors import (
     ExecutionError,
+    FallbackWarning,
     FormatError,
     InputError,
     ItcError,
@@ -17,6 +18,7 @@ from itc_mlir.errors import (
 )
 
 if TYPE_CHECKING:
+    from itc_mlir.accelerating import accelerate
     from itc_mlir.analysis.comparing.entry import compare
     from itc_mlir.analysis.profiling.entry import profile
     from itc_mlir.analysis.report import save_report
@@ -39,6 +41,7 @@ __all__ = [
     "Calibration",
     "CompiledModel",
     "ExecutionError",
+    "FallbackWarning",
     "FormatError",
     "InputError",
     "ItcError",
@@ -46,6 +49,7 @@ __all__ = [
     "MissedTargetError",
     "Recipe",
     "UnsupportedError",
+    "accelerate",
     "apply_encodings",
     "calibrate",
     "compare",
@@ -71,6 +75,7 @@ _HOME_OF = {
     "Calibration": "transforms.quantization.calibration",
     "CompiledModel": "compiler",
     "Recipe": "transforms.quantization.recipe",
+    "accelerate": "accelerating",
     "apply_encodings": "formats.encodings.applying",
     "calibrate": "calibration.entry",
     "compare": "analysis.comparing.entry",

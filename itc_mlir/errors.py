@@ -42,3 +42,7 @@ class MissedTargetError(ItcError):
 def summary(error: BaseException) -> str:
     """The first line of an exception. PyTorch's run on for pages."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+class FallbackWarning(UserWarning):
+    """Some of a model runs in PyTorch and not in ITC."""

@@ -39,7 +39,8 @@ F32, F64 = np.dtype(np.float32), np.dtype(np.float64)
 SIGNED = (I4, I8, I16, I32, I64)
 UNSIGNED = (U4, U8, U16, U32, U64)
 INTEGERS = SIGNED + UNSIGNED
-FLOATS = (F16, BF16, F32, F64)
+HALVES = (F16, BF16)
+FLOATS = (*HALVES, F32, F64)
 
 _ELEMENT_TYPES: dict[DType, Attribute] = {
     BOOL: IntegerType(1),

@@ -159,6 +159,17 @@ def at_sizes(op: Operation, read: Sequence[SSAValue], sizes: Sizes) -> Operation
     return copy
 
 
+def specialized(module: ModuleOp, sizes: Sizes) -> ModuleOp:
+    """A copy in which those symbols are numbers. The others still vary."""
+    main, axes = main_function(module), axes_of(module)
+    copy = at_sizes(main, [], sizes)
+    assert isinstance(copy, FuncOp)
+    copy.update_function_type()
+    example = {name: size for name, size in axes.example.items() if name not in sizes}
+    state_axes(copy, Axes(example).requiring(substitute(m, sizes) for m in axes.conditions))
+    return ModuleOp([copy])
+
+
 def _property(op: Operation, dims: tuple[Dim, ...]) -> Attribute:
     if isinstance(op, itc.ArangeOp | itc.CheckIndexOp):
         return size_attribute(dims[0])

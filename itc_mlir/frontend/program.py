@@ -13,9 +13,10 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAtt
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Region
 
+from itc_mlir.arrays import as_array
 from itc_mlir.dialects.control import blocks_within
 from itc_mlir.dialects.origin import Origin
-from itc_mlir.dialects.types import shape_of, tensor_type
+from itc_mlir.dialects.types import F32, HALVES, shape_of, tensor_type
 from itc_mlir.dynamic import Wishes
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.examples import COMPLEX, TENSOR
@@ -144,7 +145,7 @@ class _Inputs:
                 if spec.kind == InputKind.USER_INPUT:
                     self.values.append(self._user_input(spec, node.meta.get("val")))
                 else:
-                    self.values.append(self._weight(spec, node in live))
+                    self.values.append(self._weight(spec, node.meta.get("val"), node in live))
             except UnsupportedError as error:
                 raise UnsupportedError(f"{spec.target or node.name!r}: {error}") from None
 
@@ -158,7 +159,7 @@ class _Inputs:
         type_ = tensor_type(symbols_of(self._builder).shape(fake), stored_dtype(fake.dtype))
         return self._builder.argument(type_).cast(computed_dtype(fake.dtype))
 
-    def _weight(self, spec: InputSpec, is_used: bool) -> Value | None:
+    def _weight(self, spec: InputSpec, fake: Any, is_used: bool) -> Value | None:
         tensor = self._weights.get(spec.target or "")
         if not isinstance(tensor, torch.Tensor):
             raise UnsupportedError("state that is not a tensor is not supported")
@@ -168,10 +169,10 @@ class _Inputs:
             name = self._first_names.setdefault(memory, name)
         if is_used and name not in self._parameters:
             self._builder.origin = Origin(name.rpartition(".")[0])
-            self._parameters[name] = self._parameter(name, tensor)
+            self._parameters[name] = self._parameter(name, tensor, getattr(fake, "dtype", None))
         return self._parameters.get(name)
 
-    def _parameter(self, name: str, tensor: torch.Tensor) -> Any:
+    def _parameter(self, name: str, tensor: torch.Tensor, traced: torch.dtype | None = None) -> Any:
         if tensor.is_complex():
             return Complex(
                 *(
@@ -179,6 +180,9 @@ class _Inputs:
                     for side in ("real", "imag")
                 )
             )
+        # Such a weight was put in after the trace, in order to stay in half precision.
+        if traced == torch.float32 and stored_dtype(tensor.dtype) in HALVES:
+            return self._builder.parameter(name, as_array(tensor.contiguous())).cast(F32)
         return self._builder.parameter(name, computed_array(tensor, self._copy_weights))
 
 

@@ -1,70 +1,98 @@
-"""Builds a language model's two programs: one reads a prompt's chunk, and one gives a token."""
+"""Builds a language model's programs, which are one traced step at several sizes."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
 from xdsl.dialects.builtin import ModuleOp
 
+from itc_mlir.calibration.collecting import collect
 from itc_mlir.compiler.driver import Driver
+from itc_mlir.dialects.types import DType
+from itc_mlir.dialects.varying import specialized
+from itc_mlir.errors import UnsupportedError
 from itc_mlir.llm.architecture import attention_layers
-from itc_mlir.llm.calibration import calibrate_step, calibration_rows, own_rows
-from itc_mlir.llm.step import Decoder, drop_logits, import_step
+from itc_mlir.llm.calibration import calibration_rows, own_rows
+from itc_mlir.llm.interception import intercepted
+from itc_mlir.llm.step import Decoder, EagerSteps, Source, one_sequence
+from itc_mlir.llm.tracing import import_decoder, import_source, store_pools_as
 from itc_mlir.llm.verification import Reference, refusing
 from itc_mlir.progress import progress
-from itc_mlir.runtime import Executable
+from itc_mlir.runtime.executable import Executable
 from itc_mlir.transforms.quantization.annotation import annotate
 from itc_mlir.transforms.quantization.layers import find_layers
 from itc_mlir.transforms.quantization.planning import Planner
-from itc_mlir.transforms.quantization.recipe import Recipe, RecipeLike, as_recipe
+from itc_mlir.transforms.quantization.recipe import Recipe, RecipeLike, as_recipe, for_part
 
-_CHUNK = 64
-"""Enough tokens of a prompt that arithmetic, not reading the weights, sets the pace."""
+_FIXED_SIZES = {
+    "token": {"tokens": 1, "chosen": 1, "sequences": 1},
+    "prompt": {"chosen": 1, "sequences": 1},
+    "batch": {},
+}
 
 
 class StepBuilder:
     def __init__(self, model: Any, length: int, recipe: RecipeLike | None, data: Any) -> None:
         self._model, self._length, self._data = model, length, data
         self._recipe = None if recipe is None else as_recipe(recipe)
-        self._planner: Planner | None = None
         with refusing(model):
-            self._step = Decoder(model, attention_layers(model, length))
+            self._widened = intercepted(model)
+            with self._widened:
+                layers = attention_layers(self._widened.model)
+        self._decoder, self._source = (
+            kind(self._widened.model, layers) for kind in (Decoder, Source)
+        )
 
-    def check(self, reference: Reference, logits: Tensor) -> None:
-        with refusing(self._model):
-            reference.check_step(self._step, logits)
+    def check(self, reference: Reference, expected: Any) -> None:
+        steps = EagerSteps(self._decoder, self._source)
+        with refusing(self._model), self._widened:
+            reference.check_architecture(steps, self._decoder.attention_layers, expected)
 
-    def build(self, driver: Driver) -> dict[str, Executable]:
-        return {
-            "token": self._program(driver, "token", 1),
-            "prompt": self._program(driver, "prompt", min(_CHUNK, self._length)),
-        }
+    def build(self, driver: Driver, names: Collection[str], cache: DType) -> dict[str, Executable]:
+        with progress("Tracing"), refusing(self._model):
+            modules = {"step": import_decoder(self._decoder, self._widened)}
+            if self._decoder.pools(cross=True):
+                modules["source"] = import_source(self._source, self._widened)
+        for name, module in modules.items():
+            _dumping_to(driver, name).dump("imported", module)
+            if recipe := self._recipe:
+                recipe = recipe if len(modules) == 1 else for_part(recipe, "")
+                annotate(module, self._planner(module, recipe).plan(module, recipe))
+                _dumping_to(driver, name).dump("quantized", module)
+            store_pools_as(module, cache)
+        step = modules.pop("step")
+        modules |= {name: specialized(step, _FIXED_SIZES[name]) for name in names}
+        del step, module  # pyright: ignore[reportPossiblyUnboundVariable]
+        return {name: _dumping_to(driver, name).generate(modules.pop(name)) for name in [*modules]}
 
-    def _program(self, driver: Driver, name: str, tokens: int) -> Executable:
-        if driver.dump_dir is not None:
-            driver = replace(driver, dump_dir=Path(driver.dump_dir, name))
-        with progress("Tracing"):
-            module = import_step(self._step, tokens, self._length)
-        driver.dump("imported", module)
-        if recipe := self._recipe:
-            self._planner = self._planner or self._new_planner(module, recipe)
-            annotate(module, self._planner.plan(module, recipe))
-            driver.dump("quantized", module)
-        if name == "prompt":
-            drop_logits(module)
-        return driver.generate(module)
-
-    def _new_planner(self, module: ModuleOp, recipe: Recipe) -> Planner:
-        layers, length = find_layers(module), self._length
-        vocabulary = self._model.get_input_embeddings().weight.shape[0]
+    def _planner(self, module: ModuleOp, recipe: Recipe) -> Planner:
+        layers, model = find_layers(module), self._model
         recipe.check_against(layers)
-        if self._data is not None:
-            rows = calibration_rows(self._data, vocabulary, length)
-            return Planner(calibrate_step(self._step, rows))
         settings = [one for layer in layers if not (one := recipe.settings_of(layer)).float]
+        is_dynamic = all(one.is_dynamic for one in settings)
+        if model.config.is_encoder_decoder:
+            if not is_dynamic:
+                raise UnsupportedError(
+                    "beside an encoder, a decoder needs dynamic ranges, as in w8a8-dynamic"
+                )
+            return Planner(None)
+        vocabulary = model.get_input_embeddings().weight.shape[0]
         compensates = any(s.weight_bits == 4 and s.rounding == "compensated" for s in settings)
+        if self._data is not None:
+            rows = calibration_rows(self._data, vocabulary, self._length)
         # Static ranges would clip real text that the model's own does not resemble.
-        if compensates and all(one.is_dynamic for one in settings):
-            return Planner(calibrate_step(self._step, own_rows(self._model, vocabulary, length)))
-        return Planner(None)
+        elif compensates and is_dynamic:
+            rows = own_rows(model, vocabulary, self._length)
+        else:
+            return Planner(None)
+        pools, count = self._decoder.pools(cross=False), rows.shape[1]
+        sizes = dict.fromkeys(["tokens", "chosen", "length", "slots"], count) | {"sequences": 1}
+        samples = (one_sequence(row, pools) for row in rows)
+        return Planner(collect(specialized(module, sizes), map(tuple, samples)))
+
+
+def _dumping_to(driver: Driver, name: str) -> Driver:
+    return (
+        driver if driver.dump_dir is None else replace(driver, dump_dir=Path(driver.dump_dir, name))
+    )

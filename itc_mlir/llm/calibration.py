@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from itc_mlir.calibration.collecting import collect
 from itc_mlir.errors import InputError
-from itc_mlir.llm.step import Decoder, import_step
+from itc_mlir.llm.widening import Widened
 from itc_mlir.runtime.generation import Ids, token_ids
-from itc_mlir.transforms.quantization.calibration import Calibration
 from itc_mlir.transforms.quantization.samples import is_array_file, items_of
 
 _LONGEST_ROW = 512
@@ -57,15 +55,12 @@ def own_rows(model: Any, vocabulary: int, max_length: int) -> Ids:
     """Seeded samples from the model's own distribution, which resembles its training data."""
     generator = torch.Generator().manual_seed(0)
     columns, cache = [torch.randint(vocabulary, (_OWN_ROWS, 1), generator=generator)], None
-    for _ in range(min(_OWN_ROW_LENGTH, max_length) - 1):
-        outputs = model(input_ids=columns[-1], cache=cache, use_cache=True, return_dict=True)
-        shares, cache = outputs.logits[:, -1].softmax(-1), outputs.cache
-        columns.append(torch.multinomial(shares, 1, generator=generator))
+    # Half-precision products are very slow on most CPUs.
+    with Widened(model, "eager") as wide:
+        for _ in range(min(_OWN_ROW_LENGTH, max_length) - 1):
+            outputs = wide.model(
+                input_ids=columns[-1], cache=cache, use_cache=True, return_dict=True
+            )
+            shares, cache = outputs.logits[:, -1].softmax(-1), outputs.cache
+            columns.append(torch.multinomial(shares, 1, generator=generator))
     return torch.cat(columns, 1).numpy()
-
-
-def calibrate_step(step: Decoder, rows: Ids) -> Calibration:
-    length = rows.shape[1]
-    caches = [cache.zero_().numpy() for cache in step.empty_caches(length)]
-    samples = [(row[None], np.zeros((), np.int64), *caches) for row in rows]
-    return collect(import_step(step, length, length), samples)

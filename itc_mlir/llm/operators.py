@@ -1,5 +1,7 @@
 """The cache's ops as PyTorch operators, so that they pass through `torch.export` whole."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -9,55 +11,45 @@ from itc_mlir.graph.values import Value
 
 
 @torch.library.custom_op("itc::update_cache", mutates_args=())
-def update_cache(cache: Tensor, rows: Tensor, position: Tensor) -> Tensor:
-    return cache.index_copy(2, position + torch.arange(rows.shape[2]), rows)
+def update_cache(cache: Tensor, rows: Tensor, slots: Tensor) -> Tensor:
+    return cache.index_copy(2, slots, rows)
 
 
-@torch.library.custom_op("itc::cached_attention", mutates_args=())
-def cached_attention(
+@torch.library.custom_op("itc::paged_attention", mutates_args=())
+def paged_attention(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    position: Tensor,
+    table: Tensor,
+    spans: Tensor,
+    bias: Tensor | None,
     scale: float,
-    window: int | None,
     softcap: float | None,
 ) -> Tensor:
-    key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
-    scores = query @ key.mT * scale
-    if softcap is not None:
-        scores = (scores / softcap).tanh() * softcap
-    seen = visible(position + torch.arange(query.shape[2]), key.shape[2], window)
-    return scores.masked_fill(~seen, -torch.inf).softmax(-1) @ value
-
-
-def visible(positions: Tensor, length: int, window: int | None) -> Tensor:
-    """Which of `length` keys the query at each position sees."""
-    ages = positions[:, None] - torch.arange(length)
-    return (ages >= 0) & (ages < (window or length))
+    results = list[Tensor]()
+    for token, (sequence, first, stop) in enumerate(spans.tolist()):
+        keys, values = (cache[0, :, table[sequence, first:stop]] for cache in (key, value))
+        scores = query[0, :, token].unflatten(0, (len(keys), -1)) @ keys.mT * scale
+        if softcap is not None:
+            scores = (scores / softcap).tanh() * softcap
+        if bias is not None:
+            scores += bias[:, token, first:stop].reshape(scores.shape)
+        results.append((scores.softmax(-1) @ values).flatten(0, 1))
+    return torch.stack(results, 1)[None]
 
 
 update_cache.register_fake(lambda cache, *_: torch.empty_like(cache))
-cached_attention.register_fake(
+paged_attention.register_fake(
     lambda query, _, value, *rest: query.new_empty(*query.shape[:3], value.shape[3])
 )
 
 
 @converts("itc::update_cache")
-def _update_cache(call: Call, cache: Value, rows: Value, position: Value) -> Value:
-    return cache.apply(itc.UpdateCacheOp, rows, position)
+def _update_cache(call: Call, cache: Value, rows: Value, slots: Value) -> Value:
+    return cache.apply(itc.UpdateCacheOp, rows, slots)
 
 
-@converts("itc::cached_attention")
-def _cached_attention(
-    call: Call,
-    query: Value,
-    key: Value,
-    value: Value,
-    position: Value,
-    scale: float,
-    window: int | None,
-    softcap: float | None,
-) -> Value:
-    settings = {"scale": scale, "window": window, "softcap": softcap}
-    return query.apply(itc.CachedAttentionOp, key, value, position, **settings)
+@converts("itc::paged_attention")
+def _paged_attention(call: Call, query: Value, *arguments: Any) -> Value:
+    *operands, scale, softcap = arguments
+    return query.apply(itc.PagedAttentionOp, *operands, scale=scale, softcap=softcap)

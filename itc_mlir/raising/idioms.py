@@ -134,7 +134,8 @@ def absorb_pool_padding(op: itc.PoolOp) -> SSAValue | None:
         return None
     if not isinstance(op, itc.AvgPoolOp):
         return itc.MaxPoolOp(pad.input, window).result
-    return itc.AvgPoolOp(pad.input, window, True, op.divisor and op.divisor.value.data).result
+    divisor = None if op.divisor is None else op.divisor.value.data
+    return itc.AvgPoolOp(pad.input, window, True, divisor).result
 
 
 def whole_window_to_sum(op: itc.AvgPoolOp) -> SSAValue | None:

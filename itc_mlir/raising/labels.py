@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from math import prod
 from typing import NamedTuple
 
@@ -78,9 +77,11 @@ class Labelled:
         if not extents.keys() <= {*order}:
             raise Declined("its loops form no product, convolution, pool or plain reduction")
         # An axis of extent 1 without a place of its own stays beside its neighbour.
-        _, *places = accumulate(
-            self.labels, lambda last, x: order.index(x) if x in order else last, initial=-1
-        )
+        places = list[int]()
+        for label in self.labels:
+            places.append(
+                order.index(label) if label is not None and label in order else [-1, *places][-1]
+            )
         permutation = sorted(range(len(shape)), key=places.__getitem__)
         moved = [axis for axis in permutation if shape[axis] != 1]
         value = self.value if moved == sorted(moved) else self.value.transpose(permutation)

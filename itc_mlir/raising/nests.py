@@ -161,8 +161,9 @@ class _Nest:
 
     def _is_computed_here(self, value: SSAValue) -> bool:
         op = value.owner
-        is_inside = isinstance(op, Operation) and op.parent is self.block
-        return is_inside and bool(op.operands) and not isinstance(op, tensor.ExtractOp)
+        if not isinstance(op, Operation) or op.parent is not self.block:
+            return False
+        return bool(op.operands) and not isinstance(op, tensor.ExtractOp)
 
     def _source(self, value: SSAValue) -> Labelled:
         if isinstance(value.owner, IndexOp):

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 from xdsl.dialects import arith, math, tensor
@@ -42,7 +43,7 @@ def _applying(kind: type[Operation]) -> Callable[..., Value]:
     return lambda x, *others: x.apply(kind, *others)
 
 
-_PLAIN: dict[type[Operation], Callable[..., Value]] = {
+_PLAIN: dict[type[Operation], Callable[..., Any]] = {
     **{scalar: _applying(kind) for kind, scalar in MATH_OPS.items()},
     arith.AddfOp: operator.add,
     arith.AndIOp: operator.and_,

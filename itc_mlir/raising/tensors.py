@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from functools import singledispatch
+from typing import Any
 
 from xdsl.dialects import arith, tensor
-from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase
+from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Operation, SSAValue
 
 from itc_mlir.dialects import itc
@@ -121,6 +122,6 @@ def _region(op: tensor.ExtractSliceOp | tensor.InsertSliceOp) -> tuple[Shape, Sh
     )
 
 
-def _sizes(static: DenseArrayBase, dynamic: Iterable[SSAValue]) -> Shape:
+def _sizes(static: Any, dynamic: Iterable[SSAValue]) -> Shape:
     given = map(size_in, dynamic)
     return tuple(next(given) if n == DYNAMIC_INDEX else n for n in static.get_values())

@@ -1,123 +1,106 @@
-"""Generates text from a language model's two programs, with NumPy alone.
-
-Both take token ids, a position and the caches, which they update in place. The `prompt` program
-takes a chunk of ids and only fills the caches. The `token` program takes one id, and gives logits.
-"""
+"""A compiled causal language model, which generates text with NumPy alone."""
 
 import math
-import threading
 import warnings
-import weakref
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from numbers import Integral
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from itc_mlir.errors import ExecutionError, InputError
 from itc_mlir.files import PathLike
-from itc_mlir.forking import at_fork
 from itc_mlir.runtime.artifact import Artifact, write_artifact
+from itc_mlir.runtime.conversations import Conversation, PagedConversation, VersionOneConversation
+from itc_mlir.runtime.decoding import Column, Ids, Logits, Steps
 from itc_mlir.runtime.executable import Executable
-from itc_mlir.runtime.memory import aligned, allocate
+from itc_mlir.runtime.sampling import Chooser, Sampling
+from itc_mlir.sizes import is_fixed
 
-Ids = NDArray[np.int64]
-Logits = NDArray[np.float32]
-Chooser = Callable[[Logits], Any]
-"""Picks the next token."""
-
-_MOST_SINGLE_TOKENS = 3
-"""So few tokens of a prompt run sooner one by one than in a padded chunk."""
+PAGED, VERSION_ONE = "paged language model", "language model"
+"""The kinds of artifact."""
 
 
-class _Cache:
-    """The keys and values of the tokens that ran last."""
+class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What an artifact keeps beside the programs."""
 
-    def __init__(self, prompt: Executable, token: Executable) -> None:
-        self._prompt, self._token = prompt, token
-        specs = token.inputs[2:]
-        self.capacity: int = specs[0].shape[2]
-        self._chunk: int = prompt.inputs[0].shape[1]
-        self._ids = np.zeros(self.capacity, np.int64)
-        self._positions = np.arange(self.capacity, dtype=np.int64)
-        self._filled = 0
-        sizes = [aligned(math.prod(spec.shape) * spec.dtype.itemsize) for spec in specs]
-        self._memory = allocate(sum(sizes))
-        self._memory.fill(0)  # Takes all its pages now, so that generating never needs more.
-        self._addresses = (np.cumsum([0, *sizes[:-1]]) + self._memory.ctypes.data).tolist()
-        self._inputs = self._ids.ctypes.data, self._positions.ctypes.data
-        self._lock = threading.Lock()
-        _LIVE.add(self)
-
-    def recover(self) -> None:
-        """After a fork, a call that was under way never ends."""
-        if self._lock.locked():
-            self._lock, self._filled = threading.Lock(), 0
-
-    def predict(self, ids: Ids, logits: int) -> None:
-        """Write the next token's logits to that address. Ids that are cached do not run again."""
-        last = len(ids) - 1
-        with self._lock:
-            held = min(self._filled, last)
-            if ids[:held].tobytes() != self._ids[:held].tobytes():
-                held = int((ids[:held] != self._ids[:held]).argmax())
-            self._filled, self._ids[held : last + 1] = held, ids[held:]
-            while last - self._filled > _MOST_SINGLE_TOKENS:
-                # At the cache's end the chunk moves back, since its padding is written too.
-                start = min(self._filled, self.capacity - self._chunk)
-                self._run(self._prompt, start)
-                self._filled = min(start + self._chunk, last)
-            while self._filled <= last:
-                self._run(self._token, self._filled, logits)
-                self._filled += 1
-
-    def _run(self, program: Executable, position: int, *outputs: int) -> None:
-        ids, positions = self._inputs
-        offset = position * self._ids.itemsize
-        program.run([ids + offset, positions + offset, *self._addresses, *outputs])
-
-
-_LIVE = weakref.WeakSet[_Cache]()
-at_fork(after_in_child=lambda: [cache.recover() for cache in _LIVE])
+    stop_tokens: tuple[int, ...]
+    max_length: Annotated[int, msgspec.Meta(ge=0)] = 0
+    """Version 1 has it in its programs' shapes instead."""
+    rescaled_past: int | None = None
+    """Past this length, rotary scaling makes a prompt's keys depend on its length."""
+    tokenizer: str | None = None
+    """The name of the checkpoint on the hub."""
 
 
 class LanguageModel:
-    """A compiled causal language model. Its KV cache is reused for a prompt's shared prefix."""
+    """A compiled causal language model. It is greedy unless a sampling option is set.
 
-    def __init__(self, prompt: Executable, token: Executable, stop_tokens: Sequence[int]) -> None:
-        self._programs = {"prompt": prompt, "token": token}
-        self._cache = _Cache(prompt, token)
-        self._stop_tokens = tuple(stop_tokens)
-        self._vocabulary = token.outputs[0].shape[-1]
+    Each running call has a key-value cache of its own, and takes the idle one that holds the most
+    of its prompt.
+    """
+
+    def __init__(self, programs: Mapping[str, Executable], facts: Facts) -> None:
+        self._programs, self.facts = programs, facts
+        self._vocabulary: int = programs["token"].outputs[0].shape[-1]
+        self.max_length: int = facts.max_length or programs["token"].inputs[2].shape[2]
+        """The most tokens that a prompt and its answer can have together."""
+        self._idle = [self._new_conversation()]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts with an empty cache of its own."""
-        return type(self), (*self._programs.values(), self._stop_tokens)
-
-    @property
-    def max_length(self) -> int:
-        """The most tokens that a prompt and its answer can have together."""
-        return self._cache.capacity
+        return type(self), (self._programs, self.facts)
 
     def generate(
-        self, input_ids: Any, max_new_tokens: int = 64, *, stop_tokens: Any = None
-    ) -> NDArray[np.int64]:
-        """The prompt and its greedy continuation, which ends with the first stop token."""
-        new = list(self.stream(input_ids, max_new_tokens, stop_tokens=stop_tokens))
-        return self._joined(input_ids, new)
+        self,
+        input_ids: Any,
+        max_new_tokens: int = 64,
+        *,
+        attention_mask: Any = None,
+        **options: Any,
+    ) -> Any:
+        """The prompt and the new ids. It takes `stream`'s options."""
+        if attention_mask is not None and not np.asarray(attention_mask).all():
+            raise InputError("the attention mask hides tokens: give the prompt without padding")
+        if unknown := options.keys() - (known := type(self).stream.__kwdefaults__ or {}):
+            raise InputError(f"{min(unknown)} is not an option; the options are {', '.join(known)}")
+        new = np.array([*self.stream(input_ids, max_new_tokens, **options)], np.int64)
+        prompt = np.asarray(input_ids, np.int64)
+        return np.append(prompt, new).reshape(*prompt.shape[:-1], -1)
 
     def stream(
-        self, input_ids: Any, max_new_tokens: int = 64, *, stop_tokens: Any = None
+        self,
+        input_ids: Any,
+        max_new_tokens: int = 64,
+        *,
+        stop_tokens: Any = None,
+        do_sample: bool | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
     ) -> Iterator[int]:
-        """Like `generate`, but gives each new id as soon as it is known."""
-        return self._start(input_ids, max_new_tokens, stop_tokens, np.ndarray.argmax)
+        """Give each new id as soon as it is known, up to and including the first stop token.
+
+        `stop_tokens` are by default the model's. `top_k` is off if it is absent or 0.
+        """
+        sampling = Sampling(do_sample, temperature, top_k, top_p, seed)
+        prompt, stops = self._checked_prompt(input_ids), self.facts.stop_tokens
+        if not isinstance(max_new_tokens, Integral) or max_new_tokens < 0:
+            raise InputError(
+                f"max_new_tokens must be a whole number, 0 or more, not {max_new_tokens!r}"
+            )
+        if stop_tokens is not None:
+            stops = self._checked_ids(stop_tokens, "stop_tokens").tolist()
+        choose = self._chooser(sampling) if sampling.is_on else np.ndarray.argmax
+        return self._continue(prompt, max_new_tokens, frozenset(stops), choose)
 
     def logits(self, input_ids: Any) -> Logits:
         """The logits of the token after `input_ids`."""
-        logits = np.empty(self._vocabulary, np.float32)
-        self._cache.predict(self._checked_prompt(input_ids), logits.ctypes.data)
-        return logits
+        with self._conversation(ids := self._checked_prompt(input_ids)) as conversation:
+            return conversation.predict(ids)
 
     def perplexity(self, input_ids: Any, row_length: int = 256) -> float:
         """Cut the ids into rows, and predict each id from those before it in its row."""
@@ -126,53 +109,60 @@ class LanguageModel:
             raise InputError(f"a row must have 2 to {self.max_length} tokens, not {row_length!r}")
         if len(ids) < 2:
             raise InputError(f"perplexity needs at least 2 tokens, but the text has {len(ids)}")
-        logits, losses = np.empty(self._vocabulary, np.float32), list[float]()
+        losses = list[float]()
         for row in np.split(ids, range(row_length, len(ids), row_length)):
-            for known in range(1, len(row)):
-                self._cache.predict(row[:known], logits.ctypes.data)
-                logits -= logits.max()
-                losses.append(np.log(np.exp(logits).sum()) - logits[row[known]])
+            with self._conversation(row[:1]) as conversation:
+                for known in range(1, len(row)):
+                    logits = conversation.predict(row[:known])
+                    logits -= logits.max()
+                    losses.append(np.log(np.exp(logits).sum()) - logits[row[known]])
         return float(np.exp(np.mean(losses, dtype=np.float64)))
 
     def save(self, path: PathLike) -> None:
         """Write the model, without what its cache holds, for `itc_mlir.runtime.load`."""
-        metadata = {"stop_tokens": self._stop_tokens}
-        write_artifact(path, Artifact("language model", self._programs, metadata))
+        kind = PAGED if self.facts.max_length else VERSION_ONE
+        write_artifact(path, Artifact(kind, self._programs, self.facts))
 
-    def _start(
-        self, input_ids: Any, count: int, stop_tokens: Any, choose: Chooser
-    ) -> Iterator[int]:
-        """Checks its arguments now, which a generator would put off until it is first read."""
-        prompt = self._checked_prompt(input_ids)
-        if not isinstance(count, Integral) or count < 0:
-            raise InputError(f"max_new_tokens must be a whole number, 0 or more, not {count!r}")
-        stops = self._stop_tokens
-        if stop_tokens is not None:
-            stops = self._checked_ids(stop_tokens, "stop_tokens").tolist()
-        return self._continue(prompt, count, frozenset(stops), choose)
+    def _chooser(self, sampling: Sampling) -> Chooser:
+        return sampling.chooser()
+
+    def _new_conversation(self) -> Conversation:
+        if not self.facts.max_length:
+            return VersionOneConversation(self._programs)
+        return PagedConversation(Steps(self._programs), self.max_length)
+
+    @contextmanager
+    def _conversation(self, prompt: Ids) -> Iterator[Conversation]:
+        for taken in sorted(self._idle, key=lambda one: -one.shared_with(prompt)):
+            with suppress(ValueError):  # Another thread was first.
+                self._idle.remove(taken)
+                break
+        else:
+            taken = self._new_conversation()
+        if (limit := self.facts.rescaled_past) is not None:
+            taken.forget(beyond=limit if len(prompt) <= limit else 0)
+        try:
+            yield taken
+        finally:
+            self._idle.append(taken)
 
     def _continue(
         self, prompt: Ids, count: int, stops: Collection[int], choose: Chooser
     ) -> Iterator[int]:
-        ids, logits = np.resize(prompt, self.max_length), np.empty(self._vocabulary, np.float32)
-        address = logits.ctypes.data
-        for length in range(len(prompt), len(prompt) + count):
-            if length == self.max_length:
-                message = f"generation ended because the cache is full (max_length is {length})"
-                warnings.warn(message, stacklevel=2)
-                return
-            self._cache.predict(ids[:length], address)
-            token = ids[length] = int(choose(logits))
-            if math.isnan(logits.item(token)):
-                raise ExecutionError(f"the model gives NaN after {length} tokens")
-            yield token
-            if token in stops:
-                return
-
-    def _joined(self, input_ids: Any, new: Sequence[int]) -> Ids:
-        """With the prompt's own rank."""
-        prompt = np.asarray(input_ids, np.int64)
-        return np.append(prompt, np.array(new, np.int64)).reshape(*prompt.shape[:-1], -1)
+        ids = np.resize(prompt, self.max_length)
+        with self._conversation(prompt) as conversation:
+            for length in range(len(prompt), len(prompt) + count):
+                if length == self.max_length:
+                    message = f"generation ended because the cache is full (max_length is {length})"
+                    warnings.warn(message, stacklevel=2)
+                    return
+                logits = conversation.predict(ids[:length])
+                token = ids[length] = int(choose(logits))
+                if math.isnan(logits.item(token)):
+                    raise ExecutionError(f"the model gives NaN after {length} tokens")
+                yield token
+                if token in stops:
+                    return
 
     def _checked_prompt(self, input_ids: Any) -> Ids:
         ids = self._checked_ids(input_ids, "the prompt")
@@ -191,12 +181,16 @@ class LanguageModel:
 
 def load_language_model(artifact: Artifact) -> LanguageModel:
     prompt, token = artifact.executables["prompt"], artifact.executables["token"]
+    facts = msgspec.convert(artifact.metadata, Facts)
     # The programs get bare addresses, so they must take just the memory that they will be given.
-    match [spec.shape for spec in (*prompt.inputs[:3], *token.inputs[:1], *token.outputs)]:
-        case [(1, chunk), (), (1, _, length, _), (1, 1), (1, 1, _)] if (
-            chunk <= length and prompt.inputs[1:] == token.inputs[1:] and not prompt.outputs
-        ):
-            return LanguageModel(prompt, token, [*map(int, artifact.metadata["stop_tokens"])])
+    match [spec.shape for spec in (*prompt.inputs[:4], *token.inputs[:1], *token.outputs)]:
+        case [(1, chunk), (), (1, _, length, _), _, (1, 1), (1, 1, _)] if not facts.max_length:
+            if chunk <= length and prompt.inputs[1:] == token.inputs[1:] and not prompt.outputs:
+                return LanguageModel(artifact.executables, facts)
+        case [(_, columns), (1,), (1, _), (1, _, _, _), (1, _), (1, _)] if facts.max_length:
+            is_alike = (prompt.inputs[1:], prompt.outputs) == (token.inputs[1:], token.outputs)
+            if is_alike and columns == len(Column) and not is_fixed(prompt.inputs[0].shape[0]):
+                return LanguageModel(artifact.executables, facts)
     raise ValueError("its programs are not those of a language model")
 
 

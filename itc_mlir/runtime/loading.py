@@ -11,6 +11,7 @@ KINDS = {
     "model": "itc_mlir.runtime.model:LoadedModel",
     "model with state": "itc_mlir.runtime.state:LoadedModelWithState",
     "language model": "itc_mlir.runtime.generation:load_language_model",
+    "paged language model": "itc_mlir.runtime.generation:load_language_model",
 }
 """For each kind of artifact, what makes the loaded object from an `Artifact`.
 

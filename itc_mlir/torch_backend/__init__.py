@@ -12,7 +12,7 @@ from itc_mlir.torch_backend.dispatch import Dispatcher, FallbackWarning
 
 __all__ = ["FallbackWarning", "backend"]
 
-_OPTIONS = ("threads", "target", "verify", "cache", "dump_dir")
+_OPTIONS = ("threads", "target", "verify", "cache", "dump_dir", "quantize")
 
 
 def backend(
@@ -26,4 +26,14 @@ def backend(
         raise InputError(f"unknown option {unknown[0]!r}; the options are {', '.join(_OPTIONS)}")
     threads = min(thread_count(None), torch.get_num_threads())
     defaults = {"threads": threads, "search": "autotune" in (mode or "")}
-    return Dispatcher(graph, defaults | dict(options or {})).run
+    settings = defaults | dict(options or {})
+    if settings.get("quantize") is not None:
+        from itc_mlir.transforms.quantization.recipe import as_recipe, for_part
+
+        if (recipe := as_recipe(settings["quantize"])).needs_data:
+            raise InputError(
+                f"{recipe.preset} needs calibration data, which torch.compile cannot pass on\n"
+                "hint: use w8a8-dynamic, or itc.accelerate"
+            )
+        settings["quantize"] = for_part(recipe, "")
+    return Dispatcher(graph, settings).run

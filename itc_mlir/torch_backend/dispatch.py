@@ -23,7 +23,7 @@ from itc_mlir.compiler import CompiledModel, compile
 from itc_mlir.compiler.torch_model import MOST_VARIANTS
 from itc_mlir.compiler.weight_watch import WeightWatch, is_watchable
 from itc_mlir.dynamic import Axis
-from itc_mlir.errors import InputError, UnsupportedError, summary
+from itc_mlir.errors import FallbackWarning, InputError, UnsupportedError, summary
 from itc_mlir.examples import example_inputs
 from itc_mlir.files import PathLike
 from itc_mlir.forking import COMPILING
@@ -36,10 +36,6 @@ from itc_mlir.torch_backend.partition import partition
 # Layers of one class share a graph, so one graph can serve many sets of weights.
 _MOST_PLANS = 256
 _PART_NUMBERS = itertools.count(1)
-
-
-class FallbackWarning(UserWarning):
-    """Some of a model runs in PyTorch and not in ITC."""
 
 
 class _Role(Enum):

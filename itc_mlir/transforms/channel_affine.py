@@ -4,7 +4,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from itc_mlir.dialects.itc import ConvOp, WeightedOp, constant_op, constant_value
-from itc_mlir.dialects.types import FLOATS, Array, dtype_of, shape_of
+from itc_mlir.dialects.types import FLOATS, HALVES, Array, dtype_of, shape_of
 from itc_mlir.transforms.values import derived, made_by, parameter_name, source_name, with_operands
 
 
@@ -29,16 +29,18 @@ def channel_axis(op: WeightedOp) -> int:
 
 
 def fold_affine(op: WeightedOp, scale: Array | None, shift: Array | None) -> SSAValue | None:
-    """`op * scale + shift` as one op, or None if its weights would not be finite."""
+    """`op * scale + shift` as one op, or None if its weights would be rounded or not finite."""
     weight, bias = constant_value(op.weight), constant_value(op.bias)
     assert weight is not None
+    if scale is not None and weight.dtype in HALVES:
+        return None
     with np.errstate(all="ignore"):
         if scale is not None:
             weight = weight * scale.astype(weight.dtype).reshape(-1, *[1] * (weight.ndim - 1))
             bias = None if bias is None else bias * scale
         if shift is not None:
             bias = shift if bias is None else bias + shift
-        bias = None if bias is None else bias.astype(weight.dtype)
+        bias = None if bias is None else bias.astype(dtype_of(op.result))
     # Inside the sum, an infinite factor would meet zeros and terms of both signs.
     if not all(np.isfinite(array).all() for array in (weight, bias) if array is not None):
         return None

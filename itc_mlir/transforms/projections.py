@@ -36,12 +36,12 @@ class MergeProjections(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         remove_dead_ops(op)
         for block in function_blocks(op):
-            by_input = defaultdict[SSAValue, list[LinearOp]](list)
+            by_input = defaultdict[tuple, list[LinearOp]](list)
             for member in block.ops:
                 if not isinstance(member, LinearOp):
                     continue
                 if (reason := _why_apart(member)) is None:
-                    by_input[member.input].append(member)
+                    by_input[member.input, dtype_of(member.weight)].append(member)
                 elif sum(isinstance(reader, LinearOp) for reader in readers(member.input)) > 1:
                     remark_on(member, f"is not merged with its siblings: {reason}")
             # Layers that share all their weights also share the merged ones.
@@ -77,7 +77,7 @@ def _joined_weights(siblings: list[LinearOp]) -> list[SSAValue]:
     joined: list[SSAValue] = [constant_op(weight, f"{stem}.weight").result]
     if any(op.bias is not None for op in siblings):
         biases = [
-            np.zeros(shape_of(op.weight)[0], weight.dtype) if bias is None else bias
+            np.zeros(shape_of(op.weight)[0], dtype_of(op.result)) if bias is None else bias
             for op in siblings
             for bias in [constant_value(op.bias)]
         ]

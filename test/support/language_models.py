@@ -2,6 +2,7 @@
 
 import torch
 import transformers
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 VOCABULARY = 101
 
@@ -34,3 +35,29 @@ def tiny_model(architecture, **changes):
 
 def tokens(count, seed=0):
     return torch.randint(VOCABULARY, (1, count), generator=torch.Generator().manual_seed(seed))
+
+
+def tiny_seq2seq(architecture):
+    settings = {"vocab_size": VOCABULARY, "d_model": 32, "decoder_start_token_id": 1}
+    settings |= {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+    if architecture == "t5":
+        settings |= {"d_kv": 8, "d_ff": 48, "num_layers": 2}
+        settings |= {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 12}
+        settings |= {"initializer_factor": 3.0}
+    else:
+        sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 48}
+        settings |= {f"{side}coder_{key}": n for side in ("en", "de") for key, n in sizes.items()}
+        settings |= {"init_std": 0.3}
+    kind = transformers.AutoModelForSeq2SeqLM
+    if architecture == "whisper":
+        settings |= {"num_mel_bins": 8, "max_source_positions": 20, "begin_suppress_tokens": None}
+        kind = transformers.AutoModelForSpeechSeq2Seq
+    torch.manual_seed(0)
+    return kind.from_config(transformers.AutoConfig.for_model(architecture, **settings)).eval()
+
+
+def word_tokenizer(**options):
+    """Its words are w0, w1 and so on."""
+    words = Tokenizer(models.WordLevel({f"w{n}": n for n in range(VOCABULARY)}, "w0"))
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="w0", **options)

@@ -4,7 +4,7 @@ from xdsl.ir import Dialect
 
 from itc_mlir.dialects.dims import BindSizeOp, DimsAttr, ExtentOp
 from itc_mlir.dialects.itc.base import ItcOp
-from itc_mlir.dialects.itc.cache import CachedAttentionOp, UpdateCacheOp
+from itc_mlir.dialects.itc.cache import CachedAttentionOp, PagedAttentionOp, UpdateCacheOp
 from itc_mlir.dialects.itc.constants import (
     ConstantOp,
     ParameterOp,

@@ -60,7 +60,9 @@ class WeightedOp(ItcOp, ABC):
         require_shape(self.bias, shape_of(self.weight)[:1], "bias")
         if dtype in REALS:
             require(self.zero_point.value.data == 0, "only an integer input has a zero point")
-            return common_dtype(*self.operands)
+            is_half = isinstance(self, LinearOp) and types.dtype_of(self.weight) in types.HALVES
+            widens = is_half and dtype == types.F32
+            return common_dtype(self.input, None if widens else self.weight, self.bias)
         require_dtype(self.weight, [types.I8, types.I4], "weight")
         require(self.bias is None, "an integer product takes no bias: add it after scaling")
         low, high = integer_range(dtype)
@@ -127,7 +129,10 @@ class ConvOp(WeightedOp):
 
 @irdl_op_definition
 class LinearOp(WeightedOp):
-    """Multiply `[..., features]` by the transpose of `[out_features, features]`."""
+    """Multiply `[..., features]` by the transpose of `[out_features, features]`.
+
+    With an `f32` input, the weight may be in half precision. It is widened as it is read.
+    """
 
     name = "itc.linear"
     assembly_format = f"$input `,` $weight (`,` $bias^)? (`zero_point` $zero_point^)? {TYPES}"
@@ -217,14 +222,19 @@ class AttentionOp(ItcOp):
 
 
 def attention_type(query: SSAValue, key: SSAValue, value: SSAValue) -> TensorType:
+    shape = attention_shape(query, key, value)
+    require_dtype(query, REALS, "query")
+    return tensor_type(shape, common_dtype(query, key, value))
+
+
+def attention_shape(query: SSAValue, key: SSAValue, value: SSAValue) -> Shape:
     shapes = [shape_of(operand) for operand in (query, key, value)]
     require(all(len(shape) == 4 for shape in shapes), "query, key and value need rank 4")
     (batch, heads, queries, features), (_, key_heads, keys, _), (*_, value_features) = shapes
     require(key_heads and heads % key_heads == 0, "the key heads must divide the query heads")
     require_shape(key, (batch, key_heads, keys, features), "key")
     require_shape(value, (batch, key_heads, keys, value_features), "value")
-    require_dtype(query, REALS, "query")
-    return tensor_type((batch, heads, queries, value_features), common_dtype(query, key, value))
+    return batch, heads, queries, value_features
 
 
 @irdl_op_definition

@@ -53,7 +53,7 @@ def _conv(op: itc.ConvOp, x: Array, weight: Array, bias: Array | None = None) ->
 def _linear(op: itc.LinearOp, x: Array, weight: Array, bias: Array | None = None) -> Array:
     x, weight = _factors(op, x, weight)
     rows = x.reshape(prod(x.shape[:-1]), x.shape[-1])
-    sums = (rows @ weight.T).reshape(shape_of(op.result))
+    sums = (rows @ weight.astype(rows.dtype, copy=False).T).reshape(shape_of(op.result))
     return _as_result(op, sums if bias is None else sums + bias)
 
 

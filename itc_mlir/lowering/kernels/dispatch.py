@@ -18,7 +18,7 @@ from itc_mlir.dialects.strided import ViewOp
 from itc_mlir.dialects.varying import axes_of, data_conditions
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.lowering.kernels import row_norms
-from itc_mlir.lowering.kernels.attention import blocks, cache, rotary, token
+from itc_mlir.lowering.kernels.attention import blocks, cache, paged, rotary, token
 from itc_mlir.lowering.kernels.builder import Buffer, View
 from itc_mlir.lowering.kernels.choices import Choices
 from itc_mlir.lowering.kernels.control_flow import ControlFlow, ControlOp
@@ -34,7 +34,8 @@ from itc_mlir.sizes import NeedsFixedSize
 from itc_mlir.targets import Target
 
 _TUNED: list[tuple[Callable[[Operation], bool], Callable[[KernelPlanner, Operation], None]]] = [
-    (token.is_token_attention, token.lower_token_attention),
+    (blocks.is_prompt_attention, blocks.lower_attention),
+    (paged.is_paged, token.lower_token_attention),
     (cache.is_cache_update, cache.lower_cache_update),
     (rotary.is_rotary, rotary.lower_rotary),
     (blocks.is_attention, blocks.lower_attention),

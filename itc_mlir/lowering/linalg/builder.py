@@ -124,7 +124,8 @@ class TensorBuilder:
 
     def takes_named(self, *operands: Tensor) -> bool:
         """Named ops would take unsigned integers as signed, and IREE refuses empty operands."""
-        return self.portable and all(x.dtype in FLOATS and 0 not in x.shape for x in operands)
+        is_plain = len({x.dtype for x in operands}) == 1 and operands[0].dtype in FLOATS
+        return self.portable and is_plain and all(0 not in x.shape for x in operands)
 
     def transpose(self, source: Tensor, order: Sequence[int]) -> Tensor:
         target = self.empty(tuple(source.shape[axis] for axis in order), source.dtype)

@@ -3,13 +3,16 @@
 import math as constants
 
 from xdsl.dialects import math
+from xdsl.ir import Operation
+from xdsl.ir.affine import AffineExpr
 
 from itc_mlir.dialects import itc
+from itc_mlir.dialects.types import shape_of
 from itc_mlir.lowering.linalg.bodies import Body, Elements, Tensor
 from itc_mlir.lowering.linalg.builder import TensorBuilder, lowering
 from itc_mlir.lowering.linalg.contraction import multiply_heads
 from itc_mlir.lowering.linalg.normalization import softmax
-from itc_mlir.lowering.scalar import Element, checked_index
+from itc_mlir.lowering.scalar import Element, ScalarBuilder, checked_index
 
 
 def _offset(op: itc.UpdateCacheOp | itc.CachedAttentionOp, body: Body, position: Tensor) -> Element:
@@ -21,12 +24,19 @@ def _offset(op: itc.UpdateCacheOp | itc.CachedAttentionOp, body: Body, position:
 def _update_cache(
     op: itc.UpdateCacheOp, b: TensorBuilder, cache: Tensor, rows: Tensor, position: Tensor
 ) -> Elements:
+    def written_here(body: Body) -> Element:
+        place = checked_index(body, op, body.read(position, body.taps), op.positions)
+        is_here = body.compare("eq", place, body.position(body.axes[0]))
+        return body.select(is_here, body.position(body.taps[0]), -1)
+
+    last = position.shape and b.reduce("max", cache.shape[2:3], position.shape, written_here)
+
     def element(body: Body) -> Element:
-        row = _offset(op, body, position)
+        row = body.read(last, body.axes[2:3]) if last else _offset(op, body, position)
         is_new = (row >= 0) & (row < rows.shape[2])
         batch, head, feature = (body.index(body.axes[axis]) for axis in (0, 1, 3))
         new = body.extract(rows, [batch, head, body.select(is_new, row, 0), feature])
-        return body.select(is_new, new, body.read(cache))
+        return body.select(is_new, new.to(cache.dtype), body.read(cache))
 
     return Elements(cache.shape, element)
 
@@ -43,9 +53,7 @@ def _cached_attention(
     products = multiply_heads(b, query, key, transpose=True)
 
     def score(body: Body) -> Element:
-        result = body.read(products) * op.scale.value.data
-        if op.softcap is not None:
-            result = (result / op.softcap.value.data).apply(math.TanhOp) * op.softcap.value.data
+        result = capped(op, body.read(products) * op.scale.value.data)
         row, column = map(body.position, body.axes[2:])
         age = body.read(position) + row - column
         return body.select((age >= 0) & (age < op.reach), result, -constants.inf)
@@ -56,3 +64,74 @@ def _cached_attention(
 
     weights = b.store(softmax(b, b.map(products.shape, score), 3, zero_if_blind=False))
     return multiply_heads(b, weights, b.map(value.shape, filled), transpose=False)
+
+
+@lowering.register
+def _paged_attention(
+    op: itc.PagedAttentionOp,
+    b: TensorBuilder,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    table: Tensor,
+    spans: Tensor,
+    bias: Tensor | None = None,
+) -> Tensor:
+    (_, heads, tokens, depth), length = query.shape, table.shape[1]
+
+    def slot(body: Body) -> Element:
+        """The place in the cache of each key that a token sees, and -1 for the others."""
+        token, column = map(body.position, body.axes)
+        span = (body.extract(spans, [token, body.as_index(n)]) for n in range(3))
+        sequence, first, stop = checked_span(body, op, *span)
+        is_seen = (column >= first) & (column < stop)
+        listed = body.select(is_seen, body.extract(table, [sequence, column]), 0)
+        return body.select(is_seen, checked_index(body, op, listed, key.shape[2]), -1)
+
+    slots = b.map((tokens, length), slot)
+
+    def cached(body: Body, cache: Tensor, column: AffineExpr, feature: AffineExpr) -> Element:
+        place = body.read(slots, [body.axes[2], column])
+        head = body.position(body.axes[1]) / (heads // cache.shape[1])
+        at = [body.as_index(0), head, body.maximum(place, 0), body.index(feature)]
+        return body.select(place >= 0, body.extract(cache, at).to(query.dtype), 0)
+
+    def product(body: Body) -> Element:
+        return body.read(query, [*body.axes[:3], *body.taps]) * cached(
+            body, key, body.axes[3], body.taps[0]
+        )
+
+    products = b.reduce("sum", (1, heads, tokens, length), (depth,), product)
+
+    def score(body: Body) -> Element:
+        result = capped(op, body.read(products) * op.scale.value.data)
+        result = result if bias is None else result + body.read(bias)
+        return body.select(body.read(slots) >= 0, result, -constants.inf)
+
+    weights = b.store(softmax(b, b.map(products.shape, score), 3))
+
+    def weighted(body: Body) -> Element:
+        return body.read(weights, [*body.axes[:3], *body.taps]) * cached(
+            body, value, body.taps[0], body.axes[3]
+        )
+
+    return b.reduce("sum", shape_of(op.result), (length,), weighted)
+
+
+def checked_span(
+    b: ScalarBuilder, op: itc.PagedAttentionOp, sequence: Element, first: Element, stop: Element
+) -> tuple[Element, Element, Element]:
+    """A row of `spans`. It fails the call if it leaves the table, and is safe to use even then."""
+    sequences, length = shape_of(op.table)
+    first, last = (checked_index(b, op, end, length) for end in (first, stop - 1))
+    return (
+        checked_index(b, op, sequence, sequences),
+        first,
+        first + checked_index(b, op, last - first, length) + 1,
+    )
+
+
+def capped(op: Operation, score: Element) -> Element:
+    if (cap := getattr(op, "softcap", None)) is None:
+        return score
+    return (score / cap.value.data).apply(math.TanhOp) * cap.value.data

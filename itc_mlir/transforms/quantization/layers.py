@@ -13,7 +13,7 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.origin import origins
 from itc_mlir.dialects.strided import ViewOp
-from itc_mlir.dialects.types import F32, Array, dtype_of, shape_of
+from itc_mlir.dialects.types import F32, HALVES, Array, dtype_of, shape_of
 from itc_mlir.sizes import depends_on_data
 from itc_mlir.transforms.driver import function_blocks
 from itc_mlir.transforms.quantization.folding import limits_of
@@ -51,7 +51,8 @@ class Layer:
     def filters(self) -> Array:
         """The weight as `[groups, outputs of a group, input channels of a group, taps]`."""
         outputs, channels, *_ = self.weight.shape
-        return self.weight.reshape(self.groups, outputs // self.groups, channels, -1)
+        weight = self.weight.astype(F32, copy=False)
+        return weight.reshape(self.groups, outputs // self.groups, channels, -1)
 
     @property
     def is_padded(self) -> bool:
@@ -72,7 +73,7 @@ class Layer:
     def fingerprint(self) -> str:
         """Tells whether numbers that were found for some weight belong to this one."""
         flat = self.weight.reshape(-1)
-        sample = flat[:: flat.size // _FINGERPRINT_SAMPLES | 1]
+        sample = flat[:: flat.size // _FINGERPRINT_SAMPLES | 1].astype(F32)
         return f"{[*self.weight.shape]}:{itc.Weight('', sample).digest[:16]}"
 
 
@@ -94,7 +95,15 @@ def find_layers(module: ModuleOp) -> list[Layer]:
                 layers[key] = Layer(path if namesakes[path] == 1 else f"{path}#{namesakes[path]}")
             layers[key].ops.append(op)
             layers[key].kinds.update(_kinds(op, is_last=op not in followed))
-    return [layer for layer in layers.values() if np.isfinite(layer.weight).all()]
+    return [layer for layer in layers.values() if _is_finite(layer.weight)]
+
+
+def _is_finite(weight: Array) -> bool:
+    if weight.dtype not in HALVES:
+        return bool(np.isfinite(weight).all())
+    # NumPy would widen every element, which takes far longer than looking at its bits.
+    bits, infinity = (x.view(np.int16) for x in (weight, np.array(np.inf, weight.dtype)))
+    return bool(bits.max() < infinity and bits.view(np.uint16).max() < 0x8000 + int(infinity))
 
 
 def why_not_quantizable(op: itc.WeightedOp) -> str | None:

@@ -21,6 +21,7 @@ from itc_mlir.transforms.quantization.statistics import Moments
 from itc_mlir.transforms.quantization.weights import Grid, choose_grid, round_with_feedback
 
 _LEAST_GROUP = 8
+_MOST_WIDENED = 1 << 20
 _LEAST_IMPORTANCE = 0.25
 
 
@@ -90,7 +91,7 @@ class Planner:
     def _plan_siblings(self, siblings: dict[Layer, Settings]) -> Plan:
         if self._calibration is None:
             input = _uncalibrated_input(*next(iter(siblings.items())))
-            return {one.name: _plan_layer(one, siblings[one], input, None) for one in siblings}
+            return {one.name: _plan_by_rows(one, siblings[one], input) for one in siblings}
         readers = [(one, siblings[one], statistics_of(self._calibration, one)) for one in siblings]
         input = _plan_input(readers)
         return {
@@ -105,7 +106,7 @@ def _uncalibrated_input(layer: Layer, settings: Settings) -> InputPlan:
             f"quantizing {layer.name} needs calibration data\n"
             "hint: give a few dozen real inputs, or use w8a8-dynamic, which needs none"
         )
-    unchanged = Equalization.identity(layer.groups * layer.filters.shape[2])
+    unchanged = Equalization.identity(layer.groups * layer.weight.shape[1])
     return InputPlan(f"{layer.name}.input", unchanged, _dynamic_range(layer, settings))
 
 
@@ -155,27 +156,39 @@ def _group_size(layer: Layer, settings: Settings) -> int | None:
     return size if "linear" in layer.kinds and size >= _LEAST_GROUP else None
 
 
-def _plan_layer(
-    layer: Layer, settings: Settings, input: InputPlan, moments: Moments | None
-) -> LayerPlan:
+def _plan_by_rows(layer: Layer, settings: Settings, input: InputPlan) -> LayerPlan:
+    """Without statistics each row is rounded by itself, so no large matrix needs to be widened."""
+    matrix = layer.weight.reshape(len(layer.weight), -1)
+    count = 1 if settings.granularity == "tensor" else -(-matrix.size // _MOST_WIDENED)
+    power, grids, parts = np.ones((1, matrix.shape[1]), F32), list[Grid](), list[Array]()
+    for rows in np.array_split(matrix, min(count, len(matrix))):
+        grids.append(grid := _grid(layer, settings, rows := rows.astype(F32), power))
+        parts.append(grid.rounded(grid.steps(rows)).astype(I16).astype(grid.zero_point.dtype))
+    zeros = [grid.zero_point for grid in grids]
+    zero_point = np.concatenate(zeros) if zeros[0].ndim else zeros[0]
+    grid = Grid(np.concatenate([grid.scale for grid in grids]), zero_point, grids[0].span)
+    weight = np.concatenate(parts).reshape(layer.weight.shape)
+    return LayerPlan(layer.fingerprint, input, weight, grid, layer.bias)
+
+
+def _plan_layer(layer: Layer, settings: Settings, input: InputPlan, moments: Moments) -> LayerPlan:
     equalization = input.equalization
     matrix = equalization.filters_of(layer).reshape(len(layer.weight), -1)
     bias, taps = equalization.bias_of(layer), layer.filters.shape[3]
     scale, shift = (array.repeat(taps) for array in (equalization.scale, equalization.shift))
-    power = np.ones_like(scale) if moments is None else moments.variance().reshape(-1) / scale**2
+    power = moments.variance().reshape(-1) / scale**2
     grid = _grid(layer, settings, matrix, power.astype(F32).reshape(layer.groups, -1))
-    if moments is None or settings.rounding == "nearest":
+    if settings.rounding == "nearest":
         steps = grid.rounded(grid.steps(matrix))
     else:
         by_block = scale.reshape(moments.sums.shape)
         covariance = moments.covariance() / (by_block[:, :, None] * by_block[:, None, :])
         steps = round_with_feedback(matrix, grid, covariance, moments.count[0], layer.groups)
-    if moments is not None:
-        # The mean of the error that rounding leaves is a constant, so the bias can cancel it.
-        mean = ((moments.mean().reshape(-1) - shift) / scale).astype(F32)
-        errors = (matrix - grid.values(steps)).reshape(layer.groups, -1, matrix.shape[1])
-        correction = (errors @ mean.reshape(layer.groups, -1, 1)).reshape(-1)
-        bias = correction if bias is None else bias + correction
+    # The mean of the error that rounding leaves is a constant, so the bias can cancel it.
+    mean = ((moments.mean().reshape(-1) - shift) / scale).astype(F32)
+    errors = (matrix - grid.values(steps)).reshape(layer.groups, -1, matrix.shape[1])
+    correction = (errors @ mean.reshape(layer.groups, -1, 1)).reshape(-1)
+    bias = correction if bias is None else bias + correction
     weight = steps.astype(I16).astype(grid.zero_point.dtype, order="C").reshape(layer.weight.shape)
     return LayerPlan(layer.fingerprint, input, weight, grid, bias)
 

@@ -116,6 +116,23 @@ class Recipe:
                 settings = replace(settings, **{key: rule[key] for key in rule.keys() & _CHOICES})
         return settings
 
+    @property
+    def needs_data(self) -> bool:
+        """Whether layers that no rule singles out get static ranges."""
+        general = (
+            rule for rule in (*PRESETS[self.preset], *self.rules) if not {"module", "op"} & {*rule}
+        )
+        settings = {key: value for rule in general for key, value in rule.items()}
+        return settings.get("range") != "dynamic" and not settings.get("float")
+
+    def check_paths(self, paths: Collection[str]) -> None:
+        """As `check_against`, for a model of which only the modules' paths are known yet."""
+        for number, rule in enumerate(self.rules, 1):
+            pattern = rule.get("module", "*").partition("#")[0]
+            if not any(path == pattern or fnmatchcase(path, pattern) for path in paths):
+                hint = _suggestion(pattern, paths, 0)
+                raise InputError(f"rule {number} of the recipe matches no module{hint}")
+
     def check_against(self, layers: Sequence[Layer]) -> None:
         """Refuse a rule that matches nothing, which is most likely misspelt."""
         for number, rule in enumerate(self.rules, 1):
@@ -127,6 +144,24 @@ class Recipe:
                     f"rule {number} of the recipe ({wanted or 'every layer'}) matches no "
                     f"convolution or linear{_nearest_layer(rule, layers)}"
                 )
+
+
+@dataclass(frozen=True)
+class _PartRecipe(Recipe):
+    path: str = ""
+
+    def settings_of(self, layer: Layer) -> Settings:
+        named = replace(layer, name=f"{self.path}.{layer.name}".lstrip("."))
+        named.modules = [f"{self.path}.{module}".strip(".") for module in layer.modules]
+        return super().settings_of(named)
+
+    def check_against(self, layers: Sequence[Layer]) -> None:
+        """A rule may be meant for another part."""
+
+
+def for_part(recipe: Recipe, path: str) -> Recipe:
+    """The recipe of a whole model, for its submodule at `path` when that is compiled by itself."""
+    return _PartRecipe(recipe.preset, recipe.rules, path)
 
 
 RecipeLike = Recipe | PathLike

@@ -17,7 +17,7 @@ def recognize_softmax(op: itc.DivOp) -> SSAValue | None:
     shifted, axes = made_by(power.input, itc.SubOp), total.axes.get_values()
     if shifted is None or shifted.lhs.type != op.result.type or not _is_peak(shifted, axes):
         raise Declined("is not a softmax: the maximum is not subtracted first")
-    if len(axes) > 1:
+    if len(axes) != 1:
         raise Declined("is not a softmax: it sums over several axes")
     return itc.SoftmaxOp(shifted.lhs, axes[0]).result
 

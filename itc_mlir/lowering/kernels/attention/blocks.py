@@ -6,14 +6,20 @@ reduction, and keys are only broadcast, so they need no repacking after their pr
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from math import inf, nan
 
-from xdsl.dialects import math
 from xdsl.ir import Operation
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import BOOL, F32, I32, dtype_of, shape_of
-from itc_mlir.lowering.kernels.attention.cache import checked_position
+from itc_mlir.lowering.kernels.attention.paged import (
+    KEY_BLOCK,
+    KeyBlock,
+    Pages,
+    is_paged,
+    paged_blocks,
+)
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, Span, Variable, View
 from itc_mlir.lowering.kernels.builder.approximations import exp_of_nonpositive
 from itc_mlir.lowering.kernels.builder.index import ceil_div, round_up
@@ -21,78 +27,75 @@ from itc_mlir.lowering.kernels.expression import Expression, allocate_output, me
 from itc_mlir.lowering.kernels.general.copies import in_layout, with_dense_rows, with_padded_rows
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.kernels.products.tiles import Accumulators, best_tile, vector_widths
+from itc_mlir.lowering.linalg.cache import capped
 from itc_mlir.lowering.scalar import Element
-from itc_mlir.sizes import Dim, is_fixed
+from itc_mlir.sizes import is_fixed
 
 _QUERY_VECTORS = 2
-_KEY_BLOCK = 128
-"""With two vectors of queries, a block's scores take half of a small L1 cache."""
-
-
-_Attention = itc.AttentionOp | itc.CachedAttentionOp
+_Attention = itc.AttentionOp | itc.PagedAttentionOp
 
 
 @dataclass(frozen=True)
 class _Operands:
+    op: itc.AttentionOp
     query: View
     key: View
     value: View
     mask: View | None
-    position: View | None
 
 
 def is_attention(producer: Operation) -> bool:
-    if not isinstance(producer, _Attention) or dtype_of(producer.query) != F32:
+    if not isinstance(producer, itc.AttentionOp) or dtype_of(producer.query) != F32:
         return False
     (_, heads, _, depth), (_, key_heads, _, width) = map(shape_of, producer.operands[0:3:2])
     return is_fixed(heads // key_heads, depth, width)
 
 
-def lower_attention(planner: KernelPlanner, op: Operation) -> None:
-    attention = members_of(op)[0]
-    assert isinstance(attention, _Attention)
-    query, key, value = (with_dense_rows(planner, planner.view(x)) for x in attention.operands[:3])
-    (batch, heads, queries, depth), (_, _, keys, width) = query.shape, value.shape
-    if isinstance(attention, itc.AttentionOp):
-        mask, position = _mask_by_key(planner, attention, (batch, heads, queries, keys)), None
-    else:
-        mask, position = None, planner.view(attention.position)
-    operands, epilogue = (
-        _Operands(query, key, value, mask, position),
-        Expression.epilogue(planner, op),
+def is_prompt_attention(producer: Operation) -> bool:
+    """Queries share their keys only if they are of one sequence."""
+    return (
+        is_paged(producer)
+        and shape_of(producer.operands[3])[0] == 1 != shape_of(producer.operands[0])[2]
     )
-    output = allocate_output(planner, op, (0, 1, 2, 3), (batch, heads, queries, width))
+
+
+def lower_attention(planner: KernelPlanner, op: Operation) -> None:
+    attention, shape = members_of(op)[0], shape_of(op.results[0])
+    (batch, heads, queries, width), depth = shape, shape_of(attention.operands[0])[3]
+    if isinstance(attention, itc.AttentionOp):
+        query, key, value = (
+            with_dense_rows(planner, planner.view(x)) for x in attention.operands[:3]
+        )
+        mask = _mask_by_key(planner, attention, (*shape[:3], keys := key.shape[2]))
+        given = _Operands(attention, query, key, value, mask)
+    else:
+        given = Pages.of(planner, attention)
+        keys = given.table.shape[1]
+    epilogue = Expression.epilogue(planner, op)
+    output = allocate_output(planner, op, (0, 1, 2, 3), shape)
     size = _QUERY_VECTORS * planner.target.lanes
     size = min(size, round_up(queries, planner.target.lanes)) if is_fixed(queries) else size
     grid = (batch, heads, ceil_div(queries, size))
     work = batch * heads * queries * keys * (depth + width)
-    arguments = attention, operands, size, epilogue, output
-    planner.launch("attention", grid, _attend, *arguments, multiply_adds=work)
-
-
-def capped(op: _Attention, score: Element) -> Element:
-    if isinstance(op, itc.AttentionOp) or op.softcap is None:
-        return score
-    return (score / op.softcap.value.data).apply(math.TanhOp) * op.softcap.value.data
+    planner.launch("attention", grid, _attend, given, size, epilogue, output, multiply_adds=work)
 
 
 def _attend(
-    k: KernelBuilder,
-    op: _Attention,
-    given: _Operands,
-    size: int,
-    epilogue: Expression,
-    output: View,
+    k: KernelBuilder, given: _Operands | Pages, size: int, epilogue: Expression, output: View
 ) -> None:
     k.contract = True
-    (_, heads, queries, depth), (_, key_heads, keys, width) = given.query.shape, given.value.shape
+    (heads, queries, depth), (key_heads, keys, width) = (
+        given.query.shape[-3:],
+        given.value.shape[-3:],
+    )
     n, head, block = k.task
-    key_head, past = head // (heads // key_heads), 0
-    if isinstance(op, itc.CachedAttentionOp) and given.position is not None:
-        past = checked_position(k, op, given.position)
+    key_head, is_short = (
+        head // (heads // key_heads),
+        isinstance(given, _Operands) and is_fixed(keys),
+    )
     scratch = _Scratch(
         queries=k.scratch([depth, size], F32),
-        scores=k.scratch([min(keys, _KEY_BLOCK) if is_fixed(keys) else _KEY_BLOCK, size], F32),
+        scores=k.scratch([min(keys, KEY_BLOCK) if is_short else KEY_BLOCK, size], F32),
         weighted=k.scratch([size, width], F32),
         factors=k.scratch([size], F32),
     )
@@ -100,10 +103,13 @@ def _attend(
     padded = queries if is_fixed(queries) else round_up(queries, k.target.lanes)
     share = k.share(block, ceil_div(queries, size), padded, size)
     for start, count in k.tiles(padded, size, share):
-        state = _QueryBlock(k, op, scratch, start, count, past)
-        state.load_queries(given.query[n, head])
-        mask = given.mask and given.mask[n, head]
-        state.attend(given.key[n, key_head], given.value[n, key_head], mask)
+        state = _QueryBlock(k, given.op, scratch, start, count)
+        if isinstance(given, Pages):
+            state.load_queries(given.query[head])
+            state.attend(paged_blocks(k, given, head, key_head, start, count))
+        else:
+            state.load_queries(given.query[n, head])
+            state.attend(_dense_blocks(k, given, key_head, start, count))
         for row in k.loop(count if is_fixed(queries) else k.least(count, queries - start)):
             place = (n, head, start + row)
             factor = k.load(scratch.factors, row)
@@ -112,6 +118,33 @@ def _attend(
                 for at, lanes in vector_widths(width, k.target.lanes)
             ]
             epilogue.finish(k, vectors, (*place, 0), output[place])
+
+
+def _dense_blocks(
+    k: KernelBuilder, given: _Operands, key_head: Position, start: Position, count: int
+) -> Iterator[KeyBlock]:
+    (n, head, _), length, lanes = k.task, given.key.shape[2], k.target.lanes
+    span = Span(0, length if given.op.causal is None else k.least(start + count, length))
+
+    def masked(first: Position, score: Element, key: Position, at: int, width: int) -> Element:
+        if given.mask is not None:
+            term = k.load(given.mask[n, head], first + key, start + at, lanes=width)
+            term = k.select(term, k.constant(0, F32), -inf) if term.dtype == BOOL else term
+            score += k.padded(term, lanes)
+        if given.op.causal is None:
+            return score
+        lead = k.number(first + key - start - at).to(I32)
+        return k.select(k.lane_numbers(lanes).to(I32) >= lead, score, -inf)
+
+    blocks = (
+        k.tiles(length, KEY_BLOCK, span)
+        if is_fixed(length)
+        else ((at, KEY_BLOCK) for at in k.loop(0, span.stop, KEY_BLOCK))
+    )
+    for first, size in blocks:
+        keys, values = (x[n, key_head].narrowed(0, first, size) for x in (given.key, given.value))
+        used = size if is_fixed(length) else k.least(size, span.stop - first)
+        yield KeyBlock(keys, values, used, partial(masked, first))
 
 
 def _mask_by_key(
@@ -150,12 +183,8 @@ class _QueryBlock:
         scratch: _Scratch,
         start: Position,
         count: int,
-        past: Position,
     ) -> None:
         self.k, self.op, self.scratch, self.start, self.count = k, op, scratch, start, count
-        self.own_key = past + start
-        """The key that stands where the first query does."""
-        self.causal = isinstance(op, itc.CachedAttentionOp) or op.causal is not None
         self.lanes = k.target.lanes
         self.vectors = vector_widths(count, self.lanes)
         self.zero = k.splat(0, F32, self.lanes)
@@ -174,86 +203,43 @@ class _QueryBlock:
                 for offset, column in enumerate(columns[:width]):
                     k.store(column * scale, self.scratch.queries, feature + offset, first)
 
-    def attend(self, keys: View, values: View, mask: View | None) -> None:
-        k, length = self.k, keys.shape[0]
+    def attend(self, blocks: Iterator[KeyBlock]) -> None:
+        k = self.k
         for row in k.loop(self.count):
-            for at, lanes in vector_widths(values.shape[1], self.lanes):
+            for at, lanes in vector_widths(self.scratch.weighted.shape[1], self.lanes):
                 k.store(k.constant(0, F32), self.scratch.weighted, row, at, lanes=lanes)
-        for first, size, count in self._key_blocks(length):
+        for block in blocks:
             before = [peak.value for peak in self.peaks]
-            self._score(keys, mask, first, size, count)
-            self._exponentiate(before, count, size)
-            self._weigh(values.narrowed(0, first, size), count)
+            self._score(block)
+            self._exponentiate(before, block.count, block.keys.shape[0])
+            self._weigh(block.values, block.count)
         is_strict = isinstance(self.op, itc.AttentionOp) and self.op.nan_if_blind is not None
         if_blind = nan if is_strict else 0
         for (at, _), total in zip(self.vectors, self.sums, strict=True):
             factor = k.select(k.compare("eq", total.value, 0), if_blind, 1 / total.value)
             k.store(factor, self.scratch.factors, at)
 
-    def _key_blocks(self, length: Dim) -> Iterator[tuple[Position, int, Position]]:
-        """The start and the size of each block, and how many of its keys count."""
-        k, span = self.k, self._key_span(length)
-        if not is_fixed(length):
-            for first in k.loop(span.start, span.stop, _KEY_BLOCK):
-                yield first, _KEY_BLOCK, k.least(_KEY_BLOCK, span.stop - first)
-            return
-        cached = isinstance(self.op, itc.CachedAttentionOp)
-        for first, size in k.tiles(length, _KEY_BLOCK, span):
-            yield first, size, k.least(size, span.stop - first) if cached else size
-
-    def _key_span(self, length: int) -> Span:
-        """From the start of the first block that any of the queries sees, to the last key."""
-        k, start = self.k, 0
-        if isinstance(self.op, itc.CachedAttentionOp) and self.op.reach < length:
-            hidden = self.own_key - k.least(self.own_key, self.op.reach - 1)
-            start = hidden // _KEY_BLOCK * _KEY_BLOCK
-        return Span(start, k.least(self.own_key + self.count, length) if self.causal else length)
-
-    def _score(
-        self, keys: View, mask: View | None, first: Position, size: int, count: Position
-    ) -> None:
-        """Score at least `count` keys of a block of `size`."""
-        k, scratch = self.k, self.scratch
+    def _score(self, block: KeyBlock) -> None:
+        k, scratch, keys, size = self.k, self.scratch, block.keys, block.keys.shape[0]
         height, width = best_tile(k.target, size, len(self.vectors), weights_in_l1=True)
         for column in range(0, len(self.vectors), width):
             vectors, peaks = (
                 self.vectors[column : column + width],
                 self.peaks[column : column + width],
             )
-            for top, rows in k.tiles(
-                size if is_fixed(keys.shape[0]) else count, height, Span(0, count)
-            ):
+            for top, rows in k.tiles(block.count, height):
                 totals = Accumulators(k, [[self.zero] * len(vectors)] * rows)
                 for feature in k.loop(keys.shape[1]):
                     queries = [
                         k.load(scratch.queries, feature, at, lanes=self.lanes) for at, _ in vectors
                     ]
                     for row in range(rows):
-                        totals.multiply_add(row, k.load(keys, first + top + row, feature), queries)
+                        totals.multiply_add(row, k.load(keys, top + row, feature), queries)
                 for row in range(rows):
                     for score, (at, lanes), peak in zip(totals[row], vectors, peaks, strict=True):
-                        masked = self._masked(score, mask, first + top + row, at, lanes)
+                        masked = block.masked(capped(self.op, score), top + row, at, lanes)
                         k.store(masked, scratch.scores, top + row, at)
                         peak.value = k.larger(masked, peak.value)
-
-    def _masked(
-        self, score: Element, mask: View | None, key: Position, at: int, lanes: int
-    ) -> Element:
-        k, score = self.k, capped(self.op, score)
-        if mask is not None:
-            term = k.load(mask, key, self.start + at, lanes=lanes)
-            term = k.select(term, k.constant(0, F32), -inf) if term.dtype == BOOL else term
-            score += self._widened(term)
-        if self.causal:
-            lead, queries = (
-                k.number(key - self.own_key - at).to(I32),
-                k.lane_numbers(self.lanes).to(I32),
-            )
-            sees = queries >= lead
-            if isinstance(self.op, itc.CachedAttentionOp) and self.op.window is not None:
-                sees &= queries < lead + self.op.reach
-            score = k.select(sees, score, -inf)
-        return score
 
     def _exponentiate(self, peaks_before: list[Element], count: Position, size: int) -> None:
         k, scores = self.k, self.scratch.scores

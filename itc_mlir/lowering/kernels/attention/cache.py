@@ -3,10 +3,11 @@
 from xdsl.ir import Operation
 
 from itc_mlir.dialects import itc
-from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
+from itc_mlir.lowering.kernels.builder import KernelBuilder, View
 from itc_mlir.lowering.kernels.general.copies import copy
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.scalar import checked_index
+from itc_mlir.sizes import least
 
 
 def is_cache_update(producer: Operation) -> bool:
@@ -23,22 +24,22 @@ def lower_cache_update(planner: KernelPlanner, op: Operation) -> None:
         planner.own(op.result, cache)
     else:
         cache = copy(planner, cache, planner.allocate(op.result))
-    planner.launch("update_cache", (1,), _write_rows, op, cache, rows, position)
-
-
-def checked_position(
-    k: KernelBuilder, op: itc.UpdateCacheOp | itc.CachedAttentionOp, position: View
-) -> Position:
-    return k.position(checked_index(k, op, k.load(position), op.positions))
+    tasks = least(rows.shape[1], planner.threads_for(rows.size // planner.target.lanes))
+    planner.launch("update_cache", (tasks,), _write_rows, op, tasks, cache, rows, position)
 
 
 def _write_rows(
-    k: KernelBuilder, op: itc.UpdateCacheOp, cache: View, rows: View, position: View
+    k: KernelBuilder, op: itc.UpdateCacheOp, tasks: int, cache: View, rows: View, position: View
 ) -> None:
-    start, (batch, heads, count, features) = checked_position(k, op, position), rows.shape
-    for n in k.loop(batch):
-        for head in k.loop(heads):
-            for row in k.loop(count):
+    batch, heads, count, features = rows.shape
+    share = k.share(k.task[0], tasks, heads)
+    for row in k.loop(count):
+        given = k.load(position, row) if position.shape else k.load(position)
+        place = k.position(checked_index(k, op, given, op.positions)) + (
+            0 if position.shape else row
+        )
+        for n in k.loop(batch):
+            for head in k.loop(share.start, share.stop):
                 for at, lanes in k.tiles(features, k.target.lanes):
-                    new = k.load(rows, n, head, row, at, lanes=lanes)
-                    k.store(new, cache, n, head, start + row, at, lanes=lanes)
+                    new = k.load(rows, n, head, row, at, lanes=lanes).to(cache.dtype)
+                    k.store(new, cache, n, head, place, at, lanes=lanes)

@@ -1,4 +1,4 @@
-"""Attention for a single new token, which reads the filled part of the KV cache once.
+"""Paged attention for each token by itself, as in decoding, which reads its keys once.
 
 It is vectorized over features, and query heads that share a key head share each load. The keys are
 split among tasks, since there may be fewer key heads than threads. A second kernel combines the
@@ -11,16 +11,15 @@ from math import gcd, inf
 from xdsl.ir import Operation
 
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.types import F32, I32, dtype_of, shape_of
-from itc_mlir.lowering.kernels.attention.blocks import capped
-from itc_mlir.lowering.kernels.attention.cache import checked_position
+from itc_mlir.dialects.types import F32, I32, I64, shape_of
+from itc_mlir.lowering.kernels.attention.paged import Pages
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
 from itc_mlir.lowering.kernels.builder.approximations import exp_of_nonpositive
 from itc_mlir.lowering.kernels.builder.index import ceil_div, round_up
 from itc_mlir.lowering.kernels.expression import Expression, allocate_output, members_of
-from itc_mlir.lowering.kernels.general.copies import with_dense_rows
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.kernels.products.tiles import Accumulators, best_tile, vector_widths
+from itc_mlir.lowering.linalg.cache import capped
 from itc_mlir.lowering.scalar import Element
 from itc_mlir.targets import CACHE_LINE
 
@@ -29,93 +28,93 @@ _KEYS_AHEAD = 16
 
 @dataclass(frozen=True)
 class _Parts:
-    """Softmax over a share of the keys, not yet normalized. Each is `[part, batch, head, ...]`."""
+    """Softmax over a share of the keys, not yet normalized. Each is `[part, token, head, ...]`."""
 
     weighted: View
     peaks: View
     sums: View
 
 
-def is_token_attention(producer: Operation) -> bool:
-    return (
-        isinstance(producer, itc.CachedAttentionOp)
-        and dtype_of(producer.query) == F32
-        and shape_of(producer.query)[2] == 1
-    )
-
-
 def lower_token_attention(planner: KernelPlanner, op: Operation) -> None:
-    attention = members_of(op)[0]
-    views = [with_dense_rows(planner, planner.view(x)) for x in attention.operands[:3]]
-    position, shape = planner.view(attention.operands[3]), shape_of(op.results[0])
-    (batch, heads, _, width), key_heads = shape, views[1].shape[1]
-    count = planner.threads // gcd(planner.threads, batch * key_heads)
+    pages, shape = Pages.of(planner, members_of(op)[0]), shape_of(op.results[0])
+    (_, heads, tokens, width), key_heads = shape, pages.key.shape[0]
+    count = planner.threads // gcd(planner.threads, key_heads) if tokens == 1 else 1
     # A head's peak and sum follow its vectors, so that they cross between cores together.
-    memory = View.allocate((count, batch, heads, round_up(width + 2, planner.target.lanes)), F32)
+    memory = View.allocate((count, tokens, heads, round_up(width + 2, planner.target.lanes)), F32)
     parts = _Parts(
         *(memory.narrowed(3, *span) for span in ((0, width), (width, 1), (width + 1, 1)))
     )
-    grid = (count, batch, key_heads)
-    planner.launch("token_attention", grid, _attend, attention, *views, position, parts)
+    planner.launch("token_attention", (count, tokens, key_heads), _attend, pages, parts)
     epilogue = Expression.epilogue(planner, op)
     output = allocate_output(planner, op, (0, 1, 2, 3), shape)
-    planner.launch("join_attention", (1,), _join, parts, epilogue, output)
+    planner.launch("join_attention", (tokens,), _join, parts, epilogue, output)
 
 
-def _attend(
-    k: KernelBuilder,
-    op: itc.CachedAttentionOp,
-    query: View,
-    key: View,
-    value: View,
-    position: View,
-    parts: _Parts,
-) -> None:
+@dataclass(frozen=True)
+class _Rows:
+    """A task's keys or values, in the order of its sequence."""
+
+    cache: View
+    slots: View
+
+    def at(self, k: KernelBuilder, number: Position) -> View:
+        return self.cache[k.position(k.load(self.slots, number))]
+
+
+def _attend(k: KernelBuilder, pages: Pages, parts: _Parts) -> None:
     k.contract = True
-    (part, n, key_head), shares = k.task, parts.weighted.shape[0]
-    group, most = query.shape[1] // key.shape[1], ceil_div(op.reach, shares)
-    filled = checked_position(k, op, position) + 1
-    seen = k.least(filled, op.reach)
-    share = (seen + shares - 1) // shares
-    skipped = k.least(k.position(k.number(share) * k.number(part)), seen)
-    first, count = filled - seen + skipped, k.least(share, seen - skipped)
-    keys, values = (cache[n, key_head].narrowed(0, first, most) for cache in (key, value))
+    (part, token, key_head), shares = k.task, parts.weighted.shape[0]
+    group, most = pages.query.shape[0] // pages.key.shape[0], ceil_div(pages.table.shape[1], shares)
+    sequence, first, stop = map(k.position, pages.span(k, token))
+    share = (stop - first + shares - 1) // shares
+    first = k.least(first + k.position(k.number(share) * k.number(part)), stop)
+    count = k.settled(k.least(share, stop - first))
+    slots = k.scratch([most], I64)
+    for key in k.loop(count):
+        k.store(pages.slot(k, sequence, first + key), slots, key)
+    keys, values = (_Rows(cache[key_head], slots) for cache in (pages.key, pages.value))
     weighted, peaks, sums = (
-        view[part, n].narrowed(0, key_head * group, group)
+        view[part, token].narrowed(0, key_head * group, group)
         for view in (parts.weighted, parts.peaks, parts.sums)
     )
     scores = k.scratch([group, round_up(most, k.target.lanes)], F32)
-    _score(k, op, query[n].narrowed(0, key_head * group, group), keys, values, count, scores)
+    queries = pages.query.permuted((1, 0, 2))[token].narrowed(0, key_head * group, group)
+    _score(k, pages.op, queries, keys, values, count, scores)
     for head in k.loop(group):
+        for key in k.loop(count) if pages.bias else ():
+            assert pages.bias
+            bias = k.load(pages.bias, key_head * group + head, token, first + key)
+            k.store(k.load(scores, head, key) + bias, scores, head, key)
         peak, total = _exponentiate(k, scores[head], count)
         k.store(peak, peaks, head, 0)
         k.store(total, sums, head, 0)
     # Prefetch the next head's keys, since this thread is likely to take that head.
-    _weigh(k, scores, values, count, weighted, key[n, key_head + 1].narrowed(0, first, most))
+    _weigh(k, scores, values, count, weighted, _Rows(pages.key[key_head + 1], slots))
 
 
 def _score(
     k: KernelBuilder,
-    op: itc.CachedAttentionOp,
+    op: itc.PagedAttentionOp,
     queries: View,
-    keys: View,
-    values: View,
+    keys: _Rows,
+    values: _Rows,
     count: Position,
     scores: View,
 ) -> None:
     """Take as many keys at a time as there are lanes, so that one tree adds up all their lanes."""
-    lanes, (group, _, depth) = k.target.lanes, queries.shape
+    lanes, (group, depth) = k.target.lanes, queries.shape
     vectors, products = vector_widths(depth, lanes), k.scratch([group, lanes, lanes], F32)
     for key in k.loop(k.least(_KEYS_AHEAD, count)):
-        _prefetch_row(k, keys, key)
+        _prefetch_row(k, keys.at(k, key))
     for block in k.loop(0, count, lanes):
         for key in k.loop(k.least(lanes, count - block)):
-            _prefetch_row(k, keys, k.least(block + key + _KEYS_AHEAD, count - 1))
-            _prefetch_row(k, values, block + key)
-            loaded = [k.load(keys, block + key, at, lanes=width) for at, width in vectors]
+            _prefetch_row(k, keys.at(k, k.least(block + key + _KEYS_AHEAD, count - 1)))
+            _prefetch_row(k, values.at(k, block + key))
+            row = keys.at(k, block + key)
+            loaded = [k.load(row, at, lanes=width).to(F32) for at, width in vectors]
             for head in range(group):
                 terms = (
-                    k.padded(k.load(queries, head, 0, at, lanes=width) * vector, lanes)
+                    k.padded(k.load(queries, head, at, lanes=width) * vector, lanes)
                     for (at, width), vector in zip(vectors, loaded, strict=True)
                 )
                 k.store(sum(terms, next(terms)), products, head, key, 0)
@@ -126,9 +125,9 @@ def _score(
             k.store(k.select(is_key, score, -inf), scores, head, block)
 
 
-def _prefetch_row(k: KernelBuilder, cache: View, row: Position) -> None:
-    for at in range(0, cache.shape[1], CACHE_LINE // cache.dtype.itemsize):
-        k.prefetch(cache, row, at)
+def _prefetch_row(k: KernelBuilder, row: View) -> None:
+    for at in range(0, row.shape[0], CACHE_LINE // row.dtype.itemsize):
+        k.prefetch(row, at)
 
 
 def _row_sums(k: KernelBuilder, rows: list[Element]) -> Element:
@@ -154,7 +153,12 @@ def _exponentiate(k: KernelBuilder, scores: View, count: Position) -> tuple[Elem
 
 
 def _weigh(
-    k: KernelBuilder, weights: View, values: View, count: Position, weighted: View, next_keys: View
+    k: KernelBuilder,
+    weights: View,
+    values: _Rows,
+    count: Position,
+    weighted: View,
+    next_keys: _Rows,
 ) -> None:
     lanes, (group, features) = k.target.lanes, weighted.shape
     height, width = best_tile(k.target, group, ceil_div(features, lanes))
@@ -163,8 +167,9 @@ def _weigh(
         for top, rows in k.tiles(group, height):
             totals = Accumulators(k, [[k.splat(0, F32, n) for _, n in vectors]] * rows)
             for key in k.loop(count):
-                _prefetch_row(k, next_keys, key)
-                loaded = [k.load(values, key, feature + at, lanes=n) for at, n in vectors]
+                _prefetch_row(k, next_keys.at(k, key))
+                value = values.at(k, key)
+                loaded = [k.load(value, feature + at, lanes=n).to(F32) for at, n in vectors]
                 for row in range(rows):
                     totals.multiply_add(row, k.load(weights, top + row, key), loaded)
             totals.store(weighted.sliced((top, feature), (rows, size)))
@@ -172,20 +177,17 @@ def _weigh(
 
 def _join(k: KernelBuilder, parts: _Parts, epilogue: Expression, output: View) -> None:
     k.contract = True
-    count, batch, heads, width = parts.weighted.shape
+    (count, _, heads, width), (n,) = parts.weighted.shape, k.task
     vectors = vector_widths(width, k.target.lanes)
-    for n in k.loop(batch):
-        for head in k.loop(heads):
-            peak, total = (k.variable(k.constant(start, F32)) for start in (-inf, 0))
-            for part in k.loop(count):
-                peak.value = k.larger(k.load(parts.peaks, part, n, head, 0), peak.value)
-            weighted = Accumulators(k, [[k.splat(0, F32, lanes) for _, lanes in vectors]])
-            for part in k.loop(count):
-                factor = exp_of_nonpositive(k.load(parts.peaks, part, n, head, 0) - peak.value)
-                total.value += factor * k.load(parts.sums, part, n, head, 0)
-                own = [
-                    k.load(parts.weighted, part, n, head, at, lanes=size) for at, size in vectors
-                ]
-                weighted.multiply_add(0, factor, own)
-            results = [vector * (1 / total.value) for vector in weighted[0]]
-            epilogue.finish(k, results, (n, head, 0, 0), output[n, head, 0])
+    for head in k.loop(heads):
+        peak, total = (k.variable(k.constant(start, F32)) for start in (-inf, 0))
+        for part in k.loop(count):
+            peak.value = k.larger(k.load(parts.peaks, part, n, head, 0), peak.value)
+        weighted = Accumulators(k, [[k.splat(0, F32, lanes) for _, lanes in vectors]])
+        for part in k.loop(count):
+            factor = exp_of_nonpositive(k.load(parts.peaks, part, n, head, 0) - peak.value)
+            total.value += factor * k.load(parts.sums, part, n, head, 0)
+            own = [k.load(parts.weighted, part, n, head, at, lanes=size) for at, size in vectors]
+            weighted.multiply_add(0, factor, own)
+        results = [vector * (1 / total.value) for vector in weighted[0]]
+        epilogue.finish(k, results, (0, head, n, 0), output[0, head, n])

@@ -6,7 +6,7 @@ from math import prod
 from xdsl.ir import Operation, SSAValue
 
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.types import F32, I4, U8, U16, Shape, dtype_of, shape_of
+from itc_mlir.dialects.types import F32, HALVES, I4, U8, U16, Shape, dtype_of, shape_of
 from itc_mlir.lowering.kernels.builder import View
 from itc_mlir.lowering.kernels.expression import Expression, members_of
 from itc_mlir.lowering.kernels.general.copies import reshaped
@@ -18,7 +18,7 @@ from itc_mlir.lowering.kernels.image.channelwise import (
 )
 from itc_mlir.lowering.kernels.layer import POINTWISE, Geometry, RowLayer
 from itc_mlir.lowering.kernels.planner import KernelPlanner
-from itc_mlir.lowering.kernels.products.arithmetic import ByteProduct, FloatProduct
+from itc_mlir.lowering.kernels.products.arithmetic import ByteProduct, FloatProduct, HalfProduct
 from itc_mlir.lowering.kernels.products.dense import DenseLayer
 from itc_mlir.lowering.kernels.products.packing import pack
 from itc_mlir.lowering.kernels.products.paired import paired_product
@@ -45,6 +45,9 @@ def is_layer(producer: Operation) -> bool:
             weights = shape_of(producer.weight)
             constant = itc.constant_value(producer.weight) is not None
             return constant and len(weights) <= 4 and prod(weights[1:]) <= _LONGEST_BYTE_SUM
+        case itc.WeightedOp() if dtype_of(producer.weight) in HALVES:
+            constant = all(itc.constant_value(x) is not None for x in producer.operands[1:])
+            return constant and shape_of(producer.weight)[1] % 2 == 0
         case itc.WeightedOp():
             return dtype_of(producer.input) == F32 and len(shape_of(producer.weight)) <= 4
     return isinstance(producer, itc.MatmulOp) and dtype_of(producer.lhs) == F32
@@ -128,11 +131,10 @@ def _weighted_layer(
     runs, channels = window.size[0] if contiguous else prod(window.size), filters.shape[0] // groups
     shape = (1, groups, channels, runs, prod(filters.shape[1:]) // runs)
     bytewise = paired_product if planner.target.pair_dot else ByteProduct
-    product = (
-        FloatProduct()
-        if dtype == F32
-        else bytewise(planner.target, dtype, zero_point, weights.dtype == I4)
-    )
+    if dtype != F32:
+        product = bytewise(planner.target, dtype, zero_point, weights.dtype == I4)
+    else:
+        product = FloatProduct() if weights.dtype == F32 else HalfProduct(weights.dtype)
     packed = pack(planner, product, reshaped(planner, filters, shape), bias)
     kind = op.name.removeprefix("itc.")
     return DenseLayer(kind, geometry, usual, dtype, zero_point, epilogue, product, packed)

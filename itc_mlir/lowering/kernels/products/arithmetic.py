@@ -11,7 +11,7 @@ from math import ceil
 
 import numpy as np
 
-from itc_mlir.dialects.types import F32, I32, I64, U8, Array, DType
+from itc_mlir.dialects.types import BF16, F32, I16, I32, I64, U8, Array, DType
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
 from itc_mlir.lowering.kernels.builder.index import ceil_div, fixed, round_up
 from itc_mlir.lowering.kernels.products.tiles import Accumulators
@@ -100,6 +100,24 @@ class FloatProduct(Product):
 
     def multiply_add(self, x: Element, weight: Element, total: Element) -> Element:
         return total.builder.fma(x, weight, total)
+
+
+@dataclass
+class HalfProduct(FloatProduct):
+    """Half-precision weights, two to a word, which are widened in registers."""
+
+    dtype: DType
+    steps_per_word = 2
+    spare_registers = 1
+
+    def pack(self, weights: Array) -> Array:
+        return np.ascontiguousarray(weights).view(F32)
+
+    def weight(self, k: KernelBuilder, words: View, step: Position) -> Element:
+        word, is_second = super().weight(k, words, step // 2).read_as(I32), fixed(step % 2)
+        if self.dtype == BF16:
+            return (word & -(1 << 16) if is_second else word << 16).read_as(F32)
+        return (word >> 16 if is_second else word).to(I16).read_as(self.dtype).to(F32)
 
 
 @dataclass

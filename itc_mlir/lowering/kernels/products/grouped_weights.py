@@ -32,6 +32,7 @@ from itc_mlir.lowering.scalar import Element
 from itc_mlir.targets import Target
 
 _LOW_NIBBLES = 0x0F0F0F0F
+_VECTORS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -85,14 +86,17 @@ def pack(target: Target, op: itc.GroupedLinearOp, name: str) -> GroupedWeights:
     weight, scale, zero = (np.asarray(itc.constant_value(operand)) for operand in op.operands[2:])
     (channels, depth), size, nibbles = weight.shape, op.group.value.data, weight.dtype in (I4, U4)
     shift = integer_range(weight.dtype)[0] + (128 if target.byte_dot == "i8" and not nibbles else 0)
-    shifted, parts = weight.astype(I16) - shift, list[Array]()
+    parts = list[Array]()
+
+    def words_by_lane(array: Array) -> Array:
+        by_lane = columns(array, 0, target.lanes)
+        words = np.ascontiguousarray(by_lane).reshape(len(by_lane), -1).view(I32)
+        return np.pad(words, [(0, 0), (0, -words.shape[1] % target.lanes)])
 
     def table(array: Array) -> Table:
         """Each starts on a whole vector, so that no load spans two cache lines."""
-        by_lane = columns(np.broadcast_to(array, (channels, array.shape[1])), 0, target.lanes)
-        words = np.ascontiguousarray(by_lane).reshape(len(by_lane), -1).view(I32)
         start = sum(part.shape[1] for part in parts)
-        parts.append(np.pad(words, [(0, 0), (0, -words.shape[1] % target.lanes)]))
+        parts.append(words_by_lane(np.broadcast_to(array, (channels, array.shape[1]))))
         return Table(start, array.shape[1], array.dtype)
 
     with np.errstate(over="ignore"):
@@ -105,10 +109,24 @@ def pack(target: Target, op: itc.GroupedLinearOp, name: str) -> GroupedWeights:
     zero_points = low if low == high else table(zeros.astype(U8 if low >= 0 else I8))
     sums = None
     if input_zero(op):
-        sums = table(shifted.reshape(channels, -1, size).sum(2, I32) * -input_zero(op))
+        totals = weight.astype(I16).reshape(channels, -1, size).sum(2, I32) - shift * size
+        sums = table(totals * -input_zero(op))
     # A saturating dot of bytes is safe for nibbles. Whole bytes must be widened instead.
     dot = ("u8-small" if nibbles else "i16") if target.pair_dot else target.byte_dot or "u8"
-    bytes_ = shifted.astype(U8)
-    integers = table(words_of_halves(bytes_, 8) if dot == "i16" else words_of(bytes_, nibbles))
-    packed = View.constant(np.concatenate(parts, 1), name)
+    tables = np.concatenate(parts, 1)
+    integers = Table(tables.shape[1], depth // (8 if nibbles else 4), I32)
+    shape = len(tables), integers.start + integers.entries * target.lanes
+
+    def contents() -> Array:
+        """A few vectors at a time, so that no temporary is as large as the weight."""
+        words = np.empty(shape, I32)
+        words[:, : integers.start] = tables
+        for first in range(0, len(words), _VECTORS_AT_ONCE):
+            rows = weight[first * target.lanes :][: _VECTORS_AT_ONCE * target.lanes]
+            bytes_ = rows.astype(I8).view(U8) - U8.type(shift % 256)
+            packed = words_of_halves(bytes_, 8) if dot == "i16" else words_of(bytes_, nibbles)
+            words[first:][:_VECTORS_AT_ONCE, integers.start :] = words_by_lane(packed)
+        return words
+
+    packed = View.deferred(shape, I32, name, contents)
     return GroupedWeights(packed, integers, nibbles, dot, scales, zero_points, sums)
