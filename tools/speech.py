@@ -1,7 +1,7 @@
 """Spoken English for benchmarks and tests, from Debian's `espeak-ng`."""
 
-import io
 import subprocess
+import tempfile
 
 import numpy as np
 from scipy.io import wavfile
@@ -17,6 +17,7 @@ TEXT = (
 
 def spoken(text: str = TEXT) -> np.ndarray:
     """Samples at `RATE`. The default text takes about 15 seconds."""
-    wave = subprocess.check_output(["espeak-ng", "-s", "165", "--stdout", text])
-    rate, samples = wavfile.read(io.BytesIO(wave))
+    with tempfile.NamedTemporaryFile(suffix=".wav") as file:
+        subprocess.run(["espeak-ng", "-s", "165", "-w", file.name, text], check=True)
+        rate, samples = wavfile.read(file.name)
     return resample_poly(samples / 32768, RATE, rate).astype(np.float32)

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from transformers.modeling_outputs import CausalLMOutputWithPast, Seq2SeqLMOutput
 
+from itc_mlir.accelerating import token_loop
 from itc_mlir.accelerating.caches import Deferred
 from itc_mlir.accelerating.options import Options
-from itc_mlir.accelerating.patching import ModuleWatch, bare
+from itc_mlir.accelerating.patching import ModuleWatch, bare, patch
 from itc_mlir.compiler.driver import Driver
 from itc_mlir.compiler.tensors import as_tensor
 from itc_mlir.errors import MismatchError, UnsupportedError, summary
@@ -30,7 +31,12 @@ class Generation:
         self._path, self._options = path, options
         self._compiled = WeakKeyDictionary[Any, tuple[ModuleWatch, "Engine | str"]]()
 
-    def prepare(
+    def attach_to(self, model: Any) -> None:
+        patch(model, "generate", token_loop.generate)
+        patch(model, "_get_logits_processor", token_loop.logits_processors)
+        patch(model, "_prepare_cache_for_generation", self._prepare)
+
+    def _prepare(
         self,
         model: Any,
         original: Callable[..., Any],
@@ -45,6 +51,7 @@ class Generation:
             with self._options.reporting() as left:
                 if isinstance(engine := self._engine(model), Engine):
                     inputs["cache"] = PagedCache(engine)
+                    token_loop.keep_pytorch_to_this_thread()
                     return None
                 left[self._path] = engine
             self._options.say_no_more(self._path)

@@ -1,6 +1,7 @@
 """The `forward` of one module: native code for each form of call, or else PyTorch."""
 
 import sys
+import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -48,11 +49,7 @@ class Part:
         if hasattr(type(module), "_prepare_cache_for_generation") and module.can_generate():
             from itc_mlir.accelerating.generation import Generation
 
-            patch(
-                module,
-                "_prepare_cache_for_generation",
-                Generation(self._path, self._options).prepare,
-            )
+            Generation(self._path, self._options).attach_to(module)
 
     def _forward(self, module: Module, eager: _Forward, /, *args: Any, **kwargs: Any) -> Any:
         step = getattr(type(cache := kwargs.get("cache")), "step", None)
@@ -114,7 +111,10 @@ class Part:
         options = self._options.for_part(self._path, call)
         given = kwargs | {"use_cache": False, "return_dict": True} if has_cache else kwargs
         try:
-            code = compile(model, args, given, dynamic=True, **options)
+            with warnings.catch_warnings():
+                # An axis that stays fixed only means another compile at another size.
+                warnings.filterwarnings("ignore", r"axis \d+ of input")
+                code = compile(model, args, given, dynamic=True, **options)
         except (UnsupportedError, MismatchError) as error:
             return str(error)
         if not has_cache:

@@ -1,5 +1,6 @@
 """From a model and example inputs to an exported program that has no side effects."""
 
+import inspect
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -123,11 +124,27 @@ def _trace(
         KeepLoops(),
         MasksAsIndices(),
     ):
+        _name_keywords(twin.model, kwargs or {})
         program = torch.export.export(twin.model, args, kwargs, dynamic_shapes=shapes, strict=False)
     # Any run would change a parameter that the model writes to, since its copies share those.
     if twin.changed and not _writes_a_parameter(program):
         refuse_history(model, args, kwargs)
     return _without_writes(program)
+
+
+def _name_keywords(model: torch.nn.Module, keywords: Iterable[str]) -> None:
+    """Export fails on dynamic shapes if any argument goes to `**kwargs`."""
+    forward, signature = model.forward, inspect.signature(model.forward)
+    named = [one for one in signature.parameters.values() if one.kind is not one.VAR_KEYWORD]
+    extra = [name for name in keywords if name not in signature.parameters and name.isidentifier()]
+    if extra and len(named) < len(signature.parameters):
+
+        def spelled_out(*args: Any, **kwargs: Any) -> Any:
+            return forward(*args, **kwargs)
+
+        added = (inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in extra)
+        vars(spelled_out)["__signature__"] = signature.replace(parameters=[*named, *added])
+        model.forward = spelled_out
 
 
 def _writes_a_parameter(program: ExportedProgram) -> bool:

@@ -112,14 +112,14 @@ def _from_hub(repository: str) -> ModelWithInputs:
         return ModelWithInputs(model, (), _typical_inputs(model))
 
 
-def hub_model(repository: str) -> Any:
-    """The checkpoint's own architecture in float32. Code from the repository never runs."""
+def hub_model(repository: str, dtype: torch.dtype | str = torch.float32) -> Any:
+    """The checkpoint's own architecture. Code from the repository never runs."""
     transformers = _quiet_transformers()
     with _loading(f"hf:{repository}"):
         config = transformers.AutoConfig.from_pretrained(repository, trust_remote_code=False)
         architecture = (config.architectures or ["AutoModel"])[0]
         model, report = getattr(transformers, architecture, transformers.AutoModel).from_pretrained(
-            repository, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+            repository, dtype=dtype, trust_remote_code=False, output_loading_info=True
         )
     if missing := sorted(report["missing_keys"]):
         raise FormatError(

@@ -12,7 +12,9 @@ from torch import nn
 import itc_mlir as itc
 from itc_mlir.runtime.executable import Executable
 
-pytestmark = pytest.mark.filterwarnings("error::itc_mlir.FallbackWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "error::itc_mlir.FallbackWarning",
+)
 TEXTS = ["w5 w6 w7 w8", "w9", "w3 w4 w5 w6 w7 w8 w9 w10"]
 
 

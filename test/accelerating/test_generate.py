@@ -9,7 +9,9 @@ from support.language_models import ARCHITECTURES, VOCABULARY, tiny_model, tiny_
 
 import itc_mlir as itc
 
-pytestmark = pytest.mark.filterwarnings("error::itc_mlir.FallbackWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "error::itc_mlir.FallbackWarning",
+)
 
 ROPE = {"rope_theta": 100.0, "factor": 2.0}
 FACTORS = {"short_factor": [1.0] * 8, "long_factor": [3.0] * 8}
@@ -92,6 +94,8 @@ def test_encoder_decoders(name):
         {"repetition_penalty": 1.5, "suppress_tokens": [*range(50)], "no_repeat_ngram_size": 2},
         {"eos_token_id": [*range(0, VOCABULARY, 7)], "num_beams": 3},
         {"max_new_tokens": 70},
+        {"eos_token_id": [*range(50)], "min_new_tokens": 4, "begin_suppress_tokens": [*range(90)]},
+        {"eos_token_id": [*range(50)], "min_length": 9},
     ],
 )
 def test_options_of_generate(llama, options):

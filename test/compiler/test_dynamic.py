@@ -295,3 +295,14 @@ def test_a_long_recurrent_layer_is_one_kernel():
     model = Net(lambda m, x: m.net(x), net=nn.LSTM(4, 8)).eval()
     fast = itc.compile(model, R(500, 2, 4))
     assert len(fast.executable.program.steps) < 12
+
+
+def test_an_argument_that_goes_to_kwargs_keeps_no_axis_from_varying():
+    class Scaled(torch.nn.Module):
+        def forward(self, x, **options):
+            return x * options["gain"] + options["offset"]
+
+    extras = {"gain": 2, "offset": torch.ones(3)}
+    fast = itc.compile(Scaled().eval(), (torch.randn(2, 3),), extras, dynamic=True)
+    assert fast.executable.program.axes
+    torch.testing.assert_close(fast(x := torch.randn(5, 3), **extras), 2 * x + 1)

@@ -1,12 +1,11 @@
 """`itc generate` and `itc perplexity`, on a tiny checkpoint in a folder."""
 
+import io
 import re
 
 import pytest
 import torch
-from support.language_models import VOCABULARY, tiny_model
-from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import PreTrainedTokenizerFast
+from support.language_models import tiny_model, tiny_seq2seq, word_tokenizer
 
 from itc_mlir.cli.main import main
 
@@ -21,9 +20,7 @@ def model():
 @pytest.fixture(scope="module")
 def name(model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("checkpoint")
-    words = Tokenizer(models.WordLevel({f"w{n}": n for n in range(VOCABULARY)}, "w0"))
-    words.pre_tokenizer = pre_tokenizers.Whitespace()
-    PreTrainedTokenizerFast(tokenizer_object=words, chat_template=TEMPLATE).save_pretrained(folder)
+    word_tokenizer(chat_template=TEMPLATE, pad_token=None).save_pretrained(folder)
     model.save_pretrained(folder)
     return f"hf:{folder}"
 
@@ -58,3 +55,23 @@ def test_perplexity_measures_the_quantized_model(model, name, tmp_path, capsys):
 def test_bad_arguments_get_one_clear_error(name, arguments, message, capsys):
     assert main([argument.format(name=name) for argument in arguments]) == 1
     assert re.search(f"^error: .*{message}", capsys.readouterr().err, re.MULTILINE)
+
+
+def test_a_chat_with_a_saved_model_stops_at_a_text(model, name, tmp_path, capsys, monkeypatch):
+    saved, options = str(tmp_path / "m.itc"), ["--system", "w5", "--max-new-tokens", "6"]
+    assert main(["generate", name, "--prompt", "w7", "--save", saved, *options]) == 0
+    answer = capsys.readouterr().out.strip()
+    expected = model.generate(torch.tensor([[1, 5, 1, 7, 2]]), max_new_tokens=6)[0, 5:]
+    assert answer.split() == [f"w{n}" for n in expected]
+    monkeypatch.setattr("sys.stdin", io.StringIO("w7\r\n"))
+    stop = " ".join(answer.split()[3:5])
+    assert main(["generate", saved, "--tokenizer", name, "--stop", stop, *options]) == 0
+    assert capsys.readouterr().out == answer.partition(stop)[0] + "\n"
+
+
+def test_generate_takes_an_encoder_decoder(tmp_path, capsys):
+    (model := tiny_seq2seq("t5")).save_pretrained(tmp_path)
+    word_tokenizer(pad_token=None).save_pretrained(tmp_path)
+    assert main(["generate", f"hf:{tmp_path}", "--prompt", "w7 w8", "--max-new-tokens", "5"]) == 0
+    expected = model.generate(torch.tensor([[7, 8]]), max_new_tokens=5)[0, 1:]
+    assert capsys.readouterr().out.split() == [f"w{n}" for n in expected]

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from support.language_models import VOCABULARY, tiny_model, tokens
 import itc_mlir as itc
 from itc_mlir import runtime
 from itc_mlir.runtime.artifact import Artifact, write_artifact
+from itc_mlir.targets import TARGETS, missing_features
 
 LENGTH = 150
 
@@ -48,11 +51,11 @@ def test_logits_follow_eager_at_any_prompt_length(model, llm, length):
 
 def test_the_next_turn_runs_only_its_new_tokens(model, llm, runs):
     answer = llm.generate(tokens(70, seed=1), 5, stop_tokens=[])
-    assert runs == ["prompt"] * 2 + ["token"] * 5
+    assert runs == ["prompt"] + ["token"] * 4
     runs.clear()
     conversation = torch.cat([answer, tokens(30, seed=2)], 1)
     logits = llm.logits(conversation)
-    assert runs == ["prompt", "token"]
+    assert runs == ["prompt"]
     np.testing.assert_allclose(logits, model(conversation).logits[0, -1], atol=1e-4)
 
 
@@ -77,14 +80,6 @@ def test_streams_that_take_turns_do_not_disturb_each_other(llm):
         assert list(pool.map(answer, prompts)) == alone
 
 
-def test_the_head_is_not_in_the_prompt_program(llm):
-    modules = {
-        name: {module for step in executable.program.steps for module in step.modules}
-        for name, executable in llm._programs.items()
-    }
-    assert "lm_head" in modules["token"] - modules["prompt"]
-
-
 def test_a_stop_token_is_the_last_token(llm):
     free = list(llm.stream(tokens(6), 20, stop_tokens=[]))
     assert list(llm.stream(tokens(6), 20, stop_tokens=free[7])) == free[: free.index(free[7]) + 1]
@@ -97,7 +92,12 @@ def test_a_full_cache_ends_generation_and_says_so(llm, length):
 
 
 @pytest.mark.parametrize(
-    "options", [{"temperature": 1.5}, {"top_k": 5}, {"temperature": 2.0, "top_k": 20, "top_p": 0.8}]
+    "options",
+    [
+        {"temperature": 1.5, "top_k": 0},
+        {"top_k": 5},
+        {"temperature": 2.0, "top_k": 20, "top_p": 0.8},
+    ],
 )
 def test_sampling_draws_what_transformers_draws(model, llm, options):
     torch.manual_seed(3)
@@ -128,7 +128,7 @@ def test_perplexity_is_that_of_eager_rows(model, llm):
         ([1], {"max_new_tokens": -1}, "max_new_tokens"),
         ([1], {"temperature": -1}, "temperature"),
         ([1], {"top_p": 2}, "top_p"),
-        ([1], {"top_k": 0}, "top_k"),
+        ([1], {"top_k": -1}, "top_k"),
         ([1], {"seed": -1}, "seed"),
         ([1], {"stop_tokens": ["."]}, "stop_tokens"),
         ([1], {"num_beams": 2}, "num_beams"),
@@ -162,3 +162,28 @@ def test_a_file_with_other_programs_is_refused(llm, tmp_path):
     write_artifact(tmp_path / "m.itc", Artifact("language model", swapped, {"stop_tokens": []}))
     with pytest.raises(itc.FormatError, match="not those of a language model"):
         runtime.load(tmp_path / "m.itc")
+
+
+def test_a_saved_model_samples(llm, tmp_path):
+    llm.save(tmp_path / "m.itc")
+    sample = partial(runtime.load(tmp_path / "m.itc").generate, [1, 2], 20, temperature=2.0)
+    assert sample(seed=1).tolist() == sample(seed=1).tolist() != sample(seed=2).tolist()
+    assert sample(top_k=1).tolist() == llm.generate([1, 2], 20).tolist()
+
+
+@pytest.mark.skipif(bool(missing_features(TARGETS["avx2"])), reason="the file holds AVX2 code")
+def test_version_1_still_generates(tmp_path):
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    model = tiny_model("llama", num_hidden_layers=1, num_key_value_heads=1, **sizes)
+    runtime.load(Path(__file__).parents[1] / "runtime/data/language_model_1.itc").save(
+        tmp_path / "m.itc"
+    )
+    loaded = runtime.load(tmp_path / "m.itc")
+    for ids in (tokens(3), tokens(78)):
+        np.testing.assert_allclose(loaded.logits(ids), model(ids).logits[0, -1].detach(), atol=1e-4)
+
+
+def test_settings_of_the_checkpoint_that_are_ignored_are_named(model, monkeypatch):
+    monkeypatch.setattr(model.generation_config, "repetition_penalty", 1.2)
+    with pytest.warns(UserWarning, match="ignores the checkpoint's repetition_penalty"):
+        itc.compile_llm(model, max_length=8)

@@ -60,4 +60,6 @@ def word_tokenizer(**options):
     """Its words are w0, w1 and so on."""
     words = Tokenizer(models.WordLevel({f"w{n}": n for n in range(VOCABULARY)}, "w0"))
     words.pre_tokenizer = pre_tokenizers.Whitespace()
-    return transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="w0", **options)
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=words, **{"pad_token": "w0"} | options
+    )

@@ -22,6 +22,7 @@ from support.op_case import (
     positive,
     random,
 )
+from support.paged_cases import paged_cases
 from support.recurrent_cases import recurrent_cases
 
 from itc_mlir.dialects import itc
@@ -293,6 +294,14 @@ def _conv_cases():
 
 
 def _product_cases():
+    for half in (F16, BF16):
+        weight = random(21, 38, dtype=half)(np.random.default_rng(0))
+        case(
+            f"linear_{half}_weight",
+            lambda x, weight=weight: itc.LinearOp(x, itc.ParameterOp("w", weight).result),
+            lambda x, weight=weight: x @ torch.from_numpy(weight.astype(F32)).T,
+            random(5, 38),
+        )
     for name, (shape, outputs) in {
         "matrix": ((7, 19), 21),
         "vector": ((19,), 1),
@@ -840,6 +849,7 @@ _conv_cases()
 _product_cases()
 _attention_cases()
 _cache_cases()
+paged_cases()
 recurrent_cases()
 _normalization_cases()
 _pooling_cases()

@@ -19,11 +19,11 @@ import transformers
 import itc_mlir as itc
 from itc_mlir.cache import cache_folder
 from itc_mlir.metrics import mean_cosine
-from itc_mlir.timing import median_latencies
+from itc_mlir.timing import PAUSE_SECONDS
 from tools.samples import sentences
 from tools.speech import RATE, spoken
 
-_THREADS, _NEW, _SECONDS, _PRESET = 2, 32, 3, "w8a8-dynamic"
+_THREADS, _NEW, _ROUNDS, _PRESET = 2, 32, 3, "w8a8-dynamic"
 _EXACTLY = {"min_new_tokens": _NEW, "max_new_tokens": _NEW, "do_sample": False}
 _QUESTIONS = [
     "What does a compiler do?",
@@ -135,12 +135,9 @@ def smollm(repository: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> dict[str,
 
 def _race(calls: Mapping[str, Call]) -> None:
     """Agreement is the share of eager fp32's words that come in the same order."""
-    start = time.perf_counter()
-    expected = calls["eager"]()
-    print(f"  {'eager':16} {1e3 * (time.perf_counter() - start):8.0f} ms")
-    others = {name: call for name, call in calls.items() if name != "eager"}
-    texts = {name: call() for name, call in others.items()}
-    for name, seconds in median_latencies(others, _SECONDS).items():
+    texts = {name: call() for name, call in calls.items()}
+    expected = texts["eager"]
+    for name, seconds in _median_seconds(calls).items():
         pairs = zip(expected, texts[name], strict=False)
         agreement = np.mean([SequenceMatcher(None, a.split(), b.split()).ratio() for a, b in pairs])
         print(f"  {name:16} {1e3 * seconds:8.0f} ms   agreement {agreement:.3f}")
@@ -158,14 +155,22 @@ def _embeddings(repository: str = "sentence-transformers/all-MiniLM-L6-v2") -> N
     models = {"eager": model} | {
         name: itc.accelerate(model, *how, _THREADS) for name, how in presets.items()
     }
-    expected, rounds = model.encode(texts), {name: list[float]() for name in models}
-    cosines = {name: mean_cosine(expected, one.encode(texts)) for name, one in models.items()}
-    for name in [*models] * 3:
+    vectors = {name: one.encode(texts) for name, one in models.items()}
+    calls = {name: partial(one.encode, texts) for name, one in models.items()}
+    for name, seconds in _median_seconds(calls).items():
+        cosine = mean_cosine(vectors["eager"], vectors[name])
+        print(f"  {name:16} {1e3 * seconds:8.0f} ms   cosine {cosine:.4f}")
+
+
+def _median_seconds(calls: Mapping[str, Callable[[], object]]) -> dict[str, float]:
+    """The engines take turns. These calls are too long to repeat many times."""
+    rounds = {name: list[float]() for name in calls}
+    for name in [*calls] * _ROUNDS:
+        time.sleep(PAUSE_SECONDS)
         start = time.perf_counter()
-        models[name].encode(texts)
+        calls[name]()
         rounds[name].append(time.perf_counter() - start)
-    for name, seconds in rounds.items():
-        print(f"  {name:16} {1e3 * np.median(seconds):8.0f} ms   cosine {cosines[name]:.4f}")
+    return {name: float(np.median(seconds)) for name, seconds in rounds.items()}
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ def run(options: argparse.Namespace) -> None:
     if options.row_length < 2:
         raise InputError(f"--row-length must be 2 or more, not {options.row_length}")
     text = read_text(options.text)
-    checkpoint = Checkpoint.load(options.model)
+    checkpoint = Checkpoint.load(options)
     ids = checkpoint.ids_of(text)
     llm = checkpoint.compile(options, options.row_length)
     with progress("Predicting the text"):
