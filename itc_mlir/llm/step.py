@@ -1,6 +1,6 @@
 """A model as a pure function of a flat batch of tokens and a paged cache."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -105,13 +105,13 @@ class EagerSteps(Steps):
         self.programs, self.pools = dict.fromkeys(["batch"]), decoder.pools(False)  # pyright: ignore[reportAttributeAccessIssue]
         self._decoder, self._source = decoder, source
 
-    def _launch(
+    def launcher(
         self, name: str, tokens: Ids, chosen: Ids, memories: list[tuple[Ids, Pages]]
-    ) -> Logits:
+    ) -> Callable[[], Logits]:
         arrays = [array for table, pages in memories for array in (table, *pages.pools)]
         *updated, logits = self._decoder(*map(torch.from_numpy, (tokens, chosen, *arrays)))
         memories[0][1].hold([pool.numpy() for pool in updated])
-        return logits.numpy()
+        return logits.numpy
 
     def _project(self, states: Any) -> list[Any]:
         return [pool.contiguous().numpy() for pool in self._source(torch.from_numpy(states))]

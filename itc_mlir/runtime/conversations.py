@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from itc_mlir.runtime.decoding import Ids, Logits, Pages, Steps
+from itc_mlir.runtime.decoding import Column, Ids, Logits, Pages, Steps
 from itc_mlir.runtime.executable import Executable
 from itc_mlir.runtime.memory import aligned, allocate
 
@@ -48,8 +48,18 @@ class PagedConversation(Conversation):
         self._pages.reserve(capacity, capacity)
         for pool in self._pages.pools:
             pool.view(np.uint8).fill(0)  # Takes all its pages now, so generating needs no more.
+        # Each token goes into the slot of its position, so decoding can skip `extend`.
+        self._pages.table[0, :capacity], self._token = (
+            self._positions,
+            np.zeros((1, len(Column)), np.int64),
+        )
+        memories = [(self._pages.table, self._pages)]
+        self._decode = steps.launcher("token", self._token, self._zeros[:1], memories)
 
     def _run(self, start: int, stop: int) -> Logits:
+        if stop - start == 1:
+            self._token[0] = self._ids[start], start, 0, start, start, stop, 0
+            return self._decode()[0]
         self._pages.used = self._pages.lengths[0] = start
         tokens = (column[start:stop] for column in (self._zeros, self._ids, self._positions))
         sequences, ids, positions = tokens

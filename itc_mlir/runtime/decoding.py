@@ -6,7 +6,7 @@ into the cache, and gives the logits of the chosen ones. The programs are one st
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -150,20 +150,25 @@ class Steps:
             tokens[:, Column.SEQUENCE] = 0
         chosen = chosen if count else np.zeros(1, np.int64)
         memories = [(one.table[rows], one) for one in (pages, source) if one]
-        return self._launch(name, tokens, chosen, memories)[:count]
+        return self.launcher(name, tokens, chosen, memories)()[:count]
 
-    def _launch(
+    def launcher(
         self, name: str, tokens: Ids, chosen: Ids, memories: list[tuple[Ids, Pages]]
-    ) -> Logits:
+    ) -> Callable[[], Logits]:
+        """It runs on whatever the arrays hold when it is called. The caller keeps them alive."""
         program, shapes = self.programs[name], (tokens.shape, chosen.shape)
         addresses = [tokens.ctypes.data, chosen.ctypes.data]
         for table, pages in memories:
             shapes += (table.shape, *pages.shapes)
             addresses += (table.ctypes.data, *pages.addresses)
         call = program.call_for(shapes)
-        logits = np.empty(call.outputs[0], np.float32)
-        program.run([*addresses, logits.ctypes.data, *call.sizes])
-        return logits
+
+        def launch() -> Logits:
+            logits = np.empty(call.outputs[0], np.float32)
+            program.run([*addresses, logits.ctypes.data, *call.sizes])
+            return logits
+
+        return launch
 
     def _project(self, states: NDArray[np.float32]) -> Sequence[NDArray[Any]]:
         return self.programs["source"](states)
