@@ -15,6 +15,7 @@ from itc_mlir.dialects.calls import inline_calls
 from itc_mlir.dialects.module import ELEMENT_TYPE, is_foreign
 from itc_mlir.dialects.structured import StructuredOp
 from itc_mlir.dialects.types import dtype_of, shape_of, tensor_type
+from itc_mlir.dialects.varying import data_conditions
 from itc_mlir.graph.values import GraphBuilder
 from itc_mlir.raising import idioms
 from itc_mlir.raising.expansion import expand_scalar_ops
@@ -72,6 +73,8 @@ def _raise(op: Operation) -> None:
             x and old.type for x, old in zip(results, op.results, strict=True)
         ]:
             raise Declined("itc has no such type")
+        if any(map(data_conditions, builder.block.ops)):
+            raise Declined("the data may leave it without elements")
     except (Declined, NeedsFixedSize, VerifyException) as reason:
         builder.block.drop_all_references()
         remark_on(op, f"is not raised: {reason}")

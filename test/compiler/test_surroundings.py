@@ -113,7 +113,7 @@ def test_a_child_that_is_forked_during_generation_can_generate(llm):
     child = multiprocessing.get_context("fork").Process(
         target=llm.generate, args=(tokens(3), 2), daemon=True
     )
-    with llm._cache._lock:
+    with llm._conversation(tokens(3)[0].numpy()):
         child.start()
     child.join(60)
     assert child.exitcode == 0

@@ -22,8 +22,10 @@ def _conv(op: itc.ConvOp, b: OnnxBuilder, *operands: Tensor) -> Tensor:
 
 
 @translate.register
-def _linear(op: itc.LinearOp, b: OnnxBuilder, *operands: Tensor) -> Tensor:
-    return b("Gemm", *operands, transB=1)
+def _linear(op: itc.LinearOp, b: OnnxBuilder, x: Tensor, weight: Tensor, *bias: Tensor) -> Tensor:
+    if dtype_of(op.weight) != dtype_of(op.input):
+        weight = b.cast(weight, dtype_of(op.input))
+    return b("Gemm", x, weight, *bias, transB=1)
 
 
 @translate.register

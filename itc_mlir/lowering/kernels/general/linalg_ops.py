@@ -1,13 +1,16 @@
 """Kernels and views for the linalg and tensor ops that `convert-itc-to-linalg` emits."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import singledispatch
 from operator import mul
+from typing import Any
 
 import numpy as np
 from xdsl.dialects import arith, scf, tensor
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
+    DenseArrayBase,
     FloatAttr,
     IntegerAttr,
     TensorType,
@@ -103,6 +106,22 @@ def _insert_slice(op: tensor.InsertSliceOp, planner: KernelPlanner) -> None:
 
 
 @lower_general.register
+def _pad(op: tensor.PadOp, planner: KernelPlanner) -> None:
+    terminator, *computation = reversed(op.region.block.ops)
+    fill, source = terminator.operands[0], planner.view(op.source)
+    if computation or fill.owner is op.region.block:
+        raise UnsupportedError(f"{describe(op)} must pad with one value")
+    start, after = _sizes(op, op.static_low, op.low), _sizes(op, op.static_high, op.high)
+    if not planner.require([*start, *after]):
+        raise FormatError(f"{describe(op)} has a negative width")
+    if shape_of(op.result) != tuple(map(sum, zip(start, source.shape, after, strict=True))):
+        raise FormatError(f"{describe(op)}: its widths do not give its result's shape")
+    whole = planner.allocate(op.result)
+    copy(planner, operand_view(fill, planner).broadcast_to(whole.shape), whole)
+    copy(planner, source, whole.sliced(start, source.shape, [1] * len(start)))
+
+
+@lower_general.register
 def _sequential(op: scf.ForOp, planner: KernelPlanner) -> None:
     updated = {
         initial: _updatable(initial, result, planner)
@@ -171,20 +190,21 @@ def _updatable(value: SSAValue, result: SSAValue, planner: KernelPlanner) -> Vie
 def _sliced(
     op: tensor.ExtractSliceOp | tensor.InsertSliceOp, planner: KernelPlanner, whole: View
 ) -> View:
-    given = [value.owner for value in (*op.offsets, *op.sizes)]
-    sizes = [owner.dim for owner in given if isinstance(owner, itc.ExtentOp)]
-    if op.strides or len(sizes) < len(given):
-        raise UnsupportedError(f"{describe(op)} must be static, or take itc.extent")
-    start, shape, step = (
-        [sizes.pop(0) if n == DYNAMIC_INDEX else n for n in row.get_values()]
-        for row in (op.static_offsets, op.static_sizes, op.static_strides)
-    )
+    start, shape = _sizes(op, op.static_offsets, op.offsets), _sizes(op, op.static_sizes, op.sizes)
+    step = _sizes(op, op.static_strides, op.strides)
     for first, count, by, extent in zip(start, shape, step, whole.shape, strict=True):
         last = first + (count - 1) * by
         low, high = (first, last) if by > 0 else (last, first)
         if count and not planner.require([low, extent - 1 - high]):
             raise FormatError(f"{describe(op)} reaches outside its tensor")
     return whole.sliced(start, shape, step)
+
+
+def _sizes(op: Operation, static: DenseArrayBase[Any], dynamic: Sequence[SSAValue]) -> list[Dim]:
+    sizes = [x.owner.dim for x in dynamic if isinstance(x.owner, itc.ExtentOp)]
+    if len(sizes) < len(dynamic):
+        raise UnsupportedError(f"{describe(op)} must be static, or take itc.extent")
+    return [sizes.pop(0) if n == DYNAMIC_INDEX else n for n in static.get_values()]
 
 
 def _over_loops(
