@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from itc_mlir.extensions import load_plugin
     from itc_mlir.formats.encodings.applying import apply_encodings
     from itc_mlir.formats.encodings.overriding import override_ranges
+    from itc_mlir.formats.onnx.importing import import_onnx
     from itc_mlir.frontend import import_torch
     from itc_mlir.interpreter import interpret
     from itc_mlir.llm import compile_llm
@@ -56,6 +57,7 @@ __all__ = [
     "compile",
     "compile_llm",
     "export",
+    "import_onnx",
     "import_torch",
     "interpret",
     "load",
@@ -82,6 +84,7 @@ _HOME_OF = {
     "compile": "compiler",
     "compile_llm": "llm",
     "export": "compiler",
+    "import_onnx": "formats.onnx.importing",
     "import_torch": "frontend",
     "interpret": "interpreter",
     "load": "storage",

@@ -1,4 +1,4 @@
-"""A command's MODEL with its inputs. A `.mlir` never makes the command import torch."""
+"""A command's MODEL with its inputs. A `.mlir` or `.onnx` never makes the command import torch."""
 
 import argparse
 from collections.abc import Callable, Sequence
@@ -21,6 +21,7 @@ from itc_mlir.interpreter import as_array
 from itc_mlir.progress import progress
 from itc_mlir.runtime import Executable, load
 from itc_mlir.runtime.model import LoadedModel
+from itc_mlir.targets import missing_features
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Subject:
     quantize: str | None = None
     calibration: str | None = None
     dynamic: bool | None = None
+    onnx_file: str | None = None
 
     @property
     def is_torch(self) -> bool:
@@ -51,7 +53,7 @@ class Subject:
             name: getattr(options, name)
             for name in ("threads", "target", "verify", "cache", "dump_dir")
         }
-        return itc.compile(
+        fast = itc.compile(
             self.model,
             self.args,
             self.kwargs,
@@ -60,6 +62,15 @@ class Subject:
             dynamic=self.dynamic,
             **settings,
         )
+        if self.onnx_file and options.verify:
+            from itc_mlir.cli.onnx_runtime import check_against_runtime
+
+            is_as_in_file = self.quantize is None and not missing_features(
+                fast.executable.program.target
+            )
+            ours = self.call_of(fast if is_as_in_file else partial(itc.interpret, self.model))
+            check_against_runtime(self.onnx_file, self.model, self.args, ours)
+        return fast
 
     def call_of(self, model: Callable[..., Any]) -> Callable[[], Any]:
         return partial(model, *self.args, **self.kwargs)
@@ -113,8 +124,9 @@ def load_subject(options: argparse.Namespace) -> Subject:
         raise InputError("--calibration has no use without a preset: add --quantize w8a8")
     with progress(f"Loading {options.model}"):
         subject = _float_subject(options)
+    dynamic = None if subject.onnx_file else options.dynamic  # The file says which axes vary.
     return replace(
-        subject, quantize=options.quantize, calibration=options.calibration, dynamic=options.dynamic
+        subject, quantize=options.quantize, calibration=options.calibration, dynamic=dynamic
     )
 
 
@@ -125,10 +137,18 @@ def _float_subject(options: argparse.Namespace) -> Subject:
         )
     if _is_file(options.model, ".mlir"):
         module = itc.load(options.model)
-        typical = axes_of(module).typical_shape
-        types = [tensor_type(typical(shape_of(t)), dtype_of(t)) for t in input_types(module)]
-        return Subject(module, tuple(_inputs(input_names(module), types, options)))
-    return _torch_subject(options.model, read_inputs(options.inputs))
+        return Subject(module, _inputs_of(module, options))
+    given = read_inputs(options.inputs)
+    if _is_file(options.model, ".onnx"):
+        module = itc.import_onnx(options.model, given.in_order, given.by_name)
+        return Subject(module, _inputs_of(module, options), onnx_file=options.model)
+    return _torch_subject(options.model, given)
+
+
+def _inputs_of(module: ModuleOp, options: argparse.Namespace) -> tuple[Array, ...]:
+    typical = axes_of(module).typical_shape
+    types = [tensor_type(typical(shape_of(t)), dtype_of(t)) for t in input_types(module)]
+    return tuple(_inputs(input_names(module), types, options))
 
 
 def _inputs(

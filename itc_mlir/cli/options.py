@@ -6,8 +6,8 @@ import math
 from itc_mlir.extensions import load_plugin
 
 MODEL_HELP = (
-    "MODEL is a .pt2, a .mlir, file.py:function or hf:org/name. The function returns a model, "
-    "(model, args) or (model, args, kwargs)."
+    "MODEL is a .pt2, a .onnx, a .mlir, file.py:function or hf:org/name. The function returns a "
+    "model, (model, args) or (model, args, kwargs)."
 )
 
 

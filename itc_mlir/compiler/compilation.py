@@ -10,6 +10,7 @@ from itc_mlir.compiler.model import CompiledModel, CompiledModule
 from itc_mlir.compiler.quantization import Quantization
 from itc_mlir.errors import InputError, StateError
 from itc_mlir.files import PathLike
+from itc_mlir.runtime.signature import in_order
 
 if TYPE_CHECKING:
     from itc_mlir.transforms.quantization.recipe import RecipeLike
@@ -82,7 +83,7 @@ def _compile_module(module: Any, args: Any, kwargs: Any, driver: Driver) -> Comp
     from itc_mlir.dialects.module import input_names, require_weights
 
     if kwargs:
-        raise InputError("a module's inputs have no names, so it takes no kwargs")
+        args = tuple(in_order(input_names(module), args or (), kwargs))
     storage.verify(module)
     require_weights(module)
     example = list(map(as_array, args)) if driver.quantization and isinstance(args, tuple) else None

@@ -13,7 +13,7 @@ from itc_mlir.files import PathLike, has_suffix
 from itc_mlir.runtime import Executable
 from itc_mlir.runtime.artifact import write_artifact
 from itc_mlir.runtime.model import Variant, model_artifact
-from itc_mlir.runtime.signature import flat_signature
+from itc_mlir.runtime.signature import distinct_names, flat_signature, in_order
 from itc_mlir.runtime.state import State
 from itc_mlir.transforms.quantization.quality import QuantizationReport
 
@@ -91,7 +91,8 @@ class CompiledModule(CompiledModel):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs:
-            raise InputError(f"a module's inputs have no names, but got {', '.join(kwargs)}")
+            names = distinct_names(self._input_names, len(self.executable.inputs))
+            args = tuple(in_order(names, args, kwargs))
         if all(isinstance(value, np.ndarray | np.generic) for value in args):
             results = self.executable(*map(np.asarray, args), names=self._input_names)
         else:

@@ -11,8 +11,9 @@ from torch.utils import _pytree as pytree
 
 from itc_mlir.dialects import itc
 from itc_mlir.frontend.converters import CONVERTERS
-from itc_mlir.frontend.converters.registry import Call, refuse_if
-from itc_mlir.frontend.fourier import Complex, transform
+from itc_mlir.frontend.converters.registry import Call
+from itc_mlir.graph.fourier import Complex, transform
+from itc_mlir.graph.refusals import refuse_if
 from itc_mlir.graph.values import Value
 
 Rule = Callable[..., Any]

@@ -15,9 +15,9 @@ from torch.utils import _pytree as pytree
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import BOOL, F64, I64
 from itc_mlir.errors import UnsupportedError
-from itc_mlir.frontend.control import counted, require
 from itc_mlir.frontend.numbers import as_operand
 from itc_mlir.frontend.symbols import Symbols, symbols_of
+from itc_mlir.graph.control import counted, require
 from itc_mlir.graph.data_sizes import upper_bound
 from itc_mlir.graph.values import GraphBuilder, Value
 from itc_mlir.sizes import Dim, least

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-MOST_UNROLLED_STEPS = 32
-"""A shorter layer is unrolled, which lets quantization reach its recurrent weights."""
+from itc_mlir.graph.recurrent import MOST_UNROLLED_STEPS
+
 _CELLS = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _FUNCTIONS = {getattr(torch, cell): cell for cell in _CELLS}
 _FUNCTIONS |= {getattr(torch.ops.aten, cell).input: cell for cell in _CELLS}

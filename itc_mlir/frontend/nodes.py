@@ -15,17 +15,17 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import BOOL, I64, tensor_type
 from itc_mlir.errors import UnsupportedError, summary
 from itc_mlir.frontend.complex_ops import convert_complex, is_complex, real_part
-from itc_mlir.frontend.control import branch, conformed, loop
 from itc_mlir.frontend.converters import Call, converter_of
 from itc_mlir.frontend.decomposition import Decomposer, Traced, is_mutating
-from itc_mlir.frontend.fourier import Complex
 from itc_mlir.frontend.items import is_read_from_data, number_from_data, require_numbers_as_operands
 from itc_mlir.frontend.mutation import pure_target
 from itc_mlir.frontend.numbers import as_operand, is_about_memory, is_about_sizes, number_for
 from itc_mlir.frontend.provenance import origin_of
-from itc_mlir.frontend.refusals import Refusal
 from itc_mlir.frontend.symbols import Symbols, symbols_of
 from itc_mlir.frontend.tensors import computed_array, computed_dtype
+from itc_mlir.graph.control import branch, conformed, loop
+from itc_mlir.graph.fourier import Complex
+from itc_mlir.graph.refusals import Refusal
 from itc_mlir.graph.values import GraphBuilder, Value
 from itc_mlir.sizes import NeedsFixedSize, depends_on_data, is_fixed, is_from_data, symbols_in
 

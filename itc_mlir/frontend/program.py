@@ -1,7 +1,6 @@
 """Imports a whole program: its inputs, weights and results, and the structure of a call."""
 
 from dataclasses import dataclass
-from math import prod
 from typing import Any
 
 import torch
@@ -9,27 +8,25 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind, TensorArgument
 from torch.fx import Node
 from torch.utils import _pytree as pytree
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr
-from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Block, Region
+from xdsl.dialects.builtin import ModuleOp
 
 from itc_mlir.arrays import as_array
-from itc_mlir.dialects.control import blocks_within
 from itc_mlir.dialects.origin import Origin
-from itc_mlir.dialects.types import F32, HALVES, shape_of, tensor_type
+from itc_mlir.dialects.types import F32, HALVES, tensor_type
 from itc_mlir.dynamic import Wishes
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.examples import COMPLEX, TENSOR
-from itc_mlir.frontend.fourier import Complex
 from itc_mlir.frontend.items import is_read_from_data
 from itc_mlir.frontend.nodes import NodeImporter, live_nodes
-from itc_mlir.frontend.refusals import unsupported
 from itc_mlir.frontend.symbols import Symbols, symbols_of
 from itc_mlir.frontend.tensors import computed_array, computed_dtype, stored_dtype
+from itc_mlir.graph.fourier import Complex
+from itc_mlir.graph.modules import as_module
+from itc_mlir.graph.refusals import unsupported
 from itc_mlir.graph.values import GraphBuilder, Value
-from itc_mlir.limits import MOST_ELEMENTS
-from itc_mlir.sizes import is_fixed, is_from_data
-from itc_mlir.transforms.driver import erase_if_dead
+from itc_mlir.sizes import is_from_data
+
+_HINT = 'hint: torch.compile(model, backend="itc") leaves these to PyTorch and compiles the rest'
 
 
 @dataclass(frozen=True)
@@ -77,7 +74,7 @@ def imported(program: ExportedProgram, symbols: Symbols, copy_weights: bool) -> 
     importer = NodeImporter(builder)
     results = importer.import_graph(program.graph_module, inputs.values)
     if importer.refusals:
-        raise unsupported(importer.refusals)
+        raise unsupported(importer.refusals, _HINT)
     returned = _for_the_caller(program, results)
     for _, node in returned:
         if isinstance(node, Node) and _is_number_from_data(node, symbols):
@@ -97,7 +94,7 @@ def imported(program: ExportedProgram, symbols: Symbols, copy_weights: bool) -> 
     ]
     call_spec: Any = program.call_spec
     return ImportedProgram(
-        _module(builder.block, inputs.names, outputs),
+        as_module(builder.block, inputs.names, outputs),
         call_spec.in_spec,
         tuple(inputs.leaves),
         call_spec.out_spec,
@@ -184,18 +181,3 @@ class _Inputs:
         if traced == torch.float32 and stored_dtype(tensor.dtype) in HALVES:
             return self._builder.parameter(name, as_array(tensor.contiguous())).cast(F32)
         return self._builder.parameter(name, computed_array(tensor, self._copy_weights))
-
-
-def _module(block: Block, input_names: list[str], outputs: list[Value]) -> ModuleOp:
-    terminator = ReturnOp(*(output.ssa for output in outputs))
-    block.add_op(terminator)
-    for inner in reversed(list(blocks_within(block))):
-        erase_if_dead(inner.ops)
-    for shape in map(shape_of, (*block.args, *terminator.operands)):
-        if is_fixed(*shape) and prod(shape) > MOST_ELEMENTS:
-            raise UnsupportedError(
-                f"a tensor of shape {[*shape]} is past the limit of {MOST_ELEMENTS:,} elements"
-            )
-    names = ArrayAttr(DictionaryAttr({"itc.name": StringAttr(name)}) for name in input_names)
-    signature = block.arg_types, terminator.operand_types
-    return ModuleOp([FuncOp("main", signature, Region(block), arg_attrs=names or None)])

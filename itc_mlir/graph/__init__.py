@@ -1,1 +1,1 @@
-"""Building `itc` graphs with NumPy-like operators. Every front end uses this; none is imported."""
+"""NumPy-like operators that build `itc` graphs, and the compositions that the front ends share."""

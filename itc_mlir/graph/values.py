@@ -53,6 +53,14 @@ class GraphBuilder:
         self.block.add_op(op)
         return op
 
+    def adopt(self, value: SSAValue) -> Value:
+        """Append the ops that compute it and have no place yet, as rewrite rules leave them."""
+        if isinstance(op := value.owner, Operation) and op.parent is None:
+            for operand in op.operands:
+                self.adopt(operand)
+            self.append(op)
+        return Value(self, value)
+
     def parameter(self, name: str, array: Array) -> Value:
         self._name_counts[name] += 1
         return self.add(itc.ParameterOp, name, array)

@@ -122,3 +122,9 @@ def distinct_names(names: Sequence[str], count: int) -> tuple[str, ...]:
     """`count` names. The position stands in for one that is missing or repeated."""
     padded = [*names, *[""] * count][:count]
     return tuple(n if n and padded.count(n) == 1 else str(i) for i, n in enumerate(padded))
+
+
+def in_order(names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """The inputs of a module, of which the later ones may be given by name."""
+    signature = flat_signature(names, len(names), 1)
+    return signature.tensors_in(signature.bind(args, kwargs))

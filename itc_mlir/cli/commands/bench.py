@@ -1,4 +1,4 @@
-"""Compile a model, or load a saved .itc, and measure its latency, beside eager PyTorch's."""
+"""Compile a model, or load a saved .itc, and measure its latency, beside its own runtime's."""
 
 import argparse
 import time
@@ -22,8 +22,8 @@ def run(options: argparse.Namespace) -> None:
         latencies = median_latencies(calls, options.seconds)
     for engine, latency in latencies.items():
         print(f"{engine:8}{1e3 * latency:10.3f} ms")
-    if "eager" in latencies:
-        print(f"speedup {latencies['eager'] / latencies['itc']:10.2f}")
+    for peer in latencies.keys() - {"itc"}:
+        print(f"speedup {latencies[peer] / latencies['itc']:10.2f}")
 
 
 def _calls(options: argparse.Namespace) -> dict[str, Callable[[], object]]:
@@ -38,5 +38,12 @@ def _calls(options: argparse.Namespace) -> dict[str, Callable[[], object]]:
     fast = subject.compile(options)
     threads = fast.executable.threads
     print(f"compiled in {time.perf_counter() - start:.1f} s; threads: {threads}", flush=True)
-    eager = {"eager": subject.eager_call(threads)} if subject.is_torch else {}
-    return {"itc": subject.call_of(fast), **eager}
+    calls = {"itc": subject.call_of(fast)}
+    if subject.is_torch:
+        calls["eager"] = subject.eager_call(threads)
+    elif subject.onnx_file:
+        from itc_mlir.cli.onnx_runtime import runtime_call
+
+        if peer := runtime_call(subject.onnx_file, subject.model, subject.args, threads):
+            calls["ort"] = peer
+    return calls

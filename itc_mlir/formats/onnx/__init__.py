@@ -1,4 +1,4 @@
-"""ONNX export. Only this package imports `onnx`, which is an optional dependency."""
+"""ONNX import and export. Only this package imports `onnx`, which is an optional dependency."""
 
 from importlib.util import find_spec
 

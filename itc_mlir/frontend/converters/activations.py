@@ -3,7 +3,9 @@
 from typing import Any
 
 from itc_mlir.dialects import itc
-from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
+from itc_mlir.frontend.converters.registry import Call, converts
+from itc_mlir.graph import maths
+from itc_mlir.graph.refusals import refuse_if
 from itc_mlir.graph.values import Operand, Value
 
 TRAINING = "it is random in training mode: call model.eval() before exporting"
@@ -17,12 +19,7 @@ def gelu(call: Call, x: Value, *, approximate: str) -> Value:
 
 @converts("clamp clamp.Tensor clip clip.Tensor hardtanh")
 def clamp(call: Call, x: Value, low: Operand | None, high: Operand | None) -> Value:
-    x = call.promote(x)
-    bounds = [bound for bound in (low, high) if bound is not None]
-    if x.is_float and all(isinstance(b, int | float) and abs(b) < 1e38 for b in bounds):
-        return x.apply(itc.ClampOp, low, high)
-    x = x if low is None else x.maximum(low)
-    return x if high is None else x.minimum(high)
+    return maths.clamp(call.promote(x), low, high)
 
 
 @converts("clamp_min clamp_min.Tensor")
@@ -47,7 +44,7 @@ def hardsigmoid(call: Call, x: Value) -> Value:
 
 @converts("hardswish")
 def hardswish(call: Call, x: Value) -> Value:
-    return x * hardsigmoid(call, x)
+    return maths.hardswish(x)
 
 
 @converts("leaky_relu")

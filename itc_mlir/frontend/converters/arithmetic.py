@@ -1,11 +1,12 @@
 """Arithmetic, comparisons and logic, with PyTorch's type promotion spelled out as casts."""
 
-import numpy as np
 import torch
 
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.types import BOOL, I64, U8
-from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
+from itc_mlir.dialects.types import BOOL
+from itc_mlir.frontend.converters.registry import Call, converts
+from itc_mlir.graph import maths
+from itc_mlir.graph.refusals import refuse_if
 from itc_mlir.graph.values import Operand, Value
 
 _UNARY = {
@@ -115,77 +116,27 @@ def div(call: Call, a: Operand, b: Operand, *, rounding_mode: str | None = None)
     return quotient.apply(itc.TruncOp) if rounding_mode and quotient.is_float else quotient
 
 
-def _overshoots(rest: Value, divisor: Value) -> Value:
-    """Where division toward zero, which left `rest`, landed above the floor."""
-    return rest.ne(0) & ((rest < 0) ^ (divisor < 0))
-
-
 @converts("floor_divide floor_divide.Scalar")
 def floor_divide(call: Call, a: Operand, b: Operand) -> Value:
-    a, b = call.promote(a), call.promote(b)
-    rest = a.fmod(b)
-    if not a.is_float:
-        return a / b - _overshoots(rest, b)
-    # floor(a / b) is wrong where the quotient rounds up to a whole number, as 1 // 0.1 does.
-    nearly_whole = (a - rest) / b - _overshoots(rest, b)
-    return nearly_whole.apply(itc.RoundOp).where(b.ne(0), a / b)
+    return maths.floor_divide(call.promote(a), call.promote(b))
 
 
 @converts(_tensor_and_scalar("remainder") + " remainder.Scalar_Tensor")
 def remainder(call: Call, a: Operand, b: Operand) -> Value:
-    a, b = call.promote(a), call.promote(b)
-    rest = a.fmod(b)
-    return (rest + b).where(_overshoots(rest, b), rest)
+    return maths.remainder(call.promote(a), call.promote(b))
 
 
 @converts("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar")
 def power(call: Call, base: Operand, exponent: Operand) -> Value:
-    x = call.promote(base)
-    if not x.is_float:
-        return _integer_power(x, exponent)
-    # PyTorch takes the same short cuts, which also decide the results at zero and infinity.
-    match exponent:
-        case 1 | 2 | 3:
-            return _integer_power(x, int(exponent))  # pyright: ignore[reportArgumentType]
-        case -1 | -2:
-            return 1 / _integer_power(x, -int(exponent))  # pyright: ignore[reportArgumentType]
-        case 0.5 | -0.5:
-            return x.apply(itc.SqrtOp if exponent == 0.5 else itc.RsqrtOp)
-    return x.pow(exponent)
-
-
-def _integer_power(x: Value, exponent: Operand) -> Value:
-    """Square and multiply."""
-    if isinstance(exponent, Value):
-        return _power_by_tensor(x, x.like(exponent))
-    refuse_if(exponent < 0, "an integer has no negative power")
-    result = x if exponent else x.like(1).broadcast(x.shape)
-    for bit in f"{int(exponent):b}"[1:]:
-        result = result * result * x if bit == "1" else result * result
-    return result
-
-
-def _power_by_tensor(x: Value, exponent: Value) -> Value:
-    result, square = x.like(1), x
-    for bit in range(8 * x.dtype.itemsize):
-        result = (result * square).where((exponent & (1 << bit)).ne(0), result)
-        square = square * square
-    return result.where((exponent >= 0) | abs(x).eq(1), 0)
+    return maths.power(call.promote(base), exponent)
 
 
 @converts(_tensor_and_scalar("__lshift__ __rshift__"))
 @converts("bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar")
 @converts("bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar")
 def shift(call: Call, a: Operand, b: Operand) -> Value:
-    x, count, bits = call.promote(a), call.promote(b).cast(I64), 8 * call.dtype.itemsize
     is_left = "left" in call.name or "lshift" in call.name
-    # Shifting a signed value right by all but one bit already leaves only its sign.
-    limit = bits if is_left or call.dtype.kind == "u" else bits - 1
-    in_range = (count >= 0) & (count < limit)
-    factor = x.like(1 << np.arange(limit)).gather(count.where(in_range, 0), 0)
-    if is_left:
-        return (x * factor).where(in_range, 0)
-    return floor_divide(call, x, factor).where(in_range, -x.like(x < 0))
+    return maths.shift(call.promote(a), call.promote(b), is_left)
 
 
 @converts(_tensor_and_scalar(" ".join(itc.CompareOp.PREDICATES)))
@@ -218,7 +169,7 @@ def masked_fill(call: Call, x: Value, mask: Value, fill: Operand) -> Value:
 
 @converts("sign sgn")
 def sign(call: Call, x: Value) -> Value:
-    return x.like(x > 0) if x.dtype in (BOOL, U8) else x.like(x > 0) - (x < 0)
+    return maths.sign(x)
 
 
 @converts("fmax fmin")

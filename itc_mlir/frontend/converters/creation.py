@@ -3,10 +3,10 @@
 from typing import Any
 
 from itc_mlir.dialects.types import BOOL, F64, FLOATS, I64
-from itc_mlir.frontend.control import require, require_margin
 from itc_mlir.frontend.converters.registry import Call, converts
 from itc_mlir.frontend.numbers import SizeTest
 from itc_mlir.frontend.tensors import computed_array
+from itc_mlir.graph.control import require, require_margin
 from itc_mlir.graph.values import Operand, Value
 
 

@@ -1,46 +1,27 @@
-"""Reads and writes at run-time indices, flattened onto one axis."""
+"""Indexing, gathers and scatters."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from itc_mlir.dialects import itc
-from itc_mlir.dialects.types import BOOL, I64, U8, Shape, integer_range
-from itc_mlir.frontend.control import conformed, counted
-from itc_mlir.frontend.converters.arithmetic import floor_divide
-from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
+from itc_mlir.dialects.types import BOOL, I64, integer_range
+from itc_mlir.frontend.converters.registry import Call, converts
 from itc_mlir.frontend.items import size_from_data
+from itc_mlir.graph.indexing import (
+    COMBINES,
+    Indices,
+    checked,
+    flat_elements,
+    indexed,
+    is_mask,
+    overwritten,
+    scatter_rows,
+    take_along,
+)
+from itc_mlir.graph.maths import floor_divide
 from itc_mlir.graph.values import Operand, Value
-from itc_mlir.sizes import Dim, depends_on_data, is_fixed, lowest
-from itc_mlir.transforms.positions import positions_in
-
-Indices = Sequence[Value | None]
-_COMBINES = {
-    None: "replace",
-    "add": "sum",
-    "sum": "sum",
-    "mean": "sum",
-    "multiply": "prod",
-    "prod": "prod",
-    "amax": "max",
-    "amin": "min",
-}
-
-
-def checked(index: Value, bound: int, wrap: bool = False) -> Value:
-    varies = not is_fixed(bound, *index.shape) and not depends_on_data(bound, *index.shape)
-    counting = positions_in(index.ssa) if varies else None
-    if (
-        counting
-        and lowest(counting.low) >= 0
-        and not depends_on_data(counting.high)
-        and index.builder.symbols.assume(bound - 1 - counting.high)
-    ):
-        return index  # The sizes decide, so a bad call is refused before it runs.
-    return index.cast(I64).apply(itc.CheckIndexOp, bound, wrap)
+from itc_mlir.sizes import Dim
 
 
 @converts("embedding")
@@ -64,115 +45,22 @@ def one_hot(call: Call, index: Value, classes: int) -> Value:
     return call.promote(column.eq(np.arange(classes)))
 
 
-@dataclass(frozen=True)
-class _Selection:
-    """What `x[indices]` selects, as rows of the indexed axes merged into one."""
-
-    axes: list[int]
-    others: list[int]
-    rows: Value
-    position: int
-    """Where the axes of `rows` stand in `x[indices]`: in place if the indexed ones are adjacent."""
-
-    @staticmethod
-    def of(x: Value, indices: Indices) -> "_Selection":
-        axes, axis, parts = list[int](), 0, list[tuple[Value, Dim]]()
-        for index in indices:
-            covered = range(axis, axis := axis + (index.rank if index and _is_mask(index) else 1))
-            if index is not None:
-                refuse_if(not covered, "its mask is a scalar")
-                extents = tuple(x.shape[n] for n in covered)
-                if _is_mask(index):
-                    parts.append((selected_by(conformed(index, extents)), prod(extents)))
-                else:
-                    parts.append((checked(index, extents[0], wrap=True), extents[0]))
-                axes += covered
-        rows = parts[0][0]
-        for index, extent in parts[1:]:
-            rows = rows * extent + _broadcastable(index, rows.shape)
-        others = [axis for axis in range(x.rank) if axis not in axes]
-        return _Selection(axes, others, rows, axes[0] if axes[-1] - axes[0] < len(axes) else 0)
-
-    def merged(self, x: Value, position: int) -> Value:
-        """`x` with the indexed axes as one, at `position`."""
-        shape = [x.shape[axis] for axis in self.others]
-        shape.insert(position, prod(x.shape[axis] for axis in self.axes))
-        order = [*self.others[:position], *self.axes, *self.others[position:]]
-        return x.transpose(order).reshape(shape)
-
-
-def selected_by(mask: Value) -> Value:
-    """The row-major positions of the elements that are not zero."""
-    builder, known = mask.builder, mask.builder.symbols.data.known
-    if (array := builder.computed(mask)) is not None:
-        return builder.constant(np.flatnonzero(array), I64)
-    if mask.ssa not in known:
-        count = mask.cast(BOOL).cast(I64).flatten().reduce("sum", [0])
-        known[mask.ssa] = first_selected(mask, 0).narrow(0, 0, counted(count, mask.size))
-    return known[mask.ssa]
-
-
-def first_selected(mask: Value, fill: int) -> Value:
-    """Those positions, followed by `fill` up to the size of the mask."""
-    flat = mask.cast(BOOL).flatten()
-    slots = mask.builder.constant(fill, I64).broadcast([flat.size + 1])
-    # Slot 0 takes all that is not selected.
-    places = flat.cast(I64).scan("sum", 0).where(flat, 0)
-    return _scatter(slots, places, flat.positions(0), None).narrow(0, 1, flat.size)
-
-
-def _broadcastable(x: Value, shape: Shape) -> Value:
-    """Two masks may select equally many, although their counts have different names."""
-    pairs = zip(x.shape, (*(1,) * x.rank, *shape)[len(shape) :], strict=True)
-    return conformed(
-        x, tuple(b if depends_on_data(a, b) and 1 not in (a, b) else a for a, b in pairs)
-    )
-
-
-def _is_mask(index: Value | None) -> bool:
-    return index is not None and index.dtype in (BOOL, U8)
-
-
 @converts("index.Tensor _unsafe_index.Tensor")
 def index(call: Call, x: Value, indices: Indices) -> Value:
-    selection = _Selection.of(x, indices)
-    return selection.merged(x, selection.position).gather(selection.rows, selection.position)
+    return indexed(x, indices)
 
 
 @converts("index_put _unsafe_index_put")
 def index_put(call: Call, x: Value, indices: Indices, values: Value, accumulate: bool) -> Value:
     given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
-    if len(given) == 1 and _is_mask(given[0][1]):
+    if len(given) == 1 and is_mask(given[0][1]):
         axis, mask = given[0]
         leading = values.shape[: max(values.rank - (x.rank - axis - mask.rank), 0)]
         if prod(leading) == 1:
             same = x.like(values).reshape(values.shape[len(leading) :])
             spread = mask.reshape(mask.shape + (1,) * (x.rank - axis - mask.rank))
             return (x + same if accumulate else same).where(spread, x)
-    selection = _Selection.of(x, indices)
-    rows, at, target = selection.rows, selection.position, selection.merged(x, 0)
-    row: Shape = target.shape[1:]
-    selected = (*row[:at], *rows.shape, *row[at:])
-    updates = x.like(values).reshape(values.shape[max(values.rank - len(selected), 0) :])
-    updates = _broadcastable(updates, selected).broadcast(selected)
-    updates = updates.reshape([*row[:at], rows.size, *row[at:]])
-    written = _scatter(target, rows, updates.move_axis(at, 0), "sum" if accumulate else None)
-    order = [*selection.axes, *selection.others]
-    return written.reshape(x.shape[axis] for axis in order).transpose(np.argsort(order).tolist())
-
-
-def _flat_elements(x: Value, dim: int, index: Value) -> Value:
-    """The row-major position in `x` of each element that `gather` or `scatter` addresses."""
-    x, index, axis = x.with_rank(1), index.with_rank(1), x.axis(dim)
-    flat = checked(index, x.shape[axis]) * prod(x.shape[axis + 1 :])
-    for other in range(x.rank):
-        if other != axis and index.shape[other] != 1:
-            flat = flat + index.positions(other) * prod(x.shape[other + 1 :])
-    return flat
-
-
-def take_along(x: Value, dim: int, index: Value) -> Value:
-    return x.flatten().gather(_flat_elements(x, dim, index), 0).reshape(index.shape)
+    return overwritten(x, indices, values, "sum" if accumulate else None)
 
 
 @converts("gather")
@@ -180,25 +68,17 @@ def gather(call: Call, x: Value, dim: int, index: Value, *, sparse_grad: bool) -
     return take_along(x, dim, index) if index.size else x.like(0).broadcast(call.shape)
 
 
-def _scatter(x: Value, rows: Value, updates: Operand, reduce: str | None) -> Value:
-    updates, combine = x.like(updates).broadcast([rows.size, *x.shape[1:]]), _COMBINES[reduce]
-    if x.dtype == BOOL and reduce:
-        ordered = {"sum": "amax", "prod": "amin"}.get(combine, reduce)
-        return _scatter(x.cast(U8), rows, updates, ordered).cast(BOOL)
-    return x.apply(itc.ScatterOp, rows.flatten(), updates, combine)
-
-
 def _reduce_into(
     call: Call, x: Value, rows: Value, updates: Value, reduce: str | None, include_self: bool
 ) -> Value:
     if not include_self:
-        x = _scatter(x, rows, _identity(x, _COMBINES[reduce]), None)
-    combined = _scatter(x, rows, updates, reduce)
+        x = scatter_rows(x, rows, _identity(x, COMBINES[reduce]), None)
+    combined = scatter_rows(x, rows, updates, reduce)
     if reduce != "mean":
         return combined
-    counts = _scatter(x.like(include_self).broadcast(x.shape[:1]), rows, 1, "sum")
+    counts = scatter_rows(x.like(include_self).broadcast(x.shape[:1]), rows, 1, "sum")
     counts = counts.maximum(1).along(0, x.rank)
-    return combined / counts if x.is_float else floor_divide(call, combined, counts)
+    return combined / counts if x.is_float else floor_divide(combined, combined.like(counts))
 
 
 def _identity(x: Value, combine: str) -> float:
@@ -225,7 +105,7 @@ def scatter(
     if updates.rank:
         for axis, extent in enumerate(index.with_rank(1).shape):
             updates = updates.slice(axis, 0, extent)
-    rows = _flat_elements(x, dim, index)
+    rows = flat_elements(x, dim, index)
     written = _reduce_into(call, x.flatten(), rows, updates.flatten(), reduce, include_self)
     return written.reshape(x.shape)
 
@@ -261,20 +141,20 @@ def index_add(
 @converts("index_fill.int_Scalar index_fill.int_Tensor")
 def index_fill(call: Call, x: Value, dim: int, index: Value, fill: Operand) -> Value:
     target = x.with_rank(1).move_axis(dim, 0)
-    written = _scatter(target, checked(index, target.shape[0], wrap=True), fill, None)
+    written = scatter_rows(target, checked(index, target.shape[0], wrap=True), fill, None)
     return written.move_axis(0, dim).reshape(x.shape)
 
 
 @converts("put")
 def put(call: Call, x: Value, index: Value, source: Value, accumulate: bool) -> Value:
     rows = checked(index, x.size, wrap=True)
-    written = _scatter(x.flatten(), rows, source.flatten(), "sum" if accumulate else None)
+    written = scatter_rows(x.flatten(), rows, source.flatten(), "sum" if accumulate else None)
     return written.reshape(x.shape)
 
 
 def _segments(starts: Value, length: int) -> Value:
     """For each of `length` positions, the last of the ascending `starts` that it has reached."""
-    marks = _scatter(starts.builder.constant(0, I64).broadcast([length + 1]), starts, 1, "sum")
+    marks = scatter_rows(starts.builder.constant(0, I64).broadcast([length + 1]), starts, 1, "sum")
     return marks.narrow(0, 0, length).scan("sum", 0) - 1
 
 
@@ -341,4 +221,4 @@ def histc(call: Call, x: Value, bins: int, low: Operand, high: Operand) -> Value
     position = ((values - first) * bins / (last - first)).where(values >= first, 0)
     # One spare bin takes what lies outside.
     rows = position.minimum(bins - 1).cast(I64).where((values >= first) & (values <= last), bins)
-    return _scatter(x.like(0).broadcast([bins + 1]), rows, 1, "sum").narrow(0, 0, bins)
+    return scatter_rows(x.like(0).broadcast([bins + 1]), rows, 1, "sum").narrow(0, 0, bins)

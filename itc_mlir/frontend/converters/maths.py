@@ -1,4 +1,4 @@
-"""Functions that the dialect lacks, composed from those that it has without losing accuracy."""
+"""PyTorch's trigonometric, logarithmic and sign functions."""
 
 import math
 from collections.abc import Callable
@@ -6,12 +6,11 @@ from collections.abc import Callable
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import F64
 from itc_mlir.frontend.converters.registry import Call, converts
+from itc_mlir.graph import maths
+from itc_mlir.graph.maths import exp, log, log1p, sqrt
 from itc_mlir.graph.values import Operand, Value
 
 Function = Callable[[Value], Value]
-
-_ONE_IS_NEGLIGIBLE = 1e9
-"""Above this, `x * x + 1` is `x * x` even in float64, and the square may overflow."""
 
 
 def unary(name: str) -> Callable[[Function], Function]:
@@ -24,76 +23,8 @@ def unary(name: str) -> Callable[[Function], Function]:
     return register
 
 
-def exp(x: Value) -> Value:
-    return x.apply(itc.ExpOp)
-
-
-def log(x: Value) -> Value:
-    return x.apply(itc.LogOp)
-
-
-def log1p(x: Value) -> Value:
-    return x.apply(itc.Log1pOp)
-
-
-def sqrt(x: Value) -> Value:
-    return x.apply(itc.SqrtOp)
-
-
-@unary("tan")
-def tan(x: Value) -> Value:
-    return x.apply(itc.SinOp) / x.apply(itc.CosOp)
-
-
-@unary("atan")
-def atan(x: Value) -> Value:
-    return x.atan2(1)
-
-
-@unary("asin")
-def asin(x: Value) -> Value:
-    return x.atan2(sqrt((1 - x) * (1 + x)))
-
-
-@unary("acos")
-def acos(x: Value) -> Value:
-    return sqrt((1 - x) * (1 + x)).atan2(x)
-
-
-def _half_exp(x: Value) -> Value:
-    """`exp(x) / 2`, also where `exp(x)` alone would overflow."""
-    root = exp(x * 0.5)
-    return root * 0.5 * root
-
-
-@unary("cosh")
-def cosh(x: Value) -> Value:
-    return _half_exp(x) + _half_exp(-x)
-
-
-@unary("sinh")
-def sinh(x: Value) -> Value:
-    near_zero = (x.apply(itc.Expm1Op) - (-x).apply(itc.Expm1Op)) * 0.5
-    return near_zero.where(abs(x) < 1, _half_exp(x) - _half_exp(-x))
-
-
-@unary("asinh")
-def asinh(x: Value) -> Value:
-    size = abs(x)
-    moderate = log1p(size + size * size / (1 + sqrt(1 + size * size)))
-    magnitude = moderate.where(size < _ONE_IS_NEGLIGIBLE, log(size) + math.log(2))
-    return (-magnitude).where(x < 0, magnitude)
-
-
-@unary("acosh")
-def acosh(x: Value) -> Value:
-    moderate = log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1))
-    return moderate.where(x < _ONE_IS_NEGLIGIBLE, log(x) + math.log(2))
-
-
-@unary("atanh")
-def atanh(x: Value) -> Value:
-    return (log1p(x) - log1p(-x)) * 0.5
+for _name in ("tan", "atan", "asin", "acos", "cosh", "sinh", "asinh", "acosh", "atanh"):
+    unary(_name)(getattr(maths, _name))
 
 
 def _logarithm(x: Value, base: float) -> Value:

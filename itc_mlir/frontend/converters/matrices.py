@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.itc.base import broadcast_shape
 from itc_mlir.dialects.types import I32, I64
-from itc_mlir.frontend.control import repeat, require
-from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
+from itc_mlir.frontend.converters.registry import Call, converts
+from itc_mlir.graph.control import repeat, require
+from itc_mlir.graph.refusals import refuse_if
 from itc_mlir.graph.values import Value
 
 _LARGEST = 32

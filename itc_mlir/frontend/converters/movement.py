@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from itc_mlir.dialects import itc
 from itc_mlir.dialects.itc.base import with_extent
 from itc_mlir.dialects.types import BOOL, I64, Array
-from itc_mlir.frontend.control import conformed, counted, require_margin
-from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
+from itc_mlir.frontend.converters.registry import Call, converts
+from itc_mlir.graph.control import conformed, counted, require_margin
+from itc_mlir.graph.movement import extended, flipped, padded, tiled, triangular
+from itc_mlir.graph.refusals import refuse_if
 from itc_mlir.graph.values import Operand, Value, concat
-from itc_mlir.sizes import Dim, NeedsFixedSize, depends_on_data, greatest, least
+from itc_mlir.sizes import Dim, NeedsFixedSize, depends_on_data, greatest
 
 
 @converts("view reshape _unsafe_view view_copy view_as reshape_as flatten.using_ints")
@@ -49,10 +50,7 @@ def broadcast_in_dim(call: Call, x: Value, shape: Sequence[int], axes: Sequence[
 
 @converts("repeat")
 def repeat(call: Call, x: Value, repeats: Sequence[int]) -> Value:
-    shape = x.with_rank(len(repeats)).shape
-    spaced = x.reshape(n for extent in shape for n in (1, extent))
-    tiled = spaced.broadcast(n for pair in zip(repeats, shape, strict=True) for n in pair)
-    return x.reshape(call.shape) if set(repeats) <= {1} else tiled.reshape(call.shape)
+    return tiled(x, repeats).reshape(call.shape)
 
 
 @converts("permute prims::transpose")
@@ -157,9 +155,7 @@ def select_scatter(call: Call, x: Value, source: Value, dim: int, index: int) ->
 
 @converts("flip prims::rev")
 def flip(call: Call, x: Value, dims: Sequence[int]) -> Value:
-    for dim in () if x.size in (0, 1) else dims:
-        x = x.gather(x.shape[dim] - 1 - x.builder.arange(x.shape[dim]), dim)
-    return x
+    return flipped(x, dims)
 
 
 @converts("roll")
@@ -175,8 +171,7 @@ def roll(call: Call, x: Value, shifts: Sequence[int], dims: Sequence[int]) -> Va
 
 @converts("tril triu")
 def triangle(call: Call, x: Value, diagonal: int) -> Value:
-    offset = x.positions(-1) - x.positions(-2)
-    return x.where(offset <= diagonal if call.name == "tril" else offset >= diagonal, 0)
+    return triangular(x, diagonal, upper=call.name == "triu")
 
 
 @converts("unfold")
@@ -238,15 +233,7 @@ def _overwrite(x: Value, elements: Array, source: Value) -> Value:
 @converts("constant_pad_nd")
 def constant_pad(call: Call, x: Value, widths: Sequence[int], fill: float | None) -> Value:
     before, after = ((0,) * (x.rank - len(widths) // 2) + tuple(widths[i::2][::-1]) for i in (0, 1))
-    assume = x.builder.symbols.assume
-    grown = [tuple(width if assume(width) else 0 for width in side) for side in (before, after)]
-    if any(grown[0] + grown[1]):
-        x = x.apply(itc.PadOp, x.like(bool(fill) if x.dtype == BOOL else fill or 0), *grown)
-    for axis, (start, added) in enumerate(zip(before, grown[0], strict=True)):
-        x = x.narrow(
-            axis, added - start, x.shape[axis] + start - added + after[axis] - grown[1][axis]
-        )
-    return x
+    return padded(x, before, after, bool(fill) if x.dtype == BOOL else fill or 0)
 
 
 @converts("pad")
@@ -257,19 +244,8 @@ def pad(call: Call, x: Value, widths: Sequence[int], mode: str, fill: float | No
         range(-1, -x.rank - 1, -1), widths[::2], widths[1::2], strict=False
     ):
         if before or after:
-            x = x.gather(_padded_indices(x, x.shape[axis], before, after, mode), axis)
+            x = extended(x, axis, before, after, mode)
     return x
-
-
-def _padded_indices(x: Value, extent: Dim, before: Dim, after: Dim, mode: str) -> Value:
-    at = x.builder.arange(before + extent + after) - before
-    if mode == "replicate":
-        return at.maximum(0).minimum(extent - 1)
-    if mode == "reflect":
-        return extent - 1 - abs(extent - 1 - abs(at))
-    # A negative width crops before a circular pad, but after the others.
-    first, kept = greatest(-before, 0), extent + least(before, 0) + least(after, 0)
-    return (at + (kept - first)).fmod(kept) + first
 
 
 @converts("reflection_pad1d reflection_pad2d reflection_pad3d")

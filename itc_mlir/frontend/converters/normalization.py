@@ -1,33 +1,26 @@
-"""Batch, layer, RMS, group and instance norms. The last three reshape onto a norm of rows."""
+"""Batch, layer, RMS, group and instance norms."""
 
 from collections.abc import Sequence
-from math import prod
 from typing import Any
 
 import numpy as np
 import torch
 
 from itc_mlir.dialects import itc
-from itc_mlir.frontend.converters.reduction import mean_and_variance
-from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
+from itc_mlir.frontend.converters.registry import Call, converts
+from itc_mlir.graph.norms import (
+    as_groups,
+    as_rows,
+    mean_and_variance,
+    normalized_groups,
+    normalized_rows,
+    per_channel_affine,
+)
+from itc_mlir.graph.refusals import refuse_if
 from itc_mlir.graph.values import Value
 
 Optional = Value | None
 _UPDATES_STATISTICS = "it updates its statistics in training mode: call model.eval() first"
-
-
-def _affine(x: Value, weight: Optional, bias: Optional) -> Value:
-    x = x if weight is None else x * weight
-    return x if bias is None else x + bias
-
-
-def _per_channel(x: Value, weight: Optional, bias: Optional) -> Value:
-    return _affine(x, *(term and term.along(1, x.rank) for term in (weight, bias)))
-
-
-def _as_rows(x: Value, count: int) -> Value:
-    """Merge the last `count` axes."""
-    return x.reshape([*x.shape[:-count], prod(x.shape[-count:])])
 
 
 def _with_statistics(call: Call, y: Value, rows: Value, eps: float) -> tuple[Value, Value, Value]:
@@ -52,8 +45,10 @@ def batch_norm(
 ) -> Value:
     if mean is None or variance is None:
         by_channel = x.move_axis(1, 0)
-        normalized = _as_rows(by_channel, x.rank - 1).apply(itc.LayerNormOp, eps)
-        return _per_channel(normalized.reshape(by_channel.shape).move_axis(0, 1), weight, bias)
+        normalized = as_rows(by_channel, x.rank - 1).apply(itc.LayerNormOp, eps)
+        return per_channel_affine(
+            normalized.reshape(by_channel.shape).move_axis(0, 1), weight, bias
+        )
     refuse_if(training, _UPDATES_STATISTICS)
     weight = weight or x.like(np.ones(mean.shape))
     bias = bias or x.like(np.zeros(mean.shape))
@@ -94,10 +89,6 @@ def instance_norm(
     return group_norm(call, x, x.shape[1], weight, bias, eps)
 
 
-def _as_groups(x: Value, groups: int) -> Value:
-    return x.reshape([x.shape[0], groups, prod(x.shape[1:]) // groups])
-
-
 @converts("group_norm")
 def group_norm(
     call: Call,
@@ -108,15 +99,14 @@ def group_norm(
     eps: float,
     _cudnn: bool = False,
 ) -> Value:
-    normalized = _as_groups(x, groups).apply(itc.LayerNormOp, eps)
-    return _per_channel(normalized.reshape(x.shape), weight, bias)
+    return normalized_groups(x, groups, weight, bias, eps)
 
 
 @converts("native_group_norm")
 def native_group_norm(call: Call, x: Value, weight: Optional, bias: Optional, *rest: Any) -> Any:
     *_extents, groups, eps = rest
     y = group_norm(call, x, groups, weight, bias, eps)
-    return _with_statistics(call, y, _as_groups(x, groups), eps)
+    return _with_statistics(call, y, as_groups(x, groups), eps)
 
 
 @converts("layer_norm")
@@ -129,8 +119,7 @@ def layer_norm(
     eps: float,
     _cudnn: bool = False,
 ) -> Value:
-    normalized = _as_rows(x, len(shape)).apply(itc.LayerNormOp, eps)
-    return _affine(normalized.reshape(x.shape), weight, bias)
+    return normalized_rows(x, itc.LayerNormOp, len(shape), weight, bias, eps)
 
 
 @converts("native_layer_norm")
@@ -138,7 +127,7 @@ def native_layer_norm(
     call: Call, x: Value, shape: Sequence[int], weight: Optional, bias: Optional, eps: float
 ) -> Any:
     y = layer_norm(call, x, shape, weight, bias, eps)
-    return _with_statistics(call, y, _as_rows(x, len(shape)), eps)
+    return _with_statistics(call, y, as_rows(x, len(shape)), eps)
 
 
 @converts("rms_norm")
@@ -147,5 +136,4 @@ def rms_norm(
 ) -> Value:
     if eps is None:
         eps = torch.finfo(torch.promote_types(call.results[0].dtype, torch.float32)).eps
-    normalized = _as_rows(x, len(shape)).apply(itc.RmsNormOp, eps)
-    return _affine(normalized.reshape(x.shape), weight, None)
+    return normalized_rows(x, itc.RmsNormOp, len(shape), weight, None, eps)

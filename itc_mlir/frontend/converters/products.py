@@ -6,55 +6,33 @@ import numpy as np
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import BOOL, I64, Shape
-from itc_mlir.frontend.control import branch, counted, repeat
 from itc_mlir.frontend.converters.activations import TRAINING
-from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
+from itc_mlir.frontend.converters.registry import Call, converts
+from itc_mlir.graph import products
+from itc_mlir.graph.control import branch, counted, repeat
+from itc_mlir.graph.refusals import refuse_if
 from itc_mlir.graph.values import Value
 
 
 @converts("linear")
 def linear(call: Call, x: Value, weight: Value, bias: Value | None) -> Value:
-    x, weight = call.promote(x), call.promote(weight)
-    if weight.rank != 2 or not x.is_float:
-        product = matmul(call, x, weight.transpose(reversed(range(weight.rank))))
-    elif bias is None or bias.shape == weight.shape[:1]:
-        return x.apply(itc.LinearOp, weight, bias and x.like(bias))
-    else:
-        product = x.apply(itc.LinearOp, weight)
-    return product if bias is None else product + bias
-
-
-def _is_weight(matrix: Value) -> bool:
-    return matrix.rank == 2 and matrix.is_float and matrix.builder.is_constant(matrix)
+    return products.linear(call.promote(x), call.promote(weight), bias)
 
 
 @converts("matmul mm bmm mv dot vdot")
 def matmul(call: Call, a: Value, b: Value) -> Value:
-    a, b = call.promote(a), call.promote(b)
-    if _is_weight(b):
-        return linear(call, a, b.transpose([1, 0]), None)
-    columns = b.reshape([b.size, 1]) if b.rank == 1 else b
-    return a.with_rank(2).apply(itc.MatmulOp, columns).reshape(call.shape)
+    return products.matmul(call.promote(a), call.promote(b))
 
 
 @converts("addmm addmv baddbmm")
 def addmm(call: Call, bias: Value, a: Value, b: Value, *, beta: float, alpha: float) -> Value:
-    if _is_weight(b) and alpha == beta == 1:
-        return linear(call, a, b.transpose([1, 0]), bias)
-    return _scaled_sum(bias, beta, matmul(call, a, b), alpha)
+    return products.gemm(call.promote(a), call.promote(b), bias, alpha, beta)
 
 
 @converts("addbmm")
 def addbmm(call: Call, bias: Value, a: Value, b: Value, *, beta: float, alpha: float) -> Value:
     product = a.apply(itc.MatmulOp, b).reduce("sum", [0]).reshape(call.shape)
-    return _scaled_sum(bias, beta, product, alpha)
-
-
-def _scaled_sum(bias: Value, beta: float, product: Value, alpha: float) -> Value:
-    product = product if alpha == 1 else product * alpha
-    if beta == 0:
-        return product  # Even a NaN in the bias is ignored.
-    return product + (bias if beta == 1 else bias * beta)
+    return products.scaled_sum(bias, beta, product, alpha)
 
 
 @converts("transformers::grouped_mm_fallback")

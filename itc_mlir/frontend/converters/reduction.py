@@ -1,11 +1,11 @@
 """Reductions and running reductions."""
 
 from collections.abc import Sequence
-from math import prod
 
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.types import BOOL, F64
+from itc_mlir.dialects.types import BOOL
 from itc_mlir.frontend.converters.registry import Call, converts
+from itc_mlir.graph.norms import mean_and_variance
 from itc_mlir.graph.values import Value
 
 Dims = int | Sequence[int] | None
@@ -60,21 +60,11 @@ def any_or_all(call: Call, x: Value, dims: Dims = None, _keepdim: bool = False) 
     return call.promote(x.cast(BOOL).reduce("max" if is_any else "min", axes).reshape(call.shape))
 
 
-def mean_and_variance(x: Value, dims: Dims, correction: float | None) -> tuple[Value, Value]:
-    """In two passes, which stays accurate where the mean dwarfs the spread."""
-    axes = _axes(x, dims)
-    count = prod(x.with_rank(1).shape[axis] for axis in axes)
-    mean = x.reduce("mean", axes)
-    deviation = x - mean
-    freedom = (x.builder.value(count, F64) - (1 if correction is None else correction)).maximum(0)
-    return mean, (deviation * deviation).reduce("sum", axes) / freedom
-
-
 @converts("var.correction std.correction var_mean.correction std_mean.correction")
 def spread(
     call: Call, x: Value, dims: Dims, *, correction: float | None, keepdim: bool
 ) -> list[Value]:
-    mean, variance = mean_and_variance(x, dims, correction)
+    mean, variance = mean_and_variance(x, _axes(x, dims), correction)
     results = [variance.apply(itc.SqrtOp) if "std" in call.name else variance, mean]
     return [result.reshape(call.shape) for result in results[: len(call.results)]]
 

@@ -14,7 +14,6 @@ from torch._ops import OpOverload
 
 from itc_mlir import extensions
 from itc_mlir.dialects.types import DType, Shape
-from itc_mlir.errors import UnsupportedError
 from itc_mlir.frontend.symbols import symbols_of
 from itc_mlir.frontend.tensors import computed_dtype, stored_dtype
 from itc_mlir.graph.values import GraphBuilder, Operand, Value
@@ -111,11 +110,6 @@ def converter_of(op: OpOverload) -> Callable[..., Any] | None:
     if added := extensions.CONVERTERS.get(op.name()):
         return lambda call, *args, **kwargs: added(*args, **kwargs)
     return CONVERTERS.get(op) or CONVERTERS.get(op.name())
-
-
-def refuse_if(condition: object, reason: str) -> None:
-    if condition:
-        raise UnsupportedError(reason)
 
 
 def per_axis(values: int | Sequence[int], rank: int) -> Shape:

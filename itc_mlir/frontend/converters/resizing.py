@@ -5,7 +5,7 @@ comb-shaped inputs. That keeps its roundings and short cuts, which differ betwee
 Where the sizes vary, the model computes them by the same formulas.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -13,8 +13,10 @@ import numpy as np
 import torch
 
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.types import F32, F64, I64, U8, Array, Shape
-from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
+from itc_mlir.dialects.types import F32, F64, U8, Array, Shape
+from itc_mlir.frontend.converters.registry import Call, converts
+from itc_mlir.graph.refusals import refuse_if
+from itc_mlir.graph.resizing import interpolated, nearest, tap_weights
 from itc_mlir.graph.values import Value
 from itc_mlir.sizes import NeedsFixedSize, is_fixed, symbols_in
 
@@ -114,20 +116,9 @@ def _computed(call: Call, x: Value, options: Sequence[Any]) -> Value:
         is_cubic = "cubic" in call.name
         source = source if is_cubic else at.where(after.eq(before), source.maximum(0))
         whole = source.apply(itc.FloorOp).minimum(before - 1)
-        taps = {0: None} if is_nearest else _weights((source - whole).minimum(1), is_cubic)
-        terms = []
-        for offset, weight in taps.items():
-            term = x.gather((whole.cast(I64) + offset).maximum(0).minimum(extent - 1), axis)
-            terms.append(term if weight is None else term * weight.along(axis, x.rank))
-        x = reduce(Value.__add__, terms)
+        if is_nearest:
+            x = nearest(x, axis, whole)
+        else:
+            weights = tap_weights((source - whole).minimum(1), _CUBIC if is_cubic else None)
+            x = interpolated(x, axis, whole, weights)
     return x
-
-
-def _weights(t: Value, is_cubic: bool) -> Mapping[int, Value]:
-    """Of the neighbours of the input that lies `t` before an output."""
-    if not is_cubic:
-        return {0: 1 - t, 1: t}
-    near, far = [t, 1 - t], [t + 1, 2 - t]
-    near = [((_CUBIC + 2) * d - (_CUBIC + 3)) * d * d + 1 for d in near]
-    far = [((_CUBIC * d - 5 * _CUBIC) * d + 8 * _CUBIC) * d - 4 * _CUBIC for d in far]
-    return {-1: far[0], 0: near[0], 1: near[1], 2: far[1]}

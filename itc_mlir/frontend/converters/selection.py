@@ -1,43 +1,34 @@
 """Ops that keep as many elements as the data says."""
 
-from math import prod
-
 from itc_mlir.dialects.types import I64
-from itc_mlir.frontend.converters.indexing import first_selected, selected_by, take_along
-from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
-from itc_mlir.frontend.converters.sorting import sorted_rows
-from itc_mlir.graph.values import Value, concat
+from itc_mlir.frontend.converters.registry import Call, converts
+from itc_mlir.graph.indexing import (
+    coordinate_rows,
+    coordinates,
+    first_selected,
+    selected_by,
+    take_along,
+)
+from itc_mlir.graph.refusals import refuse_if
+from itc_mlir.graph.sorting import sorted_rows
+from itc_mlir.graph.values import Value
 from itc_mlir.sizes import Dim, greatest
-
-
-def _coordinates(positions: Value, x: Value) -> list[Value]:
-    strides = (prod(x.shape[axis + 1 :]) for axis in range(x.rank))
-    # An empty tensor has no positions, but nothing may divide by its extent of 0.
-    return [
-        (positions / greatest(stride, 1)).fmod(greatest(extent, 1)) if x.rank > 1 else positions
-        for stride, extent in zip(strides, x.shape, strict=True)
-    ]
-
-
-def _rows(positions: Value, x: Value) -> Value:
-    columns = [column.along(0, 2) for column in _coordinates(positions, x)]
-    return concat(columns, 1) if columns else positions.like(0).broadcast([positions.size, 0])
 
 
 @converts("nonzero argwhere")
 def nonzero(call: Call, x: Value) -> Value:
-    return _rows(selected_by(x), x)
+    return coordinate_rows(selected_by(x), x)
 
 
 @converts("where nonzero_numpy")
 def nonzero_by_axis(call: Call, x: Value) -> list[Value]:
-    return _coordinates(selected_by(x), x.with_rank(1))
+    return coordinates(selected_by(x), x.with_rank(1))
 
 
 @converts("nonzero_static")
 def nonzero_static(call: Call, x: Value, *, size: Dim, fill_value: int) -> Value:
     positions = first_selected(x, -1).pad(0, 0, greatest(size - x.size, 0), -1).narrow(0, 0, size)
-    return _rows(positions, x).where(positions.along(0, 2) >= 0, fill_value)
+    return coordinate_rows(positions, x).where(positions.along(0, 2) >= 0, fill_value)
 
 
 @converts("masked_select")

@@ -1,25 +1,14 @@
 """Sorting, order statistics and searching. Among equal values the earliest comes first."""
 
-from math import inf, isqrt, nan
-
 import torch
 
-from itc_mlir.dialects import itc
-from itc_mlir.dialects.types import BOOL, I64, integer_range
-from itc_mlir.frontend.converters.indexing import take_along
-from itc_mlir.frontend.converters.registry import Call, converts, refuse_if
+from itc_mlir.dialects.types import I64
+from itc_mlir.frontend.converters.registry import Call, converts
 from itc_mlir.frontend.tensors import computed_dtype
+from itc_mlir.graph.indexing import take_along
+from itc_mlir.graph.refusals import refuse_if
+from itc_mlir.graph.sorting import first_in_order, sorted_rows
 from itc_mlir.graph.values import Operand, Value
-from itc_mlir.sizes import Dim, is_fixed
-
-_LEAST_CHUNK = 4
-
-
-def sorted_rows(x: Value, dim: int, descending: bool = False) -> list[Value]:
-    """The values and their indices, with `dim` moved last."""
-    rows = x.with_rank(1).move_axis(dim, -1)
-    values = rows.apply(itc.SortOp, bool(descending))
-    return [Value(x.builder, result) for result in values.ssa.owner.results]  # pyright: ignore[reportAttributeAccessIssue]
 
 
 @converts("sort sort.stable")
@@ -29,30 +18,8 @@ def sort(call: Call, x: Value, dim: int, descending: bool, *, stable: bool = Tru
 
 @converts("topk")
 def topk(call: Call, x: Value, k: int, dim: int, largest: bool, _sorted: bool) -> list[Value]:
-    rows = _first_in_order(x.with_rank(1).move_axis(dim, -1), k, largest)
+    rows = first_in_order(x.with_rank(1).move_axis(dim, -1), k, largest)
     return [row.move_axis(-1, dim).reshape(call.shape) for row in rows]
-
-
-def _first_in_order(x: Value, count: Dim, descending: bool) -> list[Value]:
-    """The first few values of each row lie in the first few chunks, ranked by their own first."""
-    *outer, length = x.shape
-    if not is_fixed(length, count) or not 0 < count * _LEAST_CHUNK**2 <= length or x.dtype == BOOL:
-        return [row.narrow(-1, 0, count) for row in sorted_rows(x, -1, descending)]
-    width = 1 << isqrt(length // count).bit_length() - 1
-    low, high = (-inf, nan) if x.is_float else integer_range(x.dtype)
-    padded = x.pad(-1, 0, -length % width, low if descending else high)
-    chunks = padded.reshape([*outer, padded.shape[-1] // width, width])
-    if descending or not x.is_float:
-        leaders = chunks.reduce("max" if descending else "min", [-1])
-    else:  # NaN would win the minimum, but it sorts last.
-        is_number = chunks.eq(chunks)
-        leaders = chunks.where(is_number, inf).reduce("min", [-1])
-        leaders = leaders.where(is_number.reduce("max", [-1]), nan)
-    _, chosen = _first_in_order(leaders.reshape(chunks.shape[:-1]), count, descending)
-    starts = sorted_rows(chosen, -1)[0].reshape([*outer, count, 1]) * width
-    places = (starts + x.builder.arange(width)).reshape([*outer, count * width])
-    values, order = _first_in_order(take_along(padded, -1, places), count, descending)
-    return [values, take_along(places, -1, order)]
 
 
 @converts("kthvalue")

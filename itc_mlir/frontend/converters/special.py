@@ -11,9 +11,10 @@ import sympy
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import F64
-from itc_mlir.frontend.control import loop
-from itc_mlir.frontend.converters.maths import exp, log, log1p, sqrt, tan, unary
+from itc_mlir.frontend.converters.maths import unary
 from itc_mlir.frontend.converters.registry import Call, converts
+from itc_mlir.graph.control import loop
+from itc_mlir.graph.maths import exp, log, log1p, sqrt, tan
 from itc_mlir.graph.values import Operand, Value
 
 _SHIFT = 10

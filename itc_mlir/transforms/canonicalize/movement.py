@@ -7,6 +7,7 @@ from itc_mlir.dialects.itc import (
     BroadcastOp,
     CastOp,
     ConcatOp,
+    DequantizeOp,
     GatherOp,
     PadOp,
     ReshapeOp,
@@ -17,7 +18,7 @@ from itc_mlir.dialects.itc import (
 from itc_mlir.dialects.itc.base import with_extent
 from itc_mlir.dialects.types import shape_of
 from itc_mlir.transforms.driver import Rule
-from itc_mlir.transforms.values import made_by, reshaped
+from itc_mlir.transforms.values import made_by, reshaped, with_rank
 
 
 def drop_identity(op: ReshapeOp | BroadcastOp | SliceOp | PadOp | CastOp) -> SSAValue | None:
@@ -41,6 +42,24 @@ def transpose_to_reshape(op: TransposeOp) -> SSAValue | None:
     shape = shape_of(op.input)
     moved = [axis for axis in op.permutation.get_values() if shape[axis] != 1]
     return reshaped(op.input, shape_of(op.result)) if moved == sorted(moved) else None
+
+
+def transpose_before_dequantize(op: TransposeOp) -> SSAValue | None:
+    """A layer runs in integers only if its weight comes straight from a dequantize."""
+    weight, order = made_by(op.input, DequantizeOp), op.permutation.get_values()
+    if weight is None or constant_value(weight.input) is None:
+        return None
+    operands = [
+        TransposeOp(reshaped(x, with_rank(shape_of(x), len(order))), order).result
+        if shape_of(x)
+        else x
+        for x in weight.operands
+    ]
+    if weight.group is None or weight.axis is None:
+        return DequantizeOp(*operands).result  # pyright: ignore[reportArgumentType]
+    return DequantizeOp(
+        *operands, weight.group.value.data, order.index(weight.axis.value.data)
+    ).result  # pyright: ignore[reportCallIssue]
 
 
 def merge_slices(op: SliceOp) -> SSAValue | None:
@@ -82,6 +101,7 @@ RULES: list[Rule] = [
     drop_identity,
     merge_reshapes,
     merge_transposes,
+    transpose_before_dequantize,
     transpose_to_reshape,
     merge_slices,
     drop_empty_parts,

@@ -1,5 +1,6 @@
 """Rewrites float layers between dequantize ops as layers that multiply integers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import gcd, prod
 
@@ -10,10 +11,25 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from itc_mlir.dialects import itc, types
-from itc_mlir.dialects.types import F32, I32, U8, U16, dtype_of, integer_range, shape_of
+from itc_mlir.dialects.origin import origins
+from itc_mlir.dialects.types import (
+    F32,
+    FLOATS,
+    I8,
+    I16,
+    I32,
+    U8,
+    U16,
+    Array,
+    dtype_of,
+    integer_range,
+    shape_of,
+)
+from itc_mlir.remarking import remarks
 from itc_mlir.transforms.channel_affine import channel_axis
 from itc_mlir.transforms.driver import Declined, apply_rules
 from itc_mlir.transforms.quantization.folding import FoldRequantization
+from itc_mlir.transforms.simplify import Simplify
 from itc_mlir.transforms.values import (
     derived,
     made_by,
@@ -54,6 +70,22 @@ class LowerQuantization(ModulePass):
             FoldRequantization().apply(ctx, op)
 
 
+def float_layers(module: ModuleOp) -> list[str]:
+    """Each convolution and linear that compiling would leave in float, with the reason."""
+    with remarks() as said:
+        for step in (Simplify(), ConvertToIntegers()):
+            step.apply(Context(), module := module.clone())
+    marker = "stays in float: "
+    reasons = {
+        one.module: one.message.removeprefix(marker) for one in said if marker in one.message
+    }
+    layers = (op for op in module.walk() if isinstance(op, itc.WeightedOp))
+    names = (
+        origin.module for op in layers if dtype_of(op.input) in FLOATS for origin in origins(op)[:1]
+    )
+    return [f"{name} ({reasons.get(name, 'it is not quantized')})" for name in names]
+
+
 def layer_to_integers(op: itc.WeightedOp) -> SSAValue | None:
     if not any(made_by(value, itc.DequantizeOp) for value in (op.input, op.weight)):
         return None
@@ -85,27 +117,73 @@ def _why_not_per_channel(
         return "the scale of its weight varies along the sum"
     if input.group or prod(with_rank(shape_of(input.scale), len(shape_of(op.input)))[summed]) > 1:
         return "the scale of its input varies along the sum"
-    if dtype_of(weight.input) not in (types.I4, types.I8) or uniform_value(weight.zero_point) != 0:
-        return "its weight is not symmetric int8 or int4"
+    if _is_symmetric(weight):
+        return None
+    zero_point = itc.constant_value(weight.zero_point)
+    if zero_point is None or itc.constant_value(weight.input) is None:
+        return "its weight is not symmetric, and is not known at compile time"
+    if prod(with_rank(zero_point.shape, len(shape_of(op.weight)))[1:]) > 1:
+        return "the zero point of its weight varies along the sum"
+    if zero_point.dtype.itemsize > 1:
+        return "its weight has more than 8 bits"
+    if isinstance(op, itc.LinearOp) and zero_point.dtype in (types.I4, types.U4):
+        return "its 4-bit weight is not symmetric, and fits no group"
     return None
+
+
+def _is_symmetric(weight: itc.DequantizeOp) -> bool:
+    return dtype_of(weight.input) in (types.I4, types.I8) and uniform_value(weight.zero_point) == 0
+
+
+def integer_sums(
+    product: Callable[[Array], SSAValue], weight: Array, zero_point: Array, groups: int, rank: int
+) -> SSAValue:
+    """The sums for `weight - zero_point`, by a `product` that takes only symmetric int8 weights.
+
+    What int8 cannot hold of a channel's zero point is multiplied by the sum of the inputs alone.
+    `rank` counts the axes of the sums from the channel axis on.
+    """
+    rows, zero = weight.reshape(len(weight), -1).astype(I16), zero_point.astype(I16).reshape(-1)
+    shift = zero.clip(rows.max(1, initial=-128) - 127, rows.min(1, initial=255) + 128)
+    sums = product((rows - shift[:, None]).astype(I8).reshape(weight.shape))
+    if not (rest := (zero - shift).astype(dtype_of(sums))).any():
+        return sums
+    inputs = product(np.ones_like(weight[:1] if groups == 1 else weight, I8))
+    factors = itc.constant_op(rest.reshape(-1, *[1] * (rank - 1)), "zero_point").result
+    return itc.SubOp(sums, itc.MulOp(inputs, factors).result).result
 
 
 def _per_channel_layer(
     op: itc.WeightedOp, input: itc.DequantizeOp, weight: itc.DequantizeOp
 ) -> SSAValue:
     rank, scale = len(shape_of(op.input)), np.asarray(itc.constant_value(weight.scale))
-    is_long = prod(shape_of(op.weight)[1:]) > _LONGEST_32_BIT_SUM
+    is_symmetric, name = _is_symmetric(weight), parameter_name(weight.input) or "weight"
+    is_long = prod(shape_of(op.weight)[1:]) * (1 if is_symmetric else 2) > _LONGEST_32_BIT_SUM
     values, zero_point = _unsigned(input, wide=is_long)
-    sums = with_operands(op, [values, weight.input])
-    sums.owner.properties["zero_point"] = IntegerAttr(zero_point, i64)  # pyright: ignore[reportAttributeAccessIssue]
+
+    def product(integers: SSAValue) -> SSAValue:
+        sums = with_operands(op, [values, integers])
+        sums.owner.properties["zero_point"] = IntegerAttr(zero_point, i64)  # pyright: ignore[reportAttributeAccessIssue]
+        return sums
+
+    if is_symmetric:
+        sums = product(weight.input)
+    else:
+        sums = integer_sums(
+            lambda array: product(derived(array, weight.input, "centred")),
+            np.asarray(itc.constant_value(weight.input)),
+            np.asarray(itc.constant_value(weight.zero_point)),
+            op.groups.value.data if isinstance(op, itc.ConvOp) else 1,
+            rank - channel_axis(op),
+        )
     per_channel = (-1, *[1] * (rank - 1 - channel_axis(op)))
     result, scale = itc.CastOp(sums, F32).result, scale.reshape(per_channel)
     if (input_scale := itc.constant_value(input.scale)) is None or input_scale.size > 1:
         result = itc.MulOp(result, input.scale).result
     else:
         scale = scale * input_scale.reshape(())
-    name = f"{parameter_name(weight.input) or 'weight'}:multiplier"
-    return _with_bias(itc.MulOp(result, itc.constant_op(scale, name).result).result, op)
+    multiplier = itc.constant_op(scale, f"{name}:multiplier").result
+    return _with_bias(itc.MulOp(result, multiplier).result, op)
 
 
 def _grouped_linear(

@@ -10,6 +10,7 @@ from xdsl.ir import Attribute, Block, Region, SSAValue
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import BOOL, I64, Shape, tensor_type
 from itc_mlir.errors import UnsupportedError
+from itc_mlir.graph.refusals import refuse_if
 from itc_mlir.graph.values import GraphBuilder, Value
 from itc_mlir.sizes import Dim, depends_on_data, describe_condition, greatest, symbol
 
@@ -135,3 +136,25 @@ def _like(new: Value, old: Value) -> Value:
     if new.ssa.type != tensor_type(old.shape, old.dtype):
         raise UnsupportedError("a value that the loop carries changes its shape or its dtype")
     return new
+
+
+def scan(
+    builder: GraphBuilder, count: Dim, carried: Sequence[Value], step: Body
+) -> tuple[list[Value], list[Value]]:
+    """The last carried values, and the further results of all `count` rounds, stacked.
+
+    The first round runs ahead of the loop, since it shows what room those results need.
+    """
+    refuse_if(count == 0, "it has no steps")
+    width, first = len(carried), step(builder.value(0, I64), *carried)
+    stacks = [row.broadcast([count, *row.shape]) for row in first[width:]]
+
+    def stacking(number: Value, *values: Value) -> list[Value]:
+        results, at = step(number, *values[:width]), number.reshape([1])
+        rows = (row.reshape([1, *row.shape]) for row in results[width:])
+        pairs = zip(values[width:], rows, strict=True)
+        return [*results[:width], *(stack.apply(itc.ScatterOp, at, row) for stack, row in pairs)]
+
+    last = [*first[:width], *stacks]
+    last = last if count == 1 else repeat(1, count, last, stacking)
+    return last[:width], last[width:]

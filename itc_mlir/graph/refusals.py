@@ -1,4 +1,4 @@
-"""What could not be imported, gathered into one error."""
+"""What a front end could not import, gathered into one error."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,8 +8,6 @@ from pathlib import Path
 from itc_mlir.dialects.origin import Origin
 from itc_mlir.errors import UnsupportedError
 
-_HINT = 'hint: torch.compile(model, backend="itc") leaves these to PyTorch and compiles the rest'
-
 
 @dataclass(frozen=True)
 class Refusal:
@@ -18,7 +16,7 @@ class Refusal:
     reason: str
 
 
-def unsupported(refusals: Sequence[Refusal]) -> UnsupportedError:
+def unsupported(refusals: Sequence[Refusal], *hints: str) -> UnsupportedError:
     """A table of the ops, their places and the reasons."""
     rows = [_row(refusal, count) for refusal, count in Counter(refusals).items()]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -27,7 +25,7 @@ def unsupported(refusals: Sequence[Refusal]) -> UnsupportedError:
         for row in rows
     ]
     subject = "1 operation is" if len(refusals) == 1 else f"{len(refusals)} operations are"
-    return UnsupportedError("\n".join([f"{subject} not supported", *lines, _HINT]))
+    return UnsupportedError("\n".join([f"{subject} not supported", *lines, *hints]))
 
 
 def _row(refusal: Refusal, count: int) -> tuple[str, ...]:
@@ -35,3 +33,8 @@ def _row(refusal: Refusal, count: int) -> tuple[str, ...]:
     source = f"{Path(origin.file).name}:{origin.line}" if origin.file else ""
     op = refusal.op if count == 1 else f"{refusal.op} ({count} times)"
     return op, origin.module, source, refusal.reason
+
+
+def refuse_if(condition: object, reason: str) -> None:
+    if condition:
+        raise UnsupportedError(reason)
