@@ -8,8 +8,11 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from itc_mlir import storage
+from itc_mlir.compiler.model import CompiledModule
+from itc_mlir.dialects.module import input_names
 from itc_mlir.errors import InputError
 from itc_mlir.interpreter import as_array
+from itc_mlir.runtime.signature import in_order
 from itc_mlir.transforms.quantization.calibration import Calibration
 from itc_mlir.transforms.quantization.samples import Sample, is_array_file, items_of, samples_for
 
@@ -39,8 +42,10 @@ def example_of(model: Any, args: Any, kwargs: Keywords) -> Sample:
     args, kwargs = example_call(model, args, kwargs)
     if args is None and not kwargs:
         raise InputError("there is nothing to run the model on: give `args`, a tuple of inputs")
-    if isinstance(model, ModuleOp):
-        return tuple(map(as_array, args if isinstance(args, tuple | list) else [args]))
+    if isinstance(model, ModuleOp | CompiledModule):
+        given = () if args is None else args if isinstance(args, tuple | list) else [args]
+        names = input_names(model) if isinstance(model, ModuleOp) else model.input_names
+        return tuple(map(as_array, in_order(names, given, kwargs) if kwargs else given))
 
     from torch.utils._pytree import tree_leaves
 

@@ -83,18 +83,18 @@ class CompiledModule(CompiledModel):
         quantization: QuantizationReport | None = None,
     ) -> None:
         super().__init__(executable, quantization)
-        self._input_names = input_names
+        self.input_names = input_names
 
     def _saved_variants(self) -> list[Variant]:
         counts = len(self.executable.inputs), len(self.executable.outputs)
-        return [(flat_signature(self._input_names, *counts), self.executable)]
+        return [(flat_signature(self.input_names, *counts), self.executable)]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs:
-            names = distinct_names(self._input_names, len(self.executable.inputs))
+            names = distinct_names(self.input_names, len(self.executable.inputs))
             args = tuple(in_order(names, args, kwargs))
         if all(isinstance(value, np.ndarray | np.generic) for value in args):
-            results = self.executable(*map(np.asarray, args), names=self._input_names)
+            results = self.executable(*map(np.asarray, args), names=self.input_names)
         else:
             results = self._run_on_tensors(args)
         return results[0] if len(results) == 1 else results
@@ -103,4 +103,4 @@ class CompiledModule(CompiledModel):
         from itc_mlir.compiler.tensors import as_tensor, dense_tensor
 
         arrays = [as_array(dense_tensor(value, f"input {i}")) for i, value in enumerate(args)]
-        return tuple(map(as_tensor, self.executable(*arrays, names=self._input_names)))
+        return tuple(map(as_tensor, self.executable(*arrays, names=self.input_names)))

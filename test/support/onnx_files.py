@@ -17,9 +17,10 @@ def run_onnx(path, *inputs):
     return onnx_function(path)(*inputs)
 
 
-def onnx_function(path, optimized=False):
+def onnx_function(path, optimized=False, checked=True):
     """Unoptimized, the runtime computes what the file says, and fuses nothing into integers."""
-    onnx.checker.check_model(path, full_check=True)
+    if checked:
+        onnx.checker.check_model(path, full_check=True)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     if not optimized:
@@ -47,3 +48,13 @@ def tensor_names(path):
 
 def op_types(path):
     return [node.op_type for node in onnx.load(path).graph.node]
+
+
+def saved_model(folder, text, opset=21, **weights):
+    """From a graph in ONNX's own text syntax, which local functions may follow."""
+    head = f'<ir_version: 10, opset_import: ["" : {opset}, "local" : 1]> graph '
+    model = onnx.parser.parse_model(head + text)
+    for name, array in weights.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))
+    onnx.save(model, folder / "model.onnx")
+    return folder / "model.onnx"

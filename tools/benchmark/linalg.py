@@ -18,7 +18,7 @@ from itc_mlir.storage import parse_module
 from itc_mlir.timing import median_latencies
 from tools.workloads import WORKLOADS
 
-_SECONDS, _THREADS = 3, 2
+_SECONDS, THREADS = 3, 2
 _FLAGS = {
     "canonicalized": ["--canonicalize", "--cse"],
     "generalized": ["--linalg-generalize-named-ops"],
@@ -53,7 +53,7 @@ def _product(name: str) -> Call:
     text = f"""!t = tensor<{"x".join(map(str, shape))}xf32>
       func.func @main(%a: !t, %b: !t) -> !t {{ {_PRODUCTS[name]}\n return %y : !t }}"""
     a, b = np.random.default_rng(0).standard_normal((2, *shape), np.float32)
-    return partial(itc.compile(parse_module(text), threads=_THREADS), a, b)
+    return partial(itc.compile(parse_module(text), threads=THREADS), a, b)
 
 
 def _iree(path: Path, inputs: list[np.ndarray]) -> Call:
@@ -76,14 +76,14 @@ def _model_calls(name: str, options: argparse.Namespace, folder: Path) -> dict[s
         subprocess.run(command, check=True)
         modules[form] = itc.load(folder / "printed.mlir")
     calls: dict[str, Call] = {
-        form: partial(itc.compile(one, threads=_THREADS), *inputs) for form, one in modules.items()
+        form: partial(itc.compile(one, threads=THREADS), *inputs) for form, one in modules.items()
     }
     for path in [] if options.iree is None else [exported, *options.iree]:
         calls[f"IREE on {path.name}"] = _iree(path, inputs)
     return calls
 
 
-def _report(title: str, calls: Mapping[str, Call]) -> None:
+def report(title: str, calls: Mapping[str, Call]) -> None:
     """Each row is compared with the first."""
     seconds, first = median_latencies(calls, _SECONDS), next(iter(calls))
     expected = calls[first]()
@@ -102,10 +102,10 @@ def main() -> None:
         "--iree", nargs="*", type=Path, metavar="FILE", help="also run IREE, on these exports too"
     )
     options = parser.parse_args()
-    _report("512 x 512 x 512", {name: _product(name) for name in _PRODUCTS})
+    report("512 x 512 x 512", {name: _product(name) for name in _PRODUCTS})
     for name in options.workloads:
         with tempfile.TemporaryDirectory() as folder:
-            _report(name, _model_calls(name, options, Path(folder)))
+            report(name, _model_calls(name, options, Path(folder)))
 
 
 if __name__ == "__main__":

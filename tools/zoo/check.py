@@ -52,6 +52,23 @@ def check(entry: Entry, small: bool, dynamic: bool = False) -> Outcome:
     return Outcome(weights, seconds, float(np.min(scores)))
 
 
+def check_through_onnx(entry: Entry, small: bool) -> Outcome:
+    """The model is exported to ONNX, imported again, and compiled."""
+    model, weights = entry.model(small)
+    torch.manual_seed(1)
+    example, other = entry.draw_inputs(small), entry.draw_inputs(small)
+    start = time.perf_counter()
+    with tempfile.TemporaryDirectory() as folder:
+        itc.export(itc.import_torch(model, (), example), path := Path(folder, "m.onnx"), "onnx")
+        fast = itc.compile(itc.import_onnx(path))
+    seconds = time.perf_counter() - start
+    with torch.no_grad():
+        pairs = zip(
+            *map(tree_leaves, (model(**other), fast(*tensors_of(((), other))))), strict=True
+        )
+    return Outcome(weights, seconds, float(np.min([sqnr(a.numpy(), b.numpy()) for a, b in pairs])))
+
+
 def _resized(entry: Entry, inputs: Keywords, batch: int, *steps: int) -> Keywords:
     def shape(tensor: torch.Tensor) -> list[int]:
         kept, grown = (

@@ -9,6 +9,7 @@ import onnx
 from xdsl.dialects.builtin import ModuleOp
 
 from itc_mlir.collector import collecting_late
+from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import main_function
 from itc_mlir.dialects.origin import Origin
 from itc_mlir.dialects.types import Shape, tensor_type
@@ -69,7 +70,7 @@ def import_onnx(
     for name in [*axes.sizes] if dynamic is False else ():
         axes.settle(name, axes.sizes[name])
     module = _imported(model, axes)
-    if any(array.dtype.itemsize == 1 and array.ndim > 1 for array in model.weights.values()):
+    if any(isinstance(op, itc.ScaledOp) for op in module.walk()):
         _report(float_layers(module))
     return module
 

@@ -147,6 +147,9 @@ def pool(
     ):
         raise NeedsFixedSize(symbols_in(*window.pad_before, *window.pad_after))
     if node.op == "AveragePool":
+        # The standard's own tests and ONNX Runtime count the overhang differently.
+        is_open = window.ceil_mode and count_include_pad and max(window.dilation) > 1
+        refuse_if(is_open, "it has ceil_mode, count_include_pad and dilations together")
         return [average_pool(x, window, bool(count_include_pad))]
     if node.op == "LpPool":
         powers, window = _with_fixed_padding(maths.power(abs(x), p), window, 0)
