@@ -15,7 +15,8 @@ from itc_mlir.errors import InputError, UnsupportedError
 
 KIB = 1024
 CACHE_LINE = 64
-_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
+ARM_FEATURES = {"neon": (16, 1), "dotprod": (16, 20), "i8mm": (26, 13), "bf16": (26, 14)}
+"""The entry of Linux's auxiliary vector that reports each, and the bit. LLVM does not know them."""
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 
@@ -31,6 +32,10 @@ class Target:
     """The four-way dot product in hardware: `u8` times `i8`, `i8` times `i8`, or none."""
     pair_dot: bool = False
     """Whether it instead has two-way dots: of 16-bit halves, and of bytes with saturation."""
+    bf16_dot: bool = False
+    """Whether it has a two-way dot of bfloat16 with float32 sums."""
+    matrix_dot: bool = False
+    """Whether it multiplies a 2 x 8 by an 8 x 2 matrix of `i8` in one instruction."""
     multiply_adds_per_cycle: float = 2
     """This and the next are in whole vectors."""
     loads_per_cycle: float = 2
@@ -50,17 +55,20 @@ class Target:
 _SSE = ("sse3", "ssse3", "sse4.1", "sse4.2")
 _AVX2 = (*_SSE, "avx", "avx2", "fma", "f16c", "bmi", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
+_VNNI = Target("avx512-vnni", "x86_64", (*_AVX512, "avx512vnni"), 64, 32, "u8", l2_bytes=1024 * KIB)
 
 # From most to least capable within each architecture.
 TARGETS = {
     target.name: target
     for target in (
-        Target(
-            "avx512-vnni", "x86_64", (*_AVX512, "avx512vnni"), 64, 32, "u8", l2_bytes=1024 * KIB
-        ),
+        replace(_VNNI, name="avx512-bf16", features=(*_VNNI.features, "avx512bf16"), bf16_dot=True),
+        _VNNI,
         Target("avx512", "x86_64", _AVX512, 64, 32, pair_dot=True, l2_bytes=1024 * KIB),
         Target("avx2-vnni", "x86_64", (*_AVX2, "avxvnni"), 32, 16, "u8"),
         Target("avx2", "x86_64", _AVX2, 32, 16, pair_dot=True),
+        Target(
+            "neon-i8mm", "aarch64", (*ARM_FEATURES,), 16, 32, "i8", bf16_dot=True, matrix_dot=True
+        ),
         Target("neon-dot", "aarch64", ("neon", "dotprod"), 16, 32, "i8"),
         Target("neon", "aarch64", ("neon",), 16, 32),
     )
@@ -73,10 +81,10 @@ _AVX512_CORES: dict[str, dict[str, float]] = {
 }
 
 
-def resolve_target(name: str | None) -> Target:
+def resolve_target(name: str | None, for_bf16: bool = False) -> Target:
     """The target of that name, or for None or "host" the best that this machine runs."""
     if name is None or name == "host":
-        return host_target()
+        return host_target(for_bf16)
     if name not in TARGETS:
         nearest = difflib.get_close_matches(str(name), TARGETS, 1)
         hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(TARGETS)}"
@@ -96,8 +104,9 @@ def resolve_targets(names: str | Sequence[str] | None) -> list[Target]:
 
 
 @cache
-def host_target() -> Target:
-    best = best_runnable(TARGETS.values())
+def host_target(for_bf16: bool = False) -> Target:
+    """Code without bfloat16 products does not ask for their instruction, so more CPUs run it."""
+    best = best_runnable(t for t in TARGETS.values() if for_bf16 or t.matrix_dot or not t.bf16_dot)
     if best is None:
         raise UnsupportedError(
             "native code runs on Linux, on an x86-64 CPU with AVX2 and FMA or on an AArch64 CPU\n"
@@ -109,7 +118,7 @@ def host_target() -> Target:
 
 def best_runnable(targets: Iterable[Target]) -> Target | None:
     runnable = (target for target in targets if not missing_features(target))
-    return max(runnable, key=lambda t: (t.vector_bytes, t.byte_dot is not None), default=None)
+    return max(runnable, key=lambda t: (t.vector_bytes, bool(t.byte_dot), t.bf16_dot), default=None)
 
 
 def missing_features(target: Target) -> list[str]:
@@ -119,8 +128,11 @@ def missing_features(target: Target) -> list[str]:
     if platform.machine().lower().replace("arm64", "aarch64") != target.architecture:
         return [target.architecture]
     present = dict(llvm.get_host_cpu_features())
-    if target.architecture == "aarch64":  # LLVM does not report the dot product there.
-        present["dotprod"] = bool(ctypes.CDLL(None).getauxval(_AT_HWCAP) & _HWCAP_ASIMDDP)
+    if target.architecture == "aarch64":
+        read = ctypes.CDLL(None).getauxval
+        present |= {
+            name: bool(read(entry) >> bit & 1) for name, (entry, bit) in ARM_FEATURES.items()
+        }
     return [feature for feature in target.features if not present.get(feature)]
 
 

@@ -194,6 +194,13 @@ Operators that return no tensor or uninitialized memory are not counted.
   training mode.
 - PyTorch leaves open which index `topk`, `kthvalue` and `median` give among equal values. ITC
   orders equal values by position, so its index can differ."""
+_ONNX = """\
+## ONNX
+
+Of the 1,552 operator tests of onnx 1.24 on plain tensors, without the expanded ones, 1,277 (82%)
+are right in native code, 275 are refused by name, and none is wrong. Inputs that give a shape or an
+axis are made initializers. `python -m tools.onnx_conformance --verbose` runs the tests, and
+lists the refusals."""
 
 
 def page(outcomes: dict[str, Outcome], settings: Settings) -> str:
@@ -210,7 +217,7 @@ def page(outcomes: dict[str, Outcome], settings: Settings) -> str:
         names = sorted(name for name, outcome in outcomes.items() if outcome.verdict == verdict)
         lines += ["", f"## {verdict.name.capitalize()}", ""]
         lines += textwrap.wrap(", ".join(f"`{name}`" for name in names), width=100)
-    return "\n".join([*lines, ""])
+    return "\n".join([*lines, "", _ONNX, ""])
 
 
 def _parser() -> argparse.ArgumentParser:

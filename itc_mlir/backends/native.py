@@ -13,6 +13,7 @@ from itc_mlir.backends.objects import building
 from itc_mlir.backends.search import search_tilings
 from itc_mlir.collector import collecting_late
 from itc_mlir.dialects.itc import ParameterOp
+from itc_mlir.dialects.module import multiplies_bf16
 from itc_mlir.dialects.origin import origins_at
 from itc_mlir.dialects.types import dtype_of, shape_of
 from itc_mlir.lowering.kernels import plan_kernels
@@ -47,7 +48,7 @@ def compile_native(
     With `cache`, each kernel's object code is kept on disk. With `consume`, the module loses
     its weights, so that each is freed as soon as it has been packed.
     """
-    resolved, count = resolve_target(target), thread_count(threads)
+    resolved, count = resolve_target(target, multiplies_bf16(module)), thread_count(threads)
     store = weights or PackedWeights()
 
     def build(source: ModuleOp, choices: Choices) -> Executable:

@@ -8,6 +8,7 @@ import numpy as np
 
 from itc_mlir.transforms.quantization.equalization import Equalization
 from itc_mlir.transforms.quantization.planning import (
+    Bfloat16Plan,
     DynamicRange,
     InputPlan,
     LayerPlan,
@@ -16,7 +17,7 @@ from itc_mlir.transforms.quantization.planning import (
 )
 from itc_mlir.transforms.quantization.weights import Grid
 
-_CLASSES = [LayerPlan, InputPlan, Equalization, StaticRange, DynamicRange, Grid]
+_CLASSES = [LayerPlan, InputPlan, Equalization, StaticRange, DynamicRange, Grid, Bfloat16Plan]
 
 
 def encode_plan(plan: Plan) -> bytes:

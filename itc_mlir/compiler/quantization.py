@@ -19,7 +19,7 @@ class Announcement(msgspec.Struct):
     preset: str
     sqnr: str | None
     """As text, since JSON has no infinity."""
-    integer_share: float
+    shares: tuple[float, float]
     complaint: str | None
 
 
@@ -57,13 +57,15 @@ class Quantization:
         report, preset = quantizer.report, quantizer.recipe.preset
         assert report is not None and quantizer.plan is not None
         sqnr = None if report.sqnr is None else str(report.sqnr)
-        told = Announcement(preset, sqnr, report.integer_share, quantizer.complaint)
+        told = Announcement(
+            preset, sqnr, (report.integer_share, report.bf16_share), quantizer.complaint
+        )
         return told, encode_plan(quantizer.plan)
 
     def restore(self, told: Announcement, plan: bytes) -> None:
         """Be as after the compile that `saved` came from, and say what that said."""
         sqnr = None if told.sqnr is None else float(told.sqnr)
-        report = QuantizationReport(sqnr, told.integer_share)
+        report = QuantizationReport(sqnr, *told.shares)
         self._recipe, self._calibration, self._restored = told.preset, None, (report, plan)
         say(f"itc: {told.preset}: {report}")
         if told.complaint:

@@ -21,7 +21,7 @@ from itc_mlir.transforms.quantization.recipe import RecipeLike, as_recipe
 from itc_mlir.transforms.quantization.report import (
     QuantizationReport,
     complaint,
-    integer_share,
+    narrow_shares,
     worst_sqnr,
 )
 from itc_mlir.transforms.quantization.samples import Sample
@@ -59,13 +59,13 @@ class Quantizer:
         run_pipeline(module, "lower-quantization")
         # The interpreter stands in for code that this CPU cannot run.
         stand_in = None if runs_here else partial(interpret, module.clone())
-        share, executable = integer_share(module), generate(module)
+        shares, executable = narrow_shares(module), generate(module)
         run = stand_in or executable
         on_samples, on_example = (
             worst_sqnr([(expected, run(*x)) for x, expected in trial]) for trial in trials
         )
         self._announce(
-            QuantizationReport(on_samples if trials[0] else on_example, share), on_example
+            QuantizationReport(on_samples if trials[0] else on_example, *shares), on_example
         )
         return executable
 

@@ -13,9 +13,9 @@ from xdsl.dialects.builtin import (
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation
 
-from itc_mlir.dialects.itc import ParameterOp
+from itc_mlir.dialects.itc import ParameterOp, WeightedOp
 from itc_mlir.dialects.origin import describe
-from itc_mlir.dialects.types import dtype_of, shape_of, tensor_type
+from itc_mlir.dialects.types import BF16, dtype_of, shape_of, tensor_type
 from itc_mlir.errors import FormatError
 
 ELEMENT_TYPE = "itc.element_type"
@@ -81,3 +81,7 @@ def _callers_types(
     for position, entries in enumerate(attributes or ()):
         real[position] = entries.data.get(ELEMENT_TYPE, real[position])
     return [tensor_type(shape_of(a), dtype_of(b)) for a, b in zip(types, real, strict=True)]
+
+
+def multiplies_bf16(module: ModuleOp) -> bool:
+    return any(isinstance(op, WeightedOp) and dtype_of(op.input) == BF16 for op in module.walk())

@@ -69,7 +69,7 @@ class StepBuilder:
     def _planner(self, module: ModuleOp, recipe: Recipe) -> Planner:
         layers, model = find_layers(module), self._model
         recipe.check_against(layers)
-        settings = [one for layer in layers if not (one := recipe.settings_of(layer)).float]
+        settings = [one for layer in layers if (one := recipe.settings_of(layer)).is_integer]
         is_dynamic = all(one.is_dynamic for one in settings)
         if model.config.is_encoder_decoder:
             if not is_dynamic:

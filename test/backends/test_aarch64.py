@@ -15,7 +15,7 @@ from itc_mlir.runtime.artifact import read_artifact
 
 pytestmark = needs_qemu
 
-CPUS = {"neon": "cortex-a53", "neon-dot": "neoverse-n1"}
+CPUS = {"neon": "cortex-a53", "neon-dot": "neoverse-n1", "neon-i8mm": "max"}
 
 
 @pytest.mark.parametrize("build", [cnn, encoder])
@@ -44,6 +44,19 @@ def test_integers(build, preset, target, tmp_path):
     fast = itc.compile(module, target=target, threads=2)
     assert (b"neon.sdot" in zlib.decompress(fast.executable.program.llvm_ir)) == ("dot" in target)
     (got,) = run_from_c(fast, [x.numpy()], tmp_path, CPUS[target])
+    assert sqnr(itc.interpret(module, x)[0], got) > 60
+
+
+@pytest.mark.parametrize("build", [cnn, encoder])
+@pytest.mark.parametrize(("preset", "instruction"), [("w8a8", b"smmla"), ("bf16", b"bfdot")])
+@pytest.mark.sampled(2)
+def test_matrix_instructions(build, preset, instruction, tmp_path):
+    model, x = build()
+    module = itc.import_torch(model, (x,))
+    itc.quantize(module, preset, [x])
+    fast = itc.compile(module, target="neon-i8mm", threads=2)
+    assert instruction in zlib.decompress(fast.executable.program.llvm_ir)
+    (got,) = run_from_c(fast, [x.numpy()], tmp_path, CPUS["neon-i8mm"])
     assert sqnr(itc.interpret(module, x)[0], got) > 60
 
 

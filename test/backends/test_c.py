@@ -79,6 +79,7 @@ def test_cpu_check_passes_where_the_code_runs(target, tmp_path):
         ("avx512", "Haswell"),
         ("avx2-vnni", "Haswell"),
         ("neon-dot", "cortex-a53"),
+        ("neon-i8mm", "neoverse-n1"),
     ],
 )
 def test_older_cpu_gets_an_error_code(target, cpu, tmp_path):

@@ -199,7 +199,7 @@ def test_a_cache_without_ways_keeps_the_default(tmp_path, monkeypatch):
 def test_the_dot_product_is_read_from_the_kernel(monkeypatch):
     monkeypatch.setattr(targets.platform, "machine", lambda: "aarch64")
     monkeypatch.setattr(targets.llvm, "get_host_cpu_features", lambda: {"neon": True})
-    for bits, missing in ((1 << 20, []), (0, ["dotprod"])):
+    for bits, missing in ((1 << 20 | 2, []), (2, ["dotprod"])):
         monkeypatch.setattr(targets.ctypes.CDLL, "getauxval", lambda *_, b=bits: b, raising=False)
         assert targets.missing_features(targets.TARGETS["neon-dot"]) == missing
 

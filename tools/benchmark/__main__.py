@@ -9,7 +9,7 @@ import transformers
 from rich.console import Console
 
 from tools.benchmark import report
-from tools.benchmark.race import DYNAMIC, ENGINES, PRECISIONS, Settings, run_race
+from tools.benchmark.race import BF16, DYNAMIC, ENGINES, PRECISIONS, Settings, run_race
 from tools.benchmark.startup import DEFAULT_WORKLOADS, PARTS, Startup
 from tools.workloads import HELD_OUT, MAIN, MIXED, WORKLOADS
 
@@ -21,7 +21,7 @@ def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m tools.benchmark", description=__doc__)
     add = parser.add_argument
     add("-w", "--workloads", nargs="+", choices=_SELECTIONS, default=["main"])
-    add("-p", "--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS)
+    add("-p", "--precisions", nargs="+", choices=(*PRECISIONS, BF16), default=PRECISIONS)
     add("-e", "--engines", nargs="+", choices=(*ENGINES, DYNAMIC), default=ENGINES)
     add("-t", "--threads", type=int, default=2)
     add("--target", help="ITC's target, by default the host")

@@ -17,13 +17,15 @@ from itc_mlir.runtime.program import Program
 from itc_mlir.timing import PAUSE_SECONDS, median_latencies
 from tools.benchmark.conversion import peer_file
 from tools.benchmark.memory import resident_megabytes
-from tools.benchmark.runtimes import LOADERS, Runner
+from tools.benchmark.runtimes import LOADERS, Runner, load_openvino
 from tools.workloads import Inputs, Workload
 
 ENGINES = ("itc", "openvino", "onnxruntime", "eager")
 DYNAMIC = "itc-dynamic"
 """Not raced by default: ITC with `dynamic=True`, at a workload's one shape."""
 PRECISIONS = ("fp32", "int8")
+BF16 = "bf16"
+"""Not raced by default. ONNX Runtime has no such mode."""
 _INT8_PRESET = "w8a8"
 _TURNS = 15
 
@@ -59,6 +61,8 @@ def run_race(workload: Workload, precision: str, settings: Settings) -> Race:
     model, race = workload.model(), Race(workload.name, precision)
     runners: dict[str, Runner] = {}
     for engine in settings.engines:
+        if engine == "onnxruntime" and precision == BF16:
+            continue
         if engine != "eager" or (precision == "fp32" and not workload.varying):
             runners[engine], seconds = _prepared(engine, workload, model, precision, settings)
             race.figures[engine] = {"compile_s": seconds}
@@ -70,7 +74,11 @@ def run_race(workload: Workload, precision: str, settings: Settings) -> Race:
         latencies = median_latencies(calls, settings.seconds)
     for engine, seconds in latencies.items():
         race.figures[engine]["latency_ms"] = 1e3 * seconds
-    if isinstance(ours := runners.get("itc"), CompiledModel) and not workload.varying:
+    if (
+        isinstance(ours := runners.get("itc"), CompiledModel)
+        and not workload.varying
+        and precision != BF16
+    ):
         limit = 1e3 * _seconds_at_peak(ours.executable.program)
         race.figures["itc"]["share_of_limit"] = limit / race.figures["itc"]["latency_ms"]
     if settings.quality:
@@ -78,7 +86,7 @@ def run_race(workload: Workload, precision: str, settings: Settings) -> Race:
         expected = _outputs(_eager(model), data)
         for engine, run in runners.items():
             race.figures[engine] |= workload.quality(data, expected, _outputs(run, data))
-    for engine in runners.keys() & LOADERS if settings.memory else ():
+    for engine in runners.keys() & LOADERS if settings.memory and precision != BF16 else ():
         race.figures[engine]["memory_mb"] = _memory(
             engine, runners[engine], workload, precision, settings
         )
@@ -126,7 +134,13 @@ def _prepared(
         options["dynamic"] = engine == DYNAMIC or bool(workload.varying)
         if precision == "int8":
             options |= {"quantize": _INT8_PRESET, "calibration": workload.calibration()}
+        elif precision == BF16:
+            options["quantize"] = BF16
         prepare = partial(itc.compile, model, workload.example(), **options)
+    elif precision == BF16:
+        prepare = partial(
+            load_openvino, peer_file(engine, workload, "fp32"), settings.threads, BF16
+        )
     else:
         prepare = partial(LOADERS[engine], peer_file(engine, workload, precision), settings.threads)
     start = time.perf_counter()

@@ -10,7 +10,7 @@ Runner = Callable[..., np.ndarray]
 """Takes a model's input arrays and gives its output, which the next call may overwrite."""
 
 
-def load_openvino(model: Any, threads: int) -> Runner:
+def load_openvino(model: Any, threads: int, precision: str = "f32") -> Runner:
     """`model` is a file's path, or a converted model in memory."""
     import openvino
 
@@ -20,7 +20,7 @@ def load_openvino(model: Any, threads: int) -> Runner:
         # Without this it would leave idle one of two virtual CPUs that share a core.
         "ENABLE_HYPER_THREADING": threads > _openvino_cores(),
         # Without this it silently computes in bfloat16 where the CPU can.
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
     }
     request = openvino.Core().compile_model(model, "CPU", config).create_infer_request()
     return lambda *arrays: request.infer(arrays, share_inputs=True, share_outputs=True)[0]

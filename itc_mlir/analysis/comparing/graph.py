@@ -46,9 +46,9 @@ def results_of(module: ModuleOp) -> list[SSAValue]:
 
 @dataclass(frozen=True)
 class RoundingOp:
-    """An op that rounds an activation to integers."""
+    """An op that rounds an activation to integers or to bfloat16."""
 
-    op: itc.QuantizeOp | itc.DynamicQuantizeOp
+    op: itc.QuantizeOp | itc.DynamicQuantizeOp | itc.CastOp
 
     @property
     def layer(self) -> str:
@@ -58,6 +58,8 @@ class RoundingOp:
     @property
     def restored(self) -> list[SSAValue]:
         """The dequantized values of this op's result."""
+        if isinstance(self.op, itc.CastOp):
+            return [self.op.result]
         return [op.result for op in readers(self.op.results[0]) if isinstance(op, itc.DequantizeOp)]
 
     @property
@@ -73,8 +75,12 @@ class RoundingOp:
 
 
 def quantizers_of(module: ModuleOp) -> list[RoundingOp]:
-    ops = computing_ops(module)
-    return [RoundingOp(op) for op in ops if isinstance(op, itc.QuantizeOp | itc.DynamicQuantizeOp)]
+    return [
+        RoundingOp(op)
+        for op in computing_ops(module)
+        if isinstance(op, itc.QuantizeOp | itc.DynamicQuantizeOp)
+        or (isinstance(op, itc.CastOp) and TENSOR_NAME in op.attributes)
+    ]
 
 
 class Replay:

@@ -82,7 +82,7 @@ class Bench:
             effects.add(sample, local_errors(alignment, expected, candidate, sample))
         readers = defaultdict[str, list[str]](list)
         for name, planned in plan.items():
-            readers[planned.input.name.removesuffix(".input")].append(name)
+            readers[planned.input_name.removesuffix(".input")].append(name)
         return {
             first: Sensitivity(
                 tuple(names), effects.noise[first], 10 ** (-effects.on_outputs[first].sqnr / 10)

@@ -29,6 +29,8 @@ class Change:
         """Only the settings that differ. It is empty if the change does not apply."""
         if (self.kind and self.kind not in layer.kinds) or (self.is_free and now.is_dynamic):
             return {}
+        if now.bf16:  # Only float is more accurate.
+            return dict(self.settings) if self is FLOAT else {}
         return {key: value for key, value in self.settings.items() if getattr(now, key) != value}
 
 
@@ -36,6 +38,7 @@ _BYTE_WEIGHTS = {"weight_bits": 8, "granularity": "channel"}
 FLOAT = Change("float", {"float": True})
 CHANGES = (
     Change("16-bit activations", {"activation_bits": 16, **_BYTE_WEIGHTS}),
+    Change("bfloat16", {"bf16": True}),
     Change("8-bit weights per channel", _BYTE_WEIGHTS),
     Change("ranges per group", {"granularity": "group", "range": "dynamic"}, "linear"),
     Change("equalization", {"equalize": True}, is_free=True),

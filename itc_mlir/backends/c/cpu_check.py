@@ -5,7 +5,7 @@ from collections import defaultdict
 import llvmlite.binding as llvm
 
 from itc_mlir.errors import UnsupportedError
-from itc_mlir.targets import Target, missing_features
+from itc_mlir.targets import ARM_FEATURES, Target, missing_features
 
 _EAX, _EBX, _ECX = range(3)
 _CPUID_BITS = {
@@ -29,13 +29,11 @@ _CPUID_BITS = {
         "avx512vl": 31,
     },
     (7, 0, _ECX): {"avx512vnni": 11},
-    (7, 1, _EAX): {"avxvnni": 4},
+    (7, 1, _EAX): {"avxvnni": 4, "avx512bf16": 5},
 }
 """For each leaf, subleaf and register."""
 _SAVED_REGISTERS = {32: 0x06, 64: 0xE6}
 """For each vector width, the bits of XCR0 which say that the system preserves such registers."""
-_HWCAP_BITS = {"neon": 1, "dotprod": 20}
-_AT_HWCAP = 16
 
 _Check = tuple[str, int]
 """Instructions that define the `i32` called `%word#`, and the bits that it must have."""
@@ -72,5 +70,8 @@ def _x86_checks(target: Target) -> list[_Check]:
 
 
 def _arm_checks(target: Target) -> list[_Check]:
-    read = f"%read# = call i64 @getauxval(i64 {_AT_HWCAP})\n%word# = trunc i64 %read# to i32"
-    return [(read, sum(1 << _HWCAP_BITS[name] for name in target.features))]
+    read = "%read# = call i64 @getauxval(i64 {})\n%word# = trunc i64 %read# to i32"
+    return [
+        (read.format(entry), 1 << bit)
+        for entry, bit in map(ARM_FEATURES.__getitem__, target.features)
+    ]

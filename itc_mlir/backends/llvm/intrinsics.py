@@ -4,10 +4,15 @@ from collections.abc import Callable
 from functools import reduce
 
 from itc_mlir.backends.llvm.function import Function, Operand, Type, splat
+from itc_mlir.errors import UnsupportedError
 
 
 def dot(f: Function, kind: str, total: Operand, lhs: Operand, rhs: Operand) -> Operand:
-    if f.target.architecture == "aarch64":
+    if kind in ("bf16", "i8-matrix"):
+        if not (f.target.bf16_dot if kind == "bf16" else f.target.matrix_dot):
+            raise UnsupportedError(f"the target {f.target.name} has no {kind} dot product")
+        recipe = _bf16_dot if kind == "bf16" else _sdot
+    elif f.target.architecture == "aarch64":
         recipe = _sdot if kind == f.target.byte_dot else _portable_dot
     elif f.target.byte_dot and kind != "i8":
         recipe = _vnni_dot
@@ -131,8 +136,16 @@ def _pmaddwd_dot(f: Function, kind: str, total: Operand, lhs: Operand, rhs: Oper
 
 
 def _sdot(f: Function, kind: str, total: Operand, lhs: Operand, rhs: Operand) -> Operand:
-    name = "llvm.aarch64.neon.sdot.v4i32.v16i8"
+    name = f"llvm.aarch64.neon.{'smmla' if kind == 'i8-matrix' else 'sdot'}.v4i32.v16i8"
     return f.call(name, total.type, total, _as(f, lhs, 8), _as(f, rhs, 8))
+
+
+def _bf16_dot(f: Function, kind: str, total: Operand, lhs: Operand, rhs: Operand) -> Operand:
+    is_arm, lanes = f.target.architecture == "aarch64", f.target.lanes
+    name = "llvm.aarch64.neon.bfdot.v4f32.v8bf16" if is_arm else "llvm.x86.avx512bf16.dpbf16ps.512"
+    sums = f.convert("bitcast", total, Type("float", lanes))
+    pairs = (f.convert("bitcast", x, Type("bfloat", 2 * lanes)) for x in (lhs, rhs))
+    return _as(f, f.call(name, sums.type, sums, *pairs), 32)
 
 
 def _portable_dot(f: Function, kind: str, total: Operand, lhs: Operand, rhs: Operand) -> Operand:

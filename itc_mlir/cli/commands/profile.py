@@ -45,11 +45,13 @@ def run(options: argparse.Namespace) -> None:
 def _listing(options: argparse.Namespace) -> str:
     from itc_mlir.analysis.profiling.listing import kernel_listing
     from itc_mlir.cli.models import load_subject
+    from itc_mlir.dialects.module import multiplies_bf16
     from itc_mlir.runtime.threads import thread_count
     from itc_mlir.targets import resolve_target
 
-    machine = resolve_target(options.target), thread_count(options.threads)
-    return kernel_listing(load_subject(options).module(), options.show, *machine)
+    module = load_subject(options).module()
+    machine = resolve_target(options.target, multiplies_bf16(module)), thread_count(options.threads)
+    return kernel_listing(module, options.show, *machine)
 
 
 def _measured(options: argparse.Namespace) -> "Profile":

@@ -46,7 +46,8 @@ class WeightedOp(ItcOp, ABC):
 
     With a `ui8` or `ui16` input and an `i8` or `i4` weight, the result is the exact sum of
     `(input - zero_point) * weight`, in an `i32` or `i64` accumulator. The scales and the bias are
-    then applied by separate float ops.
+    then applied by separate float ops. With a `bf16` input and weight, the sums, the bias and the
+    result are `f32`.
     """
 
     input = operand_def(TensorType)
@@ -56,10 +57,14 @@ class WeightedOp(ItcOp, ABC):
     zero_point = prop_def(IntegerAttr[I64], default_value=IntegerAttr(0, i64))
 
     def _result_dtype(self) -> DType:
-        dtype = require_dtype(self.input, [*REALS, *_ACCUMULATORS])
+        dtype = require_dtype(self.input, [*REALS, types.BF16, *_ACCUMULATORS])
         require_shape(self.bias, shape_of(self.weight)[:1], "bias")
-        if dtype in REALS:
+        if dtype not in _ACCUMULATORS:
             require(self.zero_point.value.data == 0, "only an integer input has a zero point")
+        if dtype == types.BF16:
+            common_dtype(self.input, self.weight)
+            return require_dtype(self.bias, [types.F32], "bias") if self.bias else types.F32
+        if dtype in REALS:
             is_half = isinstance(self, LinearOp) and types.dtype_of(self.weight) in types.HALVES
             widens = is_half and dtype == types.F32
             return common_dtype(self.input, None if widens else self.weight, self.bias)

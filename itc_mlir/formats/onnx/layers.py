@@ -1,5 +1,6 @@
 """Convolutions, linears, pools and norms."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from math import inf, prod
 from typing import Any
@@ -16,16 +17,19 @@ from itc_mlir.sizes import NeedsFixedSize, is_fixed, symbols_in
 
 
 @translate.register
-def _conv(op: itc.ConvOp, b: OnnxBuilder, *operands: Tensor) -> Tensor:
-    pads = op.window.pad_before + op.window.pad_after
+def _conv(op: itc.ConvOp, b: OnnxBuilder, *given: Tensor) -> Tensor:
+    pads, operands = op.window.pad_before + op.window.pad_after, _widened(op, b, given)
     return b("Conv", *operands, group=op.groups.value.data, pads=pads, **_sliding(op.window))
 
 
 @translate.register
-def _linear(op: itc.LinearOp, b: OnnxBuilder, x: Tensor, weight: Tensor, *bias: Tensor) -> Tensor:
-    if dtype_of(op.weight) != dtype_of(op.input):
-        weight = b.cast(weight, dtype_of(op.input))
-    return b("Gemm", x, weight, *bias, transB=1)
+def _linear(op: itc.LinearOp, b: OnnxBuilder, *operands: Tensor) -> Tensor:
+    return b("Gemm", *_widened(op, b, operands), transB=1)
+
+
+def _widened(op: itc.WeightedOp, b: OnnxBuilder, operands: Sequence[Tensor]) -> list[Tensor]:
+    dtype, pairs = dtype_of(op.result), zip(operands, op.operands, strict=True)
+    return [x if dtype_of(value) == dtype else b.cast(x, dtype) for x, value in pairs]
 
 
 @translate.register

@@ -17,7 +17,8 @@ _MOST_PATCH_ELEMENTS = _MOST_SCORES = 1 << 22
 def _factors(op: itc.WeightedOp, x: Array, weight: Array) -> tuple[Array, Array]:
     """The real values to multiply, in a dtype that keeps sums of integers exact."""
     if x.dtype in FLOATS:
-        return x, weight
+        dtype = dtype_of(op.result)
+        return x.astype(dtype, copy=False), weight.astype(dtype, copy=False)
     x, weight = x.astype(I32) - op.zero_point.value.data, weight.astype(I8, copy=False)
     working = exact_product_dtype(x, weight, prod(weight.shape[1:]))
     return x.astype(working), weight.astype(working)
@@ -53,7 +54,7 @@ def _conv(op: itc.ConvOp, x: Array, weight: Array, bias: Array | None = None) ->
 def _linear(op: itc.LinearOp, x: Array, weight: Array, bias: Array | None = None) -> Array:
     x, weight = _factors(op, x, weight)
     rows = x.reshape(prod(x.shape[:-1]), x.shape[-1])
-    sums = (rows @ weight.astype(rows.dtype, copy=False).T).reshape(shape_of(op.result))
+    sums = (rows @ weight.T).reshape(shape_of(op.result))
     return _as_result(op, sums if bias is None else sums + bias)
 
 

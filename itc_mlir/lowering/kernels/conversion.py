@@ -18,7 +18,13 @@ from xdsl.passes import ModulePass
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.kernel import JumpOp, LaunchOp
 from itc_mlir.dialects.loop_stage import STEPS, record_tiling
-from itc_mlir.dialects.module import input_types, is_at_loop_stage, main_function, output_types
+from itc_mlir.dialects.module import (
+    input_types,
+    is_at_loop_stage,
+    main_function,
+    multiplies_bf16,
+    output_types,
+)
 from itc_mlir.dialects.types import dtype_of, element_type, memref_type, shape_of
 from itc_mlir.dialects.varying import axes_of, state_axes
 from itc_mlir.lowering.kernels.builder import Buffer, View
@@ -45,7 +51,10 @@ class ConvertToKernels(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if not is_at_loop_stage(op):
-            target, threads = resolve_target(self.target), thread_count(self.threads)
+            target, threads = (
+                resolve_target(self.target, multiplies_bf16(op)),
+                thread_count(self.threads),
+            )
             _write(plan_kernels(op, target, threads), op)
             record_tiling(op, target.name, threads)
             name_values(op)

@@ -27,7 +27,7 @@ from itc_mlir.dialects import structured
 from itc_mlir.dialects.dims import split_shape
 from itc_mlir.dialects.itc.constants import dense_attribute
 from itc_mlir.dialects.origin import describe
-from itc_mlir.dialects.types import F32, F64, FLOATS, Array, DType, Shape, dtype_of
+from itc_mlir.dialects.types import F32, F64, Array, DType, Shape, dtype_of
 from itc_mlir.errors import UnsupportedError
 from itc_mlir.lowering.linalg.bodies import Body, Code, Elements, Tensor
 from itc_mlir.lowering.scalar import Element, combine, identity_of, signless_type
@@ -124,7 +124,7 @@ class TensorBuilder:
 
     def takes_named(self, *operands: Tensor) -> bool:
         """Named ops would take unsigned integers as signed, and IREE refuses empty operands."""
-        is_plain = len({x.dtype for x in operands}) == 1 and operands[0].dtype in FLOATS
+        is_plain = len({x.dtype for x in operands}) == 1 and operands[0].dtype in (F32, F64)
         return self.portable and is_plain and all(0 not in x.shape for x in operands)
 
     def transpose(self, source: Tensor, order: Sequence[int]) -> Tensor:

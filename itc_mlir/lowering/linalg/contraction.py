@@ -17,9 +17,9 @@ from itc_mlir.lowering.scalar import Element
 
 
 def _product(op: itc.WeightedOp, x: Element, weight: Element) -> Element:
-    if x.dtype in FLOATS:
-        return x * weight.to(x.dtype)
     wide = dtype_of(op.result)
+    if x.dtype in FLOATS:
+        return x.to(wide) * weight.to(wide)
     return (x.to(wide) - op.zero_point.value.data) * weight.to(wide)
 
 

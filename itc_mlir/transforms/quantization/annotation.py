@@ -4,6 +4,7 @@
     %w = dequantize(integer weight)
     conv %x, %w, corrected bias
 
+A bfloat16 layer gets a cast of its input and a rounded weight instead.
 Every tensor of the float model keeps its meaning, and every weight its name.
 """
 
@@ -17,12 +18,13 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.types import F32, I8, Array, shape_of
+from itc_mlir.dialects.types import BF16, F32, I8, Array, shape_of
 from itc_mlir.remarking import is_listening
 from itc_mlir.transforms.driver import insert_before, remark_on, remove_dead_ops
 from itc_mlir.transforms.quantization.equalization import Equalization
 from itc_mlir.transforms.quantization.layers import Layer, find_layers, why_not_quantizable
 from itc_mlir.transforms.quantization.planning import (
+    Bfloat16Plan,
     DynamicRange,
     InputPlan,
     LayerPlan,
@@ -46,7 +48,11 @@ def annotate(module: ModuleOp, plan: Plan) -> None:
     if is_listening():
         _explain_float_layers(module, plan)
     reading = defaultdict[tuple[SSAValue, InputPlan], list[itc.WeightedOp]](list)
+    rounded = dict[SSAValue, SSAValue]()
     for layer, planned in _planned_layers(module, plan):
+        if isinstance(planned, Bfloat16Plan):
+            _round_to_bf16(layer, planned.input_name, rounded)
+            continue
         for op in layer.ops:
             reading[op.input, planned.input].append(op)
         _set_weights(layer, partial(_dequantized, planned), planned.bias)
@@ -54,6 +60,17 @@ def annotate(module: ModuleOp, plan: Plan) -> None:
     for (value, input), ops in reading.items():
         _quantize_input(value, input, ops, is_only=encodings[value] == 1)
     remove_dead_ops(module)
+
+
+def _round_to_bf16(layer: Layer, input_name: str, rounded: dict[SSAValue, SSAValue]) -> None:
+    """Layers that read one tensor share its cast. Its other readers keep all its digits."""
+    _set_weights(layer, partial(_constant, layer.weight.astype(BF16, copy=False)), layer.bias)
+    for op in layer.ops:
+        if (value := op.input) not in rounded:
+            rounded[value] = (cast := itc.CastOp(value, BF16)).result
+            cast.attributes[TENSOR_NAME] = StringAttr(input_name)
+            _place(cast.result, _after(value), value.op if isinstance(value, OpResult) else op)
+        op.operands[0] = rounded[value]
 
 
 def _explain_float_layers(module: ModuleOp, plan: Plan) -> None:
@@ -79,6 +96,8 @@ def _explain_float_layers(module: ModuleOp, plan: Plan) -> None:
 def apply_equalization(module: ModuleOp, plan: Plan) -> None:
     """Only the part of the plan that keeps the model's results, and leaves it in float."""
     for layer, planned in _planned_layers(module, plan):
+        if isinstance(planned, Bfloat16Plan):
+            continue
         equalization = planned.input.equalization
         weight = equalization.filters_of(layer).reshape(layer.weight.shape)
         bias = equalization.bias_of(layer)
@@ -88,7 +107,7 @@ def apply_equalization(module: ModuleOp, plan: Plan) -> None:
     remove_dead_ops(module)
 
 
-def _planned_layers(module: ModuleOp, plan: Plan) -> list[tuple[Layer, LayerPlan]]:
+def _planned_layers(module: ModuleOp, plan: Plan) -> list[tuple[Layer, LayerPlan | Bfloat16Plan]]:
     """A weight that is computed from the input's shape has no plan at another shape."""
     return [
         (layer, planned)

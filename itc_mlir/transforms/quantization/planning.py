@@ -7,6 +7,7 @@ from math import gcd
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 
 from itc_mlir.dialects.types import F32, F64, I16, Array
 from itc_mlir.errors import InputError
@@ -58,8 +59,20 @@ class LayerPlan:
     grid: Grid
     bias: Array | None
 
+    @property
+    def input_name(self) -> str:
+        return self.input.name
 
-Plan = dict[str, LayerPlan]
+
+@dataclass(frozen=True)
+class Bfloat16Plan:
+    """The layer's input and weight are rounded to bfloat16, which takes no further numbers."""
+
+    fingerprint: str
+    input_name: str
+
+
+Plan = dict[str, LayerPlan | Bfloat16Plan]
 """By layer name. The layers that are left out stay in float."""
 
 
@@ -74,9 +87,14 @@ class Planner:
         layers = find_layers(module)
         recipe.check_against(layers)
         by_input = defaultdict[Hashable, dict[Layer, Settings]](dict)
+        rounded, input_names = Plan(), dict[SSAValue, str]()
         for layer in layers:
-            if not (settings := recipe.settings_of(layer)).float:
+            if (settings := recipe.settings_of(layer)).is_integer:
                 by_input[_input_key(layer, settings)][layer] = settings
+            # A depthwise convolution has no sum over channels for the dot product to take.
+            elif not settings.float and "depthwise" not in layer.kinds:
+                input_name = input_names.setdefault(layer.ops[0].input, f"{layer.name}.input")
+                rounded[layer.name] = Bfloat16Plan(layer.fingerprint, input_name)
         wanted = {
             tuple((one.name, one.fingerprint, siblings[one]) for one in siblings): siblings
             for siblings in by_input.values()
@@ -86,7 +104,7 @@ class Planner:
             for key, plan in zip(new, pool.map(self._plan_siblings, new.values()), strict=True):
                 self._planned[key] = plan
                 advance()
-        return {name: plan for key in wanted for name, plan in self._planned[key].items()}
+        return rounded | {name: one for key in wanted for name, one in self._planned[key].items()}
 
     def _plan_siblings(self, siblings: dict[Layer, Settings]) -> Plan:
         if self._calibration is None:

@@ -23,6 +23,7 @@ class Settings:
     """How one layer is quantized. The defaults are those of `w8a8`."""
 
     float: bool = False
+    bf16: bool = False
     weight_bits: int = 8
     activation_bits: int = 8
     granularity: str = "channel"
@@ -33,12 +34,17 @@ class Settings:
     rounding: str = "compensated"
 
     @property
+    def is_integer(self) -> bool:
+        return not (self.float or self.bf16)
+
+    @property
     def is_dynamic(self) -> bool:
         return self.range == "dynamic"
 
 
 _CHOICES: dict[str, Sequence[Any]] = {
     "float": (False, True),
+    "bf16": (False, True),
     "weight_bits": (4, 8),
     "activation_bits": (4, 8, 16),
     "granularity": ("tensor", "channel", "group"),
@@ -64,6 +70,7 @@ PRESETS: dict[str, list[Rule]] = {
     "w8a8-dynamic": [{"range": "dynamic"}],
     "w4a8-dynamic": [*_FOUR_BITS, {"range": "dynamic"}],
     "w8a8-mixed": [{"op": kind, "activation_bits": 16} for kind in ("down_projection", "head")],
+    "bf16": [{"bf16": True}],
 }
 
 
@@ -123,7 +130,9 @@ class Recipe:
             rule for rule in (*PRESETS[self.preset], *self.rules) if not {"module", "op"} & {*rule}
         )
         settings = {key: value for rule in general for key, value in rule.items()}
-        return settings.get("range") != "dynamic" and not settings.get("float")
+        return settings.get("range") != "dynamic" and not (
+            settings.get("float") or settings.get("bf16")
+        )
 
     def check_paths(self, paths: Collection[str]) -> None:
         """As `check_against`, for a model of which only the modules' paths are known yet."""

@@ -1,5 +1,6 @@
 """How well a model was quantized."""
 
+from collections import Counter
 from collections.abc import Sequence
 from math import prod
 
@@ -9,7 +10,7 @@ from xdsl.ir import Operation
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import main_function
-from itc_mlir.dialects.types import F64, FLOATS, Array, dtype_of, shape_of
+from itc_mlir.dialects.types import BF16, F64, FLOATS, Array, DType, dtype_of, shape_of
 from itc_mlir.dialects.varying import axes_of
 from itc_mlir.metrics import decibels
 from itc_mlir.transforms.quantization.quality import QuantizationReport
@@ -20,7 +21,7 @@ _POOR_SQNR = 15.0
 
 
 def complaint(report: QuantizationReport, example_sqnr: float | None) -> str | None:
-    if not report.integer_share:
+    if not report.integer_share + report.bf16_share:
         return "nothing was quantized: no float32 convolution or linear was left to quantize"
     if report.sqnr is not None and not report.sqnr >= _POOR_SQNR:
         return (
@@ -49,12 +50,17 @@ def worst_sqnr(trials: Sequence[tuple[Sequence[Array], Sequence[Array]]]) -> flo
     return min(ratios, default=None)
 
 
-def integer_share(module: ModuleOp) -> float:
-    """Of a module whose layers have been converted to integers."""
-    typical = axes_of(module).typical
-    counts = [(typical(_multiply_adds(op)), op) for op in main_function(module).walk()]
-    integer = sum(count for count, op in counts if count and dtype_of(op.operands[0]) not in FLOATS)
-    return integer / max(1, sum(count for count, _ in counts))
+def narrow_shares(module: ModuleOp) -> tuple[float, float]:
+    """The multiply-adds in integers and in bfloat16, once the layers have been converted."""
+    typical, counts = axes_of(module).typical, Counter[DType]()
+    for op in main_function(module).walk():
+        if count := typical(_multiply_adds(op)):
+            counts[dtype_of(op.operands[0])] += count
+    integer, total = (
+        sum(n for dtype, n in counts.items() if dtype not in FLOATS),
+        counts.total() or 1,
+    )
+    return integer / total, counts[BF16] / total
 
 
 def _multiply_adds(op: Operation) -> int:

@@ -6,7 +6,20 @@ from math import prod
 from xdsl.ir import Operation, SSAValue
 
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.types import F32, HALVES, I4, U8, U16, Shape, dtype_of, shape_of
+from itc_mlir.dialects.types import (
+    BF16,
+    F32,
+    FLOATS,
+    HALVES,
+    I4,
+    I8,
+    U8,
+    U16,
+    DType,
+    Shape,
+    dtype_of,
+    shape_of,
+)
 from itc_mlir.lowering.kernels.builder import View
 from itc_mlir.lowering.kernels.expression import Expression, members_of
 from itc_mlir.lowering.kernels.general.copies import reshaped
@@ -18,13 +31,20 @@ from itc_mlir.lowering.kernels.image.channelwise import (
 )
 from itc_mlir.lowering.kernels.layer import POINTWISE, Geometry, RowLayer
 from itc_mlir.lowering.kernels.planner import KernelPlanner
-from itc_mlir.lowering.kernels.products.arithmetic import ByteProduct, FloatProduct, HalfProduct
+from itc_mlir.lowering.kernels.products.arithmetic import (
+    ByteProduct,
+    FloatProduct,
+    Product,
+    float_product,
+)
 from itc_mlir.lowering.kernels.products.dense import DenseLayer
+from itc_mlir.lowering.kernels.products.matrix_dot import MatrixProduct
 from itc_mlir.lowering.kernels.products.packing import pack
 from itc_mlir.lowering.kernels.products.paired import paired_product
 from itc_mlir.lowering.kernels.products.varying import usual_geometry
 from itc_mlir.lowering.scalar import identity_of
 from itc_mlir.sizes import is_fixed
+from itc_mlir.targets import Target
 
 _LONGEST_BYTE_SUM = 2**31 // (255 * 128)
 _LONGEST_WORD_SUM = 2**31 // (65535 * 128)
@@ -47,7 +67,7 @@ def is_layer(producer: Operation) -> bool:
             return constant and len(weights) <= 4 and prod(weights[1:]) <= _LONGEST_BYTE_SUM
         case itc.WeightedOp() if dtype_of(producer.weight) in HALVES:
             constant = all(itc.constant_value(x) is not None for x in producer.operands[1:])
-            return constant and shape_of(producer.weight)[1] % 2 == 0
+            return constant and len(shape_of(producer.weight)) <= 4
         case itc.WeightedOp():
             return dtype_of(producer.input) == F32 and len(shape_of(producer.weight)) <= 4
     return isinstance(producer, itc.MatmulOp) and dtype_of(producer.lhs) == F32
@@ -58,8 +78,9 @@ def is_channelwise(op: Operation) -> bool:
         return isinstance(op, itc.PoolOp)
     filters = shape_of(op.weight)
     constant = all(itc.constant_value(operand) is not None for operand in op.operands[1:])
-    short = dtype_of(op.input) != U16 or prod(filters[2:]) <= _LONGEST_WORD_SUM
-    return constant and short and filters[:2] == (op.groups.value.data, 1) and filters[0] > 1
+    dtype = dtype_of(op.input)
+    fits = dtype != BF16 and (dtype != U16 or prod(filters[2:]) <= _LONGEST_WORD_SUM)
+    return constant and fits and filters[:2] == (op.groups.value.data, 1) and filters[0] > 1
 
 
 def channels_last(op: Operation, rank: int) -> Shape:
@@ -130,14 +151,20 @@ def _weighted_layer(
     contiguous = groups == 1 and window.dilation[1] == 1
     runs, channels = window.size[0] if contiguous else prod(window.size), filters.shape[0] // groups
     shape = (1, groups, channels, runs, prod(filters.shape[1:]) // runs)
-    bytewise = paired_product if planner.target.pair_dot else ByteProduct
-    if dtype != F32:
-        product = bytewise(planner.target, dtype, zero_point, weights.dtype == I4)
-    else:
-        product = FloatProduct() if weights.dtype == F32 else HalfProduct(weights.dtype)
+    product = _product(planner.target, dtype, zero_point, weights.dtype, shape[-1])
     packed = pack(planner, product, reshaped(planner, filters, shape), bias)
     kind = op.name.removeprefix("itc.")
     return DenseLayer(kind, geometry, usual, dtype, zero_point, epilogue, product, packed)
+
+
+def _product(
+    target: Target, dtype: DType, zero_point: int, weight_dtype: DType, run: int
+) -> Product:
+    if dtype in FLOATS:
+        return float_product(target, dtype, weight_dtype, run)
+    is_matrix = target.matrix_dot and (dtype, weight_dtype) == (U8, I8)
+    kind = MatrixProduct if is_matrix else paired_product if target.pair_dot else ByteProduct
+    return kind(target, dtype, zero_point, weight_dtype == I4)
 
 
 def _matmul_weights(planner: KernelPlanner, op: itc.MatmulOp, geometry: Geometry) -> View:

@@ -1,4 +1,4 @@
-"""The inner multiply-add of a dense kernel: float FMA, or a four-way 8-bit dot product.
+"""The inner multiply-add of a dense kernel: float FMA, or a dot product of narrower types.
 
 Weights are packed as 32-bit words, one per output channel and reduction step, so the kernel has the
 same structure for every dtype.
@@ -109,6 +109,7 @@ class HalfProduct(FloatProduct):
     dtype: DType
     steps_per_word = 2
     spare_registers = 1
+    staged_dtype = F32
 
     def pack(self, weights: Array) -> Array:
         return np.ascontiguousarray(weights).view(F32)
@@ -118,6 +119,41 @@ class HalfProduct(FloatProduct):
         if self.dtype == BF16:
             return (word & -(1 << 16) if is_second else word << 16).read_as(F32)
         return (word >> 16 if is_second else word).to(I16).read_as(self.dtype).to(F32)
+
+
+@dataclass
+class WidenedProduct(FloatProduct):
+    """bfloat16 operands as `f32`, for a run of odd length, which would end in half a word."""
+
+    staged_dtype = F32
+
+    def pack(self, weights: Array) -> Array:
+        return weights.astype(F32)
+
+
+@dataclass
+class Bfloat16Product(FloatProduct):
+    """A two-way dot product of bfloat16, with `f32` sums."""
+
+    depth = 2
+
+    def pack(self, weights: Array) -> Array:
+        return np.ascontiguousarray(weights).view(F32)
+
+    def inputs(self, k: KernelBuilder, run: View, step: Position) -> list[Element]:
+        return [k.lane(k.reinterpret(k.load(run, step * 2, lanes=2).read_as(I16), I32), 0)]
+
+    def multiply_add(self, x: Element, weight: Element, total: Element) -> Element:
+        assert isinstance(total.builder, KernelBuilder)
+        return total.builder.dot("bf16", total.read_as(I32), x, weight.read_as(I32)).read_as(F32)
+
+
+def float_product(target: Target, dtype: DType, weight_dtype: DType, run: int) -> Product:
+    if weight_dtype == F32:
+        return FloatProduct()
+    if run % 2:
+        return WidenedProduct()
+    return Bfloat16Product() if dtype == BF16 and target.bf16_dot else HalfProduct(weight_dtype)
 
 
 @dataclass

@@ -46,6 +46,10 @@ class Accumulators:
     def __getitem__(self, row: int) -> list[Element]:
         return [total.value for total in self._grid[row]]
 
+    def __setitem__(self, row: int, values: Sequence[Element]) -> None:
+        for total, value in zip(self._grid[row], values, strict=True):
+            total.value = value
+
 
 def vector_widths(count: int, lanes: int) -> list[tuple[int, int]]:
     """The start and lanes of each vector that covers `count` elements."""
