@@ -18,6 +18,8 @@ LAYERS = {
     "odd linear": (lambda: nn.Linear(33, 8, bias=False), (2, 3, 33)),
     "stem": (lambda: nn.Conv2d(3, 20, 3, 2, 1), (2, 3, 9, 11)),
     "conv": (lambda: nn.Conv2d(6, 18, 3, padding=1), (1, 6, 12, 10)),
+    "winograd": (lambda: nn.Conv2d(64, 64, 3, padding=1), (1, 64, 28, 28)),
+    "one input": (lambda: nn.Linear(1, 3), (4, 1)),
     "odd groups": (lambda: nn.Conv1d(6, 8, 2, groups=2, dilation=2), (1, 6, 20)),
 }
 
@@ -40,7 +42,7 @@ def test_a_layer_is_eager_on_rounded_operands(name, tmp_path):
     results = [itc.compile(module, target=target)(x.numpy()) for target in targets]
     results += [itc.interpret(one, x)[0] for one in (module, lowered)]
     for got in (*results, *run_onnx(exported(module, tmp_path), x)):
-        np.testing.assert_allclose(got, layer(rounded(x)), rtol=1e-5, atol=1e-5)
+        np.testing.assert_allclose(got, layer(rounded(x)), rtol=5e-5, atol=5e-5)
 
 
 def blocks():

@@ -6,12 +6,13 @@ same structure for every dtype.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 
 import numpy as np
 
-from itc_mlir.dialects.types import BF16, F32, I16, I32, I64, U8, Array, DType
+from itc_mlir.dialects import kernel
+from itc_mlir.dialects.types import BF16, F32, I16, I32, I64, U8, U16, Array, DType
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
 from itc_mlir.lowering.kernels.builder.index import ceil_div, fixed, round_up
 from itc_mlir.lowering.kernels.products.tiles import Accumulators
@@ -135,7 +136,21 @@ class WidenedProduct(FloatProduct):
 class Bfloat16Product(FloatProduct):
     """A two-way dot product of bfloat16, with `f32` sums."""
 
+    is_odd: bool
+    """Then a run's last step has one input. What follows it may be NaN, so it is not read."""
     depth = 2
+
+    def add_run(self, k: KernelBuilder, factors: Factors, prefetch: Prefetch) -> None:
+        if not self.is_odd:
+            return super().add_run(k, factors, prefetch)
+        last = factors.runs[0].size - 2
+        super().add_run(
+            k, replace(factors, runs=[x.narrowed(0, 0, last) for x in factors.runs]), prefetch
+        )
+        weights = [self.weight(k, column, last // 2) for column in factors.columns]
+        for pixel, run in enumerate(factors.runs):
+            x = k.load(run, last).read_as(U16).to(I32)
+            factors.totals.multiply_add(pixel, x, weights, self.multiply_add)
 
     def pack(self, weights: Array) -> Array:
         return np.ascontiguousarray(weights).view(F32)
@@ -145,15 +160,17 @@ class Bfloat16Product(FloatProduct):
 
     def multiply_add(self, x: Element, weight: Element, total: Element) -> Element:
         assert isinstance(total.builder, KernelBuilder)
-        return total.builder.dot("bf16", total.read_as(I32), x, weight.read_as(I32)).read_as(F32)
+        sums = total.builder.dot("bf16", total.read_as(I32), x, weight.read_as(I32))
+        # It takes its broadcast from a register, and LLVM would load those far ahead and spill.
+        return total.builder.emit(kernel.PinOp, [sums.read_as(F32)], F32)
 
 
 def float_product(target: Target, dtype: DType, weight_dtype: DType, run: int) -> Product:
     if weight_dtype == F32:
         return FloatProduct()
-    if run % 2:
-        return WidenedProduct()
-    return Bfloat16Product() if dtype == BF16 and target.bf16_dot else HalfProduct(weight_dtype)
+    if dtype == BF16 and target.bf16_dot:
+        return Bfloat16Product(is_odd=bool(run % 2))
+    return WidenedProduct() if run % 2 else HalfProduct(weight_dtype)
 
 
 @dataclass

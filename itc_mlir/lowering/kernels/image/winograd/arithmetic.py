@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
-from itc_mlir.dialects.types import Array, DType
+from itc_mlir.dialects.types import F32, Array, DType
 from itc_mlir.lowering.kernels.builder import KernelBuilder
 from itc_mlir.lowering.scalar import Element
 
@@ -42,11 +42,11 @@ class Arithmetic(ABC):
     def of_products(self, m: Sequence[Element]) -> list[Element]: ...
 
     def input(self, x: Element) -> Element:
-        return x
+        return x.to(F32)
 
     def weight(self, k: KernelBuilder, taps: Element) -> Element:
         """`taps` has the weights of `depth` channels in each lane."""
-        return taps
+        return taps.to(F32)
 
     def output(self, total: Element) -> Element:
         return total

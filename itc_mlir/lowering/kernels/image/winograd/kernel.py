@@ -76,7 +76,7 @@ def _filters(layer: DenseLayer, depth: int, lanes: int) -> View:
         (layer.geometry.input[3], layer.geometry.output[3]),
     )
     assert plain is not None
-    word = F32 if depth == 1 else I16
+    word = plain.dtype if depth == 1 else I16
 
     def by_word() -> Array:
         taps = np.ascontiguousarray(plain.read()).view(word).reshape(outputs, TAPS, TAPS, -1)
@@ -295,5 +295,6 @@ class _Task:
                 with k.when(k.within(y, geometry.input[1]) & k.within(x, geometry.input[2])):
                     for c in k.loop(self.channels):
                         weight = k.load(filters, c, row, column, 0, lanes=self.lanes)
-                        total.value = k.fma(self.image.evaluate(k, n, y, x, c), weight, total.value)
+                        pixel = self.image.evaluate(k, n, y, x, c).to(F32)
+                        total.value = k.fma(pixel, weight.to(F32), total.value)
             k.store(total.value, self.outputs, dy, dx, at)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import gcd, prod
 
-from itc_mlir.dialects.types import BF16, F32, I8, U8, Shape
+from itc_mlir.dialects.types import FLOATS, I8, U8, Shape
 from itc_mlir.lowering.kernels.builder.index import ceil_div, round_up
 from itc_mlir.lowering.kernels.image.winograd.arithmetic import OUTPUTS, POINTS, Arithmetic
 from itc_mlir.lowering.kernels.image.winograd.floats import Floats
@@ -50,14 +50,14 @@ def patch_grid(output: Shape) -> Shape:
 
 
 def arithmetic_for(layer: DenseLayer) -> Arithmetic:
-    return Floats() if layer.dtype == F32 else Integers(int(layer.fill))
+    return Floats() if layer.dtype in FLOATS else Integers(int(layer.fill))
 
 
 def winograd_plans(target: Target, layer: DenseLayer, threads: int) -> list[WinogradTiling]:
     """The most promising plans, if they beat the direct sum."""
     window, weights, arithmetic = layer.geometry.window, layer.packed.plain, arithmetic_for(layer)
     fits = (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
-    if not fits or layer.groups > 1 or weights is None or layer.dtype == BF16:
+    if not fits or layer.groups > 1 or weights is None:
         return []
     if isinstance(arithmetic, Integers):
         # A four-way dot does twice the work of the 16-bit one, which leaves little to gain.
