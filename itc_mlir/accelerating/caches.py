@@ -11,7 +11,7 @@ from transformers import Cache
 class Deferred(Cache):
     """`make` gives the real cache, whose class and attributes this object then takes on."""
 
-    is_compileable = False  # pyright: ignore[reportAssignmentType]
+    is_compileable = False  # pyright: ignore[reportAssignmentType, reportIncompatibleMethodOverride]
 
     def __init__(self, make: Callable[[], Any]) -> None:
         self._make = make

@@ -124,8 +124,8 @@ class PagedCache(Deferred):
     def get_seq_length(self, layer_idx: int = 0) -> int:
         return self._columns
 
-    def reorder_cache(self, rows: torch.Tensor) -> None:
-        self._select(rows.numpy().astype(np.int64))
+    def reorder_cache(self, beam_idx: torch.Tensor) -> None:
+        self._select(beam_idx.numpy().astype(np.int64))
 
     def crop(self, tokens_to_remove: int) -> None:
         """Assisted decoding takes back the tokens that it has guessed wrongly."""

@@ -43,10 +43,10 @@ def in_pytorch() -> Iterator[None]:
 def bare(model: _Model) -> _Model:
     """A copy without patches, which shares only the parameters."""
     twin: Any = stand_in(model, own_tensors=True)
-    for attributes in map(vars, twin.modules()):
-        for name, value in [*attributes.items()]:
+    for module in twin.modules():
+        for name, value in [*vars(module).items()]:
             if isinstance(value, MethodType) and getattr(value, "is_accelerated", False):
-                del attributes[name]
+                del module.__dict__[name]
     return twin
 
 

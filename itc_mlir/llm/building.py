@@ -40,9 +40,8 @@ class StepBuilder:
             self._widened = intercepted(model)
             with self._widened:
                 layers = attention_layers(self._widened.model)
-        self._decoder, self._source = (
-            kind(self._widened.model, layers) for kind in (Decoder, Source)
-        )
+        self._decoder = Decoder(self._widened.model, layers)
+        self._source = Source(self._widened.model, layers)
 
     def check(self, reference: Reference, expected: Any) -> None:
         steps = EagerSteps(self._decoder, self._source)
@@ -87,7 +86,7 @@ class StepBuilder:
         else:
             return Planner(None)
         pools, count = self._decoder.pools(cross=False), rows.shape[1]
-        sizes = dict.fromkeys(["tokens", "chosen", "length", "slots"], count) | {"sequences": 1}
+        sizes = {"tokens": count, "chosen": count, "length": count, "slots": count, "sequences": 1}
         samples = (one_sequence(row, pools) for row in rows)
         return Planner(collect(specialized(module, sizes), map(tuple, samples)))
 

@@ -29,7 +29,9 @@ def _update_cache(
         is_here = body.compare("eq", place, body.position(body.axes[0]))
         return body.select(is_here, body.position(body.taps[0]), -1)
 
-    last = position.shape and b.reduce("max", cache.shape[2:3], position.shape, written_here)
+    last = (
+        b.reduce("max", cache.shape[2:3], position.shape, written_here) if position.shape else None
+    )
 
     def element(body: Body) -> Element:
         row = body.read(last, body.axes[2:3]) if last else _offset(op, body, position)

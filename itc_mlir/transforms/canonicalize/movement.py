@@ -49,17 +49,15 @@ def transpose_before_dequantize(op: TransposeOp) -> SSAValue | None:
     weight, order = made_by(op.input, DequantizeOp), op.permutation.get_values()
     if weight is None or constant_value(weight.input) is None:
         return None
-    operands = [
+    integers, scale, zero_point = (
         TransposeOp(reshaped(x, with_rank(shape_of(x), len(order))), order).result
         if shape_of(x)
         else x
         for x in weight.operands
-    ]
-    if weight.group is None or weight.axis is None:
-        return DequantizeOp(*operands).result  # pyright: ignore[reportArgumentType]
-    return DequantizeOp(
-        *operands, weight.group.value.data, order.index(weight.axis.value.data)
-    ).result  # pyright: ignore[reportCallIssue]
+    )
+    group = None if weight.group is None else weight.group.value.data
+    axis = None if weight.axis is None else order.index(weight.axis.value.data)
+    return DequantizeOp(integers, scale, zero_point, group, axis).result
 
 
 def merge_slices(op: SliceOp) -> SSAValue | None:

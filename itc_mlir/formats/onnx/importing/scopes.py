@@ -43,7 +43,7 @@ class Scope:
     builder: GraphBuilder
     functions: Functions
     opset: int
-    values: ChainMap[str, Value] = field(default_factory=ChainMap)
+    values: ChainMap[str, Value] = field(default_factory=ChainMap[str, Value])
     """What a refused node would have given is missing."""
     refusals: list[Refusal] = field(default_factory=list)
     pinned: set[str] = field(default_factory=set)

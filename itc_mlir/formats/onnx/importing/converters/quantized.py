@@ -166,8 +166,7 @@ def conv_integer(
 
 
 def _floats(node: Node, operands: Sequence[Any], axis: int = 1) -> Value:
-    x, scale, zero = (*operands, None)[:3]
-    return dequantize(node, x, scale, zero, axis=axis)
+    return dequantize(node, *operands, axis=axis)
 
 
 def _like(node: Node, y: Value, source: Value, scale: Value, zero: Value | None = None) -> Value:

@@ -51,10 +51,8 @@ class _Direction:
         return flipped(hiddens, [0] * backward), last
 
     def _next(self, from_input: Value, state: State) -> State:
-        layer, (gate, inner, outer) = (
-            self.layer,
-            [*map(_FUNCTIONS.__getitem__, self.functions * 3)][:3],
-        )  # pyright: ignore[reportOperatorIssue]
+        layer, functions = self.layer, [_FUNCTIONS[name] for name in self.functions]
+        gate, inner, outer = (functions * 3)[:3]
         from_hidden = state[0].apply(itc.LinearOp, layer.hidden_weight, layer.hidden_bias)
         if layer.cell == "lstm":
             admit, keep, candidate, emit = gates(from_input + from_hidden, 4)
