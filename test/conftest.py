@@ -1,3 +1,4 @@
+import gc
 import math
 import os
 import shutil
@@ -35,3 +36,8 @@ def pytest_collection_modifyitems(items):
         members.sort(key=lambda item: zlib.crc32(item.name.encode()))
         for item in members[math.ceil(len(members) / every) :]:
             item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    """Every full pass of the garbage collector would visit all the tests, and all of PyTorch."""
+    gc.freeze()

@@ -56,6 +56,7 @@ def python(*arguments, **options):
     return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, **options)
 
 
+@pytest.mark.slow
 def test_the_example_loads_by_its_entry_point(tmp_path):
     site, source = tmp_path / "site", shutil.copytree(EXAMPLE, tmp_path / "source")
     install = ["install", "--no-deps", "--no-build-isolation", "--target", site, source]

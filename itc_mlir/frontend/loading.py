@@ -37,7 +37,7 @@ def load_model(name: str) -> ModelWithInputs:
     file, _, function = name.rpartition(":")
     if file.endswith(".py") and function:
         return _from_function(_existing(file), function)
-    raise InputError(f"{name!r} is not a .pt2, a .mlir, file.py:function or hf:org/name")
+    raise InputError(f"{name!r} is not a .pt2, a .onnx, a .mlir, file.py:function or hf:org/name")
 
 
 def _existing(name: str) -> Path:

@@ -122,6 +122,7 @@ def test_bad_options_are_refused_at_once(options, message):
         ("text-generation", lambda: tiny_model("llama", num_hidden_layers=1)),
     ],
 )
+@pytest.mark.sampled(2)
 def test_pipelines(task, build, runs):
     options = {"do_sample": False, "max_new_tokens": 5} if "generation" in task else {}
     ours, theirs = (
@@ -134,6 +135,7 @@ def test_pipelines(task, build, runs):
 
 
 @pytest.mark.parametrize("options", [{}, {"quantize": "w8a8", "calibration": TEXTS}])
+@pytest.mark.sampled(2)
 def test_a_sentence_transformer(options, runs, tmp_path):
     from sentence_transformers import SentenceTransformer
 

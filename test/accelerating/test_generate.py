@@ -31,6 +31,8 @@ VARIANTS = {
     ),
     **{name: (name, {}) for name in ARCHITECTURES},
 }
+FAMILIES = "qwen2", "gemma", "gpt2"
+"""With Llama, which the other tests use, these run with the quick tests."""
 
 
 def padded(*lengths, side="left"):
@@ -55,7 +57,9 @@ def llama():
     return model, itc.accelerate(model)
 
 
-@pytest.mark.parametrize("name", VARIANTS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[] if x in FAMILIES else pytest.mark.slow) for x in VARIANTS]
+)
 def test_decoders(name):
     architecture, changes = VARIANTS[name]
     model = tiny_model(architecture, **{"num_hidden_layers": 2} | changes)
@@ -157,6 +161,7 @@ def test_a_fault_past_a_boundary_is_found():
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.sampled(2)
 def test_half_precision_weights_stay_half(dtype):
     model = tiny_model("gpt2", n_layer=1, initializer_range=0.05).to(dtype)
     llm = itc.compile_llm(model, cache_dtype=str(dtype).removeprefix("torch."))

@@ -85,6 +85,7 @@ def test_a_recipe_that_only_just_passes_the_held_out_samples_is_passed_over(chai
     assert 2 * tuning.best.held_out_score - tuning.best.score >= bound
 
 
+@pytest.mark.slow
 def test_a_saved_recipe_gives_the_measured_accuracy_in_a_new_process(chain, tmp_path):
     _, module, data = chain
     x = data[0][0].numpy()
@@ -106,6 +107,7 @@ def test_a_rerun_measures_nothing_again(chain, tuned, monkeypatch):
     assert tune(model, data, min_sqnr=30, **files).tuning == recipe.tuning
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_the_best_and_a_rerun_goes_on(chain, tmp_path, monkeypatch, capsys):
     model, _, data = chain
     options = {"output": tmp_path / "r.json", "history": tmp_path / "h.json", "min_metric": -0.02}

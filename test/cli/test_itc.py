@@ -139,7 +139,8 @@ def test_bench_times_both_engines(capsys):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("run net.onnx", "is not a .pt2, a .mlir"),
+        ("run net.onnx", "cannot read net.onnx"),
+        ("run net.tflite", "is not a .pt2, a .onnx, a .mlir"),
         ("run missing.mlir", "missing.mlir"),
         ("run missing.pt2", "no such file"),
         ("run garbage.pt2", "not an archive"),

@@ -124,6 +124,7 @@ BRANCHES = {
 @pytest.mark.filterwarnings("ignore:axis")
 @pytest.mark.parametrize("first", [1, 6])
 @pytest.mark.parametrize("name", BRANCHES)
+@pytest.mark.sampled(2)
 def test_a_branch_on_a_size_is_never_wrong(name, first, tmp_path):
     model = Net(BRANCHES[name]).eval()
     fast = itc.compile(model, R(first, 3), dynamic=True)

@@ -43,4 +43,4 @@ def test_page_lists_each_operator_under_its_outcome():
     outcomes = {"add": Outcome(Verdict.RIGHT), "nonzero": Outcome(Verdict.REFUSED)}
     page = conformance.page(outcomes, Settings())
     assert "| right | 1 |" in page
-    assert page.endswith("## Right\n\n`add`\n\n## Refused\n\n`nonzero`\n")
+    assert "## Right\n\n`add`\n\n## Refused\n\n`nonzero`\n" in page

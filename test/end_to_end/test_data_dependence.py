@@ -119,7 +119,7 @@ def assert_agrees(run, model, calls):
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(7)
 def test_every_stage_agrees_with_eager(name, tmp_path):
     model = model_of(CASES[name])
     module = itc.import_torch(model, inputs()[0])

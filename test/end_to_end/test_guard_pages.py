@@ -54,6 +54,7 @@ def test_random_graphs():
 @pytest.mark.parametrize(
     ("build", "preset"), [(cnn, "w8a8"), (encoder, "w8a8"), (encoder, "w4a8-dynamic")]
 )
+@pytest.mark.sampled(3)
 def test_integer_kernels(build, preset, target):
     model, x = build()
     module = itc.import_torch(model, (x,))

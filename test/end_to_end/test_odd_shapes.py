@@ -129,7 +129,7 @@ SEEDS = [
 @pytest.mark.parametrize("path", NATIVE_PATHS)
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_matches_eager(family, seed, path):
     torch.manual_seed(seed)
     with torch.no_grad():

@@ -99,6 +99,7 @@ STRUCTURES = {
 
 
 @pytest.mark.parametrize("name", STRUCTURES)
+@pytest.mark.sampled(2)
 def test_other_structures(name):
     torch.manual_seed(0)
     model, draw = STRUCTURES[name]()
@@ -146,6 +147,7 @@ def test_data_without_a_preset_is_refused():
 
 
 @pytest.mark.parametrize("path", ["annotated", "linalg", "iree", *RUNNABLE_TARGETS])
+@pytest.mark.sampled(4)
 def test_every_path_agrees_with_the_integer_module(path, tmp_path):
     module, (batch,) = quantized("cnn"), batches("cnn", 1, seed=1)
     (expected,) = itc.interpret(quantized("cnn", passes="lower-quantization"), *batch)

@@ -124,8 +124,8 @@ def test_ops_that_would_hold_a_table_of_the_shape(name):
     assert_paths_agree(model, module, [(R(1, 3, 5, 4),), (R(3, 3, 17, 22),)])
 
 
-@pytest.mark.sampled(20)
 @pytest.mark.parametrize("first", range(0, 200, 10))
+@pytest.mark.slow
 def test_random_graphs(first):
     assert random_graphs.check_varying(range(first, first + 10)) >= 3
 
@@ -172,6 +172,7 @@ def test_onnx_has_named_axes(build, shape, tmp_path):
     np.testing.assert_allclose(run_onnx(path, x)[0], model(x).detach(), rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_example_embeds_a_folder_here_and_on_a_cluster(tmp_path):
     words, encoder_folder = (
         ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdef"],

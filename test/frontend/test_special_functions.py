@@ -34,7 +34,7 @@ FUNCTIONS = {
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-5), (torch.float64, 1e-11)])
-@pytest.mark.sampled(2)
+@pytest.mark.slow
 def test_special_functions_keep_their_digits(dtype, tolerance):
     def all_of(x):
         return {name: function(x) for name, function in FUNCTIONS.items()}

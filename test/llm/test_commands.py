@@ -35,6 +35,7 @@ def test_generate_holds_a_conversation_until_the_cache_is_full(model, name, caps
     assert re.search(r"4 new at [\d.]+ tokens/s\n.*3 new.*\n.*the cache is full", err)
 
 
+@pytest.mark.slow
 def test_perplexity_measures_the_quantized_model(model, name, tmp_path, capsys):
     ids, text = torch.arange(3, 43)[None], tmp_path / "text.txt"
     text.write_text(" ".join(f"w{n}" for n in ids[0]))
@@ -69,6 +70,7 @@ def test_a_chat_with_a_saved_model_stops_at_a_text(model, name, tmp_path, capsys
     assert capsys.readouterr().out == answer.partition(stop)[0] + "\n"
 
 
+@pytest.mark.slow
 def test_generate_takes_an_encoder_decoder(tmp_path, capsys):
     (model := tiny_seq2seq("t5")).save_pretrained(tmp_path)
     word_tokenizer(pad_token=None).save_pretrained(tmp_path)

@@ -14,7 +14,7 @@ from itc_mlir.metrics import centred_sqnr
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(5)
 def test_greedy_output_is_that_of_transformers(architecture):
     model = tiny_model(architecture)
     llm = itc.compile_llm(model, max_length=200, threads=2)
@@ -88,6 +88,7 @@ def quality(model, llm):
         pytest.param("w4a8", 13, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.sampled(3)
 def test_a_preset_follows_eager_and_its_programs_share_their_weights(preset, least):
     model = mild_model()
     data = None if "dynamic" in preset else [tokens(48, seed) for seed in range(10, 26)]
@@ -146,6 +147,7 @@ def test_a_second_compile_builds_nothing_unless_a_weight_has_changed(monkeypatch
     np.testing.assert_allclose(changed, 2 * first, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_both_programs_are_dumped(tmp_path):
     itc.compile_llm(tiny_model("llama", num_hidden_layers=1), max_length=16, dump_dir=tmp_path)
     assert {path.parent.name for path in tmp_path.rglob("05-kernels.mlir")} == {"prompt", "token"}

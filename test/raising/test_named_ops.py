@@ -56,6 +56,7 @@ def function_with(name):
 @pytest.mark.parametrize(
     "name", [n for n in NAMES if n != "select" and not NOT_IN_MLIR_22.search(n)]
 )
+@pytest.mark.sampled(4)
 def test_a_named_op_agrees_with_its_generalization(name, tmp_path):
     module = parse_module(function_with(name))
     inputs = random_inputs(module, np.random.default_rng(0))

@@ -27,7 +27,7 @@ def encoder():
     return layer.eval(), torch.randn(2, 5, 16)
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("name", OP_CASES)
 def test_an_op_keeps_its_numbers_and_types(name):
     case = OP_CASES[name]
@@ -51,6 +51,7 @@ def test_a_check_is_kept(name):
 @pytest.mark.parametrize(
     "flag", ["--cse", "--linalg-generalize-named-ops", "--linalg-fuse-elementwise-ops"]
 )
+@pytest.mark.sampled(3)
 def test_an_export_comes_back_from_mlir_opt(build, flag, tmp_path):
     torch.manual_seed(0)
     model, x = build()

@@ -43,8 +43,9 @@ def assert_agrees(path, *calls, **options):
     return module
 
 
-def test_the_standards_own_cases_are_right_or_refused(tmp_path):
-    cases = onnx_conformance.cases()
+@pytest.mark.parametrize("every", [5, pytest.param(1, marks=pytest.mark.slow)])
+def test_the_standards_own_cases_are_right_or_refused(every, tmp_path):
+    cases = dict([*onnx_conformance.cases().items()][::every])
     outcomes = {
         name: onnx_conformance.outcome(case, tmp_path, True) for name, case in cases.items()
     }
@@ -237,6 +238,7 @@ VARYING = {
 
 
 @pytest.mark.parametrize("name", VARYING)
+@pytest.mark.sampled(2)
 def test_axes_that_vary(name, tmp_path):
     text, weights, calls = VARYING[name]
     assert_agrees(saved_model(tmp_path, text, **weights), *calls)

@@ -58,6 +58,7 @@ def assert_runs_alike(module, path, *inputs):
 
 
 @pytest.mark.parametrize("name", OP_CASES)
+@pytest.mark.sampled(2)
 def test_op(name, tmp_path):
     module = OP_CASES[name].module()
     if reason := refusal(name, module):

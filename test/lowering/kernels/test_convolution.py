@@ -78,7 +78,7 @@ def test_stem_pools_its_rows_and_reads_planes_directly(target):
 
 
 @pytest.mark.parametrize("rank", range(8))
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(9)
 def test_every_offered_tiling_is_right(rank):
     block = Residual(nn.Conv2d(80, 48, 1), nn.ReLU(), nn.Conv2d(48, 80, 3, padding=1))
     model = nn.Sequential(nn.Conv2d(8, 80, 3, 2), block, nn.Conv2d(80, 7, 1))

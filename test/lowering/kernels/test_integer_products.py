@@ -50,7 +50,7 @@ def exact_kernels(x, weight, target, **options):
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("seed", range(32))
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(10)
 def test_convolution(seed, target):
     rng = np.random.default_rng(seed)
     dtype, weight_dtype = (U8, U16)[seed % 2], (I8, I4)[seed // 2 % 2]
@@ -106,7 +106,7 @@ def test_winograd_declines_sums_beyond_26_bits(value, fits, target):
 @pytest.mark.parametrize("features", [2, 23, 64, 150])
 @pytest.mark.parametrize("weight_dtype", [I8, I4])
 @pytest.mark.parametrize("pair", [(128, 128), (128, 129), (255, 2), (255, 255)])
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(8)
 def test_one_large_pair_among_small_inputs_does_not_saturate(pair, weight_dtype, features, target):
     """Each row has its pair at another place. The first two outputs have extreme weights."""
     rng = np.random.default_rng(features)

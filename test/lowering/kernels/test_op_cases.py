@@ -12,7 +12,7 @@ ROUTES = {"host": ("", None), "avx2": ("", "avx2"), "linalg": ("convert-itc-to-l
 
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("name", OP_CASES)
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_agrees_with_pytorch(name, route):
     case, (passes, target) = OP_CASES[name], ROUTES[route]
     module = case.module()

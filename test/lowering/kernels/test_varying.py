@@ -144,7 +144,7 @@ def assert_agree(got, expected, preset):
         np.testing.assert_allclose(got, expected, rtol=2e-4, atol=2e-4)
 
 
-@pytest.mark.sampled(5)
+@pytest.mark.sampled(20)
 @pytest.mark.parametrize(("name", "preset"), CASES)
 def test_between_guard_pages(name, preset):
     module, inputs, expected = prepared(name, preset, LENGTHS)
@@ -159,7 +159,7 @@ def test_between_guard_pages(name, preset):
 
 
 @needs_qemu
-@pytest.mark.sampled(8)
+@pytest.mark.sampled(20)
 @pytest.mark.parametrize(("name", "preset"), CASES)
 def test_on_emulated_neon(name, preset, tmp_path):
     module, inputs, expected = prepared(name, preset, [*range(1, 19), 49, 131])

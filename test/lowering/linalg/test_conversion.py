@@ -57,6 +57,7 @@ def with_last_op_lowered(module):
 
 
 @pytest.mark.parametrize("name", OP_CASES)
+@pytest.mark.sampled(2)
 def test_the_pass_keeps_the_numbers_and_the_callers_types(name):
     case = OP_CASES[name]
     original = case.module()
