@@ -1,5 +1,6 @@
 """PyTorch's tensors as NumPy's arrays, with neither torch nor xDSL imported."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -12,5 +13,6 @@ def as_array(value: Any) -> NDArray[Any]:
     if not hasattr(value, "detach"):
         return np.asarray(value)
     if str(value.dtype) == "torch.bfloat16":
-        return value.float().numpy(force=True).astype(bfloat16)
+        bits = value.detach().resolve_neg().view(sys.modules["torch"].int16)
+        return bits.numpy(force=True).view(bfloat16)
     return value.numpy(force=True)
