@@ -83,7 +83,9 @@ BLOCK = """(float[batch, tokens, 8] x) => (float[batch, tokens, 8] y) {
     key = Transpose<perm = [0, 2, 3, 1]>(heads)
     scores = MatMul(query, key)
     scaled = Div(scores, two)
-    weights = Softmax<axis = 3>(scaled)
+    shares = Softmax<axis = 3>(scaled)
+    blind = IsNaN(shares)
+    weights = Where(blind, nothing, shares)
     mixed = MatMul(weights, query)
     rows = Transpose<perm = [0, 2, 1, 3]>(mixed)
     merged = Reshape(rows, shape)
@@ -94,7 +96,7 @@ BLOCK = """(float[batch, tokens, 8] x) => (float[batch, tokens, 8] y) {
     whole = Mul(hidden, gate)
     y = Mul(whole, half)
 }"""
-FLOATS = {"two": 2, "epsilon": 1e-5, "root": 2**0.5, "unit": 1, "half": 0.5}
+FLOATS = {"nothing": 0, "two": 2, "epsilon": 1e-5, "root": 2**0.5, "unit": 1, "half": 0.5}
 BLOCK_WEIGHTS = {name: np.float32(number) for name, number in FLOATS.items()}
 BLOCK_WEIGHTS |= {"zero": I(0), "one": I(1), "pair": I(2), "rest": I(-1)}
 BLOCK_WEIGHTS |= {"table": R(77, 8), "weight": R(8, 8)}
@@ -196,6 +198,13 @@ VARYING = {
             both = Concat<axis = 1>(past, new)  y = Mul(both, mask) }""",
         {},
         [[R(2, 3), R(2, 1), R(2, 4)], [R(1, 1), R(1, 5), R(1, 6)]],
+    ),
+    "a size that is divided by another": (
+        """(float[a, b] x, float[c, d] mask) => (float[] y) {
+            s = Shape<end = 1>(x)  t = Concat<axis = 0>(s, minus)  m = Reshape(mask, t)
+            n = Shape<start = 1>(x)  cut = Mod(minus, n)  y = Slice(m, zero, cut, minus) }""",
+        {"minus": I(-1), "zero": I(0)},
+        [[R(2, 3), R(2, 3)], [R(1, 5), R(1, 5)]],
     ),
     "selection by the data": (
         """(float[n, 2, h, w] x) => (float[] y) {

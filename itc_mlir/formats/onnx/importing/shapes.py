@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, reduce
 from typing import Any
@@ -168,9 +169,9 @@ def _elementwise(builder: GraphBuilder, op: Operation) -> Callable[..., Any] | N
         return lambda a, b: _Ratio(choose(a.top * b.bottom, b.top * a.bottom), a.bottom * b.bottom)
 
     def quotient(a: _Ratio, b: _Ratio) -> _Ratio:
-        is_natural = a.bottom == b.bottom == 1 and lowest(a.top) >= 0 < lowest(b.top)
-        if is_natural and (dtype not in FLOATS or a.top % b.top == 0):
-            return _Ratio(a.top // b.top)
+        is_whole = a.bottom == b.bottom == 1 and lowest(b.top) > 0
+        if is_whole and (dtype not in FLOATS or a.top % b.top == 0):
+            return _Ratio(a.top // b.top if assume(a.top) else -(-a.top // b.top))
         return rounded(a / b)
 
     if isinstance(op, itc.CompareOp):
@@ -213,11 +214,8 @@ def with_shape(x: Value, shape: Shape) -> Value:
 def _settle_an_axis(builder: GraphBuilder, gap: Dim) -> None:
     """Solves `gap = 0` for the last symbol in which it is linear."""
     for name in reversed(builder.symbols.example):
-        if name in symbols_in(gap):
-            try:
-                rest = substitute(gap, {name: 0})
-            except ZeroDivisionError:
-                raise NeedsFixedSize([name]) from None
+        with suppress(ZeroDivisionError):
+            rest = substitute(gap, {name: 0})
             step = (gap - rest) // symbol(name)
             if is_fixed(step) and step and substitute(gap, {name: -rest // step}) == 0:
                 raise SizeIsSettled(name, -rest // step)

@@ -12,6 +12,7 @@ from itc_mlir.formats.onnx.importing.shapes import broadcast_together, floats, i
 from itc_mlir.graph import maths
 from itc_mlir.graph.refusals import refuse_if
 from itc_mlir.graph.values import Operand, Value
+from itc_mlir.transforms.values import made_by
 
 _UNARY_OPS = "Ceil Cos Erf Exp Expm1 Floor Log Log1p Mish Neg Relu Round Sigmoid Sin Sqrt Tanh Abs"
 _UNARY: dict[str, Callable[[Value], Value]] = {
@@ -67,6 +68,12 @@ def mean(node: Node, *operands: Value) -> Value:
 @converts("Where")
 def where(node: Node, *operands: Value) -> Value:
     condition, if_true, if_false = broadcast_together(*operands)
+    softmax, test = made_by(if_false.ssa, itc.SoftmaxOp), made_by(condition.ssa, itc.CompareOp)
+    is_nan_test = test and test.predicate.data == "ne" and test.lhs is test.rhs is if_false.ssa
+    if softmax and is_nan_test and _number(if_true) == 0:
+        # This is how PyTorch's exporters spell attention whose mask may hide a whole row.
+        scores = Value(node.builder, softmax.input)
+        condition = scores.eq(-inf).reduce("min", [softmax.axis.value.data])
     return if_true.where(condition, if_false)
 
 
