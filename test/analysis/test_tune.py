@@ -235,3 +235,9 @@ def test_the_report_opens_offline_and_markup_stays_text(tuned, tmp_path):
     assert dom.count("<circle") == 1 + len(tuned[0].tuning.candidates)
     assert "1. &lt;img src=x" in dom
     assert not any(markup in dom for markup in ("<img", "<b id", "<script", "http:", "https:"))
+
+
+def test_bfloat16_is_among_the_changes_that_are_measured(tuned):
+    recipe, _ = tuned
+    by_label = {one.label: one for one in recipe.tuning.candidates}
+    assert by_label["all with bfloat16"].score > by_label["baseline"].score + 10

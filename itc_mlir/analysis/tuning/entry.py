@@ -82,10 +82,7 @@ def tune(
     limits = _limits(time_budget, max_iterations, candidate_timeout)
     imported, base = module_of(model, args, kwargs, dynamic), as_recipe(quantize)
     goal = goal_from(min_sqnr, max_error, metric, min_metric, _wrapper(model))
-    module, machine = (
-        simplified(imported),
-        (resolve_target(target, for_bf16=True).name, thread_count(threads)),
-    )
+    module, machine = simplified(imported), (resolve_target(target).name, thread_count(threads))
     layers = find_layers(module)
     base.check_against(layers)
     reference = reference_version(model, args, kwargs, imported, Driver(threads, target))
