@@ -30,19 +30,16 @@ def module_of(model: Any, args: Any, kwargs: Keywords, dynamic: Any = None) -> M
     return import_torch(model, args, kwargs, dynamic=dynamic)
 
 
-def example_call(model: Any, args: Any, kwargs: Keywords) -> tuple[Any, Keywords]:
-    """An exported program brings its own example."""
-    if args is None and not kwargs:
-        return getattr(model, "example_inputs", None) or (None, None)
-    return args, kwargs
-
-
 def example_of(model: Any, args: Any, kwargs: Keywords) -> Sample:
     """The example call's tensors, as @main takes them."""
-    args, kwargs = example_call(model, args, kwargs)
+    is_module = isinstance(model, ModuleOp | CompiledModule)
+    if not is_module:
+        from itc_mlir.examples import example_call
+
+        args, kwargs = example_call(model, args, kwargs)
     if args is None and not kwargs:
         raise InputError("there is nothing to run the model on: give `args`, a tuple of inputs")
-    if isinstance(model, ModuleOp | CompiledModule):
+    if is_module:
         given = () if args is None else args if isinstance(args, tuple | list) else [args]
         names = input_names(model) if isinstance(model, ModuleOp) else model.input_names
         return tuple(map(as_array, in_order(names, given, kwargs) if kwargs else given))

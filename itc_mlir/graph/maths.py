@@ -153,3 +153,7 @@ def clamp(x: Value, low: Operand | None, high: Operand | None) -> Value:
 
 def hardswish(x: Value) -> Value:
     return x * (clamp(x + 3, 0, 6) / 6)
+
+
+def leaky_relu(x: Value, slope: Operand) -> Value:
+    return x.where(x > 0, x * slope)

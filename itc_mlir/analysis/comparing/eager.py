@@ -16,7 +16,7 @@ from xdsl.ir import Operation, SSAValue
 from itc_mlir.analysis.comparing.alignment import Values
 from itc_mlir.analysis.comparing.graph import computing_ops
 from itc_mlir.analysis.comparing.versions import Interpreted, Run
-from itc_mlir.analysis.subject import Keywords, example_call
+from itc_mlir.analysis.subject import Keywords
 from itc_mlir.compiler.calls import Arguments
 from itc_mlir.compiler.tensors import dense_tensor
 from itc_mlir.compiler.variant_building import eager_module
@@ -24,6 +24,7 @@ from itc_mlir.compiler.verification import named_tensors, run_eager
 from itc_mlir.dialects.origin import origins
 from itc_mlir.dialects.types import Array, dtype_of, shape_of
 from itc_mlir.dialects.varying import sizes_of_call
+from itc_mlir.examples import example_call
 from itc_mlir.frontend.exporting import Model, example_inputs
 from itc_mlir.interpreter import as_array
 from itc_mlir.sizes import Sizes, substitute

@@ -49,7 +49,7 @@ def hardswish(call: Call, x: Value) -> Value:
 
 @converts("leaky_relu")
 def leaky_relu(call: Call, x: Value, slope: float) -> Value:
-    return x.where(x > 0, x * slope)
+    return maths.leaky_relu(x, slope)
 
 
 @converts("rrelu")

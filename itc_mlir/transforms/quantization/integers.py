@@ -72,9 +72,10 @@ class LowerQuantization(ModulePass):
 
 def float_layers(module: ModuleOp) -> list[str]:
     """Each convolution and linear that compiling would leave in float, with the reason."""
+    module = module.clone()
     with remarks() as said:
-        for step in (Simplify(), ConvertToIntegers()):
-            step.apply(Context(), module := module.clone())
+        Simplify().apply(Context(), module)
+        ConvertToIntegers().apply(Context(), module)
     marker = "stays in float: "
     reasons = {
         one.module: one.message.removeprefix(marker) for one in said if marker in one.message

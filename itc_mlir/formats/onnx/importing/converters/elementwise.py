@@ -123,7 +123,7 @@ def hard_sigmoid(node: Node, x: Value, *, alpha: float, beta: float) -> Value:
 
 @converts("LeakyRelu PRelu")
 def leaky_relu(node: Node, x: Value, alpha: Operand) -> Value:
-    return x.where(x > 0, x * alpha)
+    return maths.leaky_relu(x, alpha)
 
 
 @converts("Gelu com.microsoft.Gelu")

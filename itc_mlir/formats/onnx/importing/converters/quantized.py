@@ -17,7 +17,7 @@ from itc_mlir.formats.onnx.importing.converters import (
 )
 from itc_mlir.formats.onnx.importing.registry import Node, converts, dtype_for
 from itc_mlir.formats.onnx.importing.shapes import axis_within
-from itc_mlir.graph import products
+from itc_mlir.graph import maths, products
 from itc_mlir.graph.movement import padded
 from itc_mlir.graph.refusals import refuse_if
 from itc_mlir.graph.values import Value
@@ -227,7 +227,7 @@ def qlinear_concat(node: Node, scale: Value, zero: Value, *inputs: Value, axis: 
 @converts(f"{_MICROSOFT}QLinearSigmoid {_MICROSOFT}QLinearLeakyRelu")
 def qlinear_activation(node: Node, *inputs: Value, alpha: float = 0.01) -> Value:
     x = _floats(node, inputs[:3])
-    y = x.apply(itc.SigmoidOp) if "Sigmoid" in node.op else elementwise.leaky_relu(node, x, alpha)
+    y = x.apply(itc.SigmoidOp) if "Sigmoid" in node.op else maths.leaky_relu(x, alpha)
     return _like(node, y, inputs[0], *inputs[3:])
 
 
