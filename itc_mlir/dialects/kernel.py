@@ -110,6 +110,7 @@ class DotOp(IRDLOperation):
     With kind `"u8"`, a lane holds four unsigned bytes on the left and four signed bytes on the
     right. With `"i8"` both are signed, and with `"i16"` each holds two signed halves. `"u8-small"`
     is `"u8"` for when the two products in each half of a lane are known to sum to an `i16`.
+    `"u8-halves"` then adds each of those sums to its own half of the lane, modulo 2**16.
 
     With `"bf16"` a lane holds two bfloat16, and its sum is the bits of an `f32`. With `"i8-matrix"`
     each operand is two rows of eight signed bytes, and the four lanes get `lhs @ rhs^T`. Only some
@@ -125,7 +126,7 @@ class DotOp(IRDLOperation):
     assembly_format = f"$kind $accumulator `,` $lhs `,` $rhs {TYPES}"
 
     def verify_(self) -> None:
-        kinds = ("u8", "u8-small", "i8", "i16", "bf16", "i8-matrix")
+        kinds = ("u8", "u8-small", "u8-halves", "i8", "i16", "bf16", "i8-matrix")
         require(self.kind.data in kinds, f"the kind must be one of {', '.join(kinds)}")
 
 

@@ -12,6 +12,8 @@ def dot(f: Function, kind: str, total: Operand, lhs: Operand, rhs: Operand) -> O
         if not (f.target.bf16_dot if kind == "bf16" else f.target.matrix_dot):
             raise UnsupportedError(f"the target {f.target.name} has no {kind} dot product")
         recipe = _bf16_dot if kind == "bf16" else _sdot
+    elif kind == "u8-halves":
+        recipe = _dot_into_halves
     elif f.target.architecture == "aarch64":
         recipe = _sdot if kind == f.target.byte_dot else _portable_dot
     elif f.target.byte_dot and kind != "i8":
@@ -109,22 +111,37 @@ def _vnni_dot(f: Function, kind: str, total: Operand, lhs: Operand, rhs: Operand
     return f.call(name, total.type, total, _as(f, lhs, bits), _as(f, rhs, bits))
 
 
-def _pmaddubsw_dot(f: Function, kind: str, total: Operand, lhs: Operand, rhs: Operand) -> Operand:
-    wide, halves = f.target.vector_bytes == 64, Type("i16", 2 * f.target.lanes)
+def _pair_sums(f: Function, lhs: Operand, rhs: Operand) -> Operand:
+    """Each half's two products of an unsigned and a signed byte, where their sum fits `i16`."""
+    halves = Type("i16", 2 * f.target.lanes)
+    if f.target.architecture == "aarch64":
+        pairs = zip(_bytes_of_halves(f, lhs, "lshr"), _bytes_of_halves(f, rhs, "ashr"), strict=True)
+        return f.binary("add", *(f.binary("mul", a, b) for a, b in pairs))
+    wide = f.target.vector_bytes == 64
     name = "llvm.x86.avx512.pmaddubs.w.512" if wide else "llvm.x86.avx2.pmadd.ub.sw"
-    pairs = f.call(name, halves, _as(f, lhs, 8), _as(f, rhs, 8))
-    return _pmaddwd_dot(f, "i16", total, pairs, splat(1, halves))
+    return f.call(name, halves, _as(f, lhs, 8), _as(f, rhs, 8))
+
+
+def _bytes_of_halves(f: Function, x: Operand, shift_right: str) -> list[Operand]:
+    words = _as(f, x, 16)
+    eight = splat(8, words.type)
+    return [f.binary(shift_right, w, eight) for w in (f.binary("shl", words, eight), words)]
+
+
+def _dot_into_halves(f: Function, kind: str, total: Operand, lhs: Operand, rhs: Operand) -> Operand:
+    return _as(f, f.binary("add", _as(f, total, 16), _pair_sums(f, lhs, rhs)), 32)
+
+
+def _pmaddubsw_dot(f: Function, kind: str, total: Operand, lhs: Operand, rhs: Operand) -> Operand:
+    pairs = _pair_sums(f, lhs, rhs)
+    return _pmaddwd_dot(f, "i16", total, pairs, splat(1, pairs.type))
 
 
 def _pmaddwd_dot(f: Function, kind: str, total: Operand, lhs: Operand, rhs: Operand) -> Operand:
     """Widen to 16 bits first: `vpmaddubsw` is shorter, but saturates on full-range bytes."""
 
     def halves(x: Operand, shift_right: str) -> list[Operand]:
-        words = _as(f, x, 16)
-        if kind == "i16":
-            return [words]
-        eight = splat(8, words.type)
-        return [f.binary(shift_right, w, eight) for w in (f.binary("shl", words, eight), words)]
+        return [_as(f, x, 16)] if kind == "i16" else _bytes_of_halves(f, x, shift_right)
 
     wide = f.target.vector_bytes == 64
     name = "llvm.x86.avx512.pmaddw.d.512" if wide else "llvm.x86.avx2.pmadd.wd"

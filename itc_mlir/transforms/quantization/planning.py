@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import gcd
 
 import numpy as np
@@ -15,6 +15,7 @@ from itc_mlir.interpreter.threads import numpy_pool
 from itc_mlir.progress import progress
 from itc_mlir.transforms.quantization.calibration import Calibration, statistics_of
 from itc_mlir.transforms.quantization.equalization import Equalization, Reader, equalize
+from itc_mlir.transforms.quantization.headroom import scale_for_headroom, within_headroom
 from itc_mlir.transforms.quantization.layers import Layer, find_layers
 from itc_mlir.transforms.quantization.ranges import Distribution, choose_range, encoding
 from itc_mlir.transforms.quantization.recipe import Recipe, Settings
@@ -196,12 +197,18 @@ def _plan_layer(layer: Layer, settings: Settings, input: InputPlan, moments: Mom
     scale, shift = (array.repeat(taps) for array in (equalization.scale, equalization.shift))
     power = moments.variance().reshape(-1) / scale**2
     grid = _grid(layer, settings, matrix, power.astype(F32).reshape(layer.groups, -1))
+    if settings.leaves_headroom(layer):
+        grid = replace(
+            grid, scale=grid.scale * scale_for_headroom(layer.ops[0], grid.steps(matrix))
+        )
     if settings.rounding == "nearest":
         steps = grid.rounded(grid.steps(matrix))
     else:
         by_block = scale.reshape(moments.sums.shape)
         covariance = moments.covariance() / (by_block[:, :, None] * by_block[:, None, :])
         steps = round_with_feedback(matrix, grid, covariance, moments.count[0], layer.groups)
+    if settings.leaves_headroom(layer):
+        steps = within_headroom(layer.ops[0], steps)
     # The mean of the error that rounding leaves is a constant, so the bias can cancel it.
     mean = ((moments.mean().reshape(-1) - shift) / scale).astype(F32)
     errors = (matrix - grid.values(steps)).reshape(layer.groups, -1, matrix.shape[1])

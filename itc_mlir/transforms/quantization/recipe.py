@@ -32,6 +32,7 @@ class Settings:
     symmetric: bool = False
     equalize: bool = True
     rounding: str = "compensated"
+    headroom: bool = True
 
     @property
     def is_integer(self) -> bool:
@@ -40,6 +41,12 @@ class Settings:
     @property
     def is_dynamic(self) -> bool:
         return self.range == "dynamic"
+
+    def leaves_headroom(self, layer: Layer) -> bool:
+        """Only where a kernel gains by it, and the input's noise outweighs the weight's."""
+        form = self.weight_bits, self.activation_bits, self.granularity
+        is_dense = "depthwise" not in layer.kinds
+        return self.headroom and form == (8, 8, "channel") and is_dense and not self.is_dynamic
 
 
 _CHOICES: dict[str, Sequence[Any]] = {
@@ -53,6 +60,7 @@ _CHOICES: dict[str, Sequence[Any]] = {
     "symmetric": (False, True),
     "equalize": (False, True),
     "rounding": ("nearest", "compensated"),
+    "headroom": (False, True),
 }
 _TEXT_KEYS = ("module", "op", "reason")
 

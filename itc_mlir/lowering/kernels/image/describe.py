@@ -45,6 +45,7 @@ from itc_mlir.lowering.kernels.products.varying import usual_geometry
 from itc_mlir.lowering.scalar import identity_of
 from itc_mlir.sizes import is_fixed
 from itc_mlir.targets import Target
+from itc_mlir.transforms.quantization.headroom import run_count
 
 _LONGEST_BYTE_SUM = 2**31 // (255 * 128)
 _LONGEST_WORD_SUM = 2**31 // (65535 * 128)
@@ -148,23 +149,22 @@ def _weighted_layer(
         sum_ = WeightedSum.of(dtype, taps, bias and bias.read(), zero_point, weights.buffer.name)
         return ChannelwiseLayer("depthwise", geometry, usual, dtype, zero_point, epilogue, sum_)
     groups = op.groups.value.data if isinstance(op, itc.ConvOp) else 1
-    contiguous = groups == 1 and window.dilation[1] == 1
-    runs, channels = window.size[0] if contiguous else prod(window.size), filters.shape[0] // groups
-    shape = (1, groups, channels, runs, prod(filters.shape[1:]) // runs)
-    product = _product(planner.target, dtype, zero_point, weights.dtype, shape[-1])
-    packed = pack(planner, product, reshaped(planner, filters, shape), bias)
+    runs, channels = run_count(op), filters.shape[0] // groups
+    by_run = reshaped(planner, filters, (1, groups, channels, runs, filters[0].size // runs))
+    product = _product(planner.target, dtype, zero_point, by_run)
+    packed = pack(planner, product, by_run, bias)
     kind = op.name.removeprefix("itc.")
     return DenseLayer(kind, geometry, usual, dtype, zero_point, epilogue, product, packed)
 
 
-def _product(
-    target: Target, dtype: DType, zero_point: int, weight_dtype: DType, run: int
-) -> Product:
+def _product(target: Target, dtype: DType, zero_point: int, weights: View) -> Product:
     if dtype in FLOATS:
-        return float_product(target, dtype, weight_dtype, run)
-    is_matrix = target.matrix_dot and (dtype, weight_dtype) == (U8, I8)
-    kind = MatrixProduct if is_matrix else paired_product if target.pair_dot else ByteProduct
-    return kind(target, dtype, zero_point, weight_dtype == I4)
+        return float_product(target, dtype, weights.dtype, weights.shape[-1])
+    if target.pair_dot:
+        return paired_product(target, dtype, zero_point, weights)
+    is_matrix = target.matrix_dot and (dtype, weights.dtype) == (U8, I8)
+    kind = MatrixProduct if is_matrix else ByteProduct
+    return kind(target, dtype, zero_point, weights.dtype == I4)
 
 
 def _matmul_weights(planner: KernelPlanner, op: itc.MatmulOp, geometry: Geometry) -> View:

@@ -48,6 +48,12 @@ class Product(ABC):
     """What the inputs must be converted to first, if anything."""
     cost = 1.0
     """The time of `multiply_add`, over that of one instruction."""
+    rereads_weights = False
+    """Whether each pixel loads the weights for itself."""
+
+    def words(self, steps: int) -> int:
+        """The words that `pack` gives for a run."""
+        return steps // self.steps_per_word
 
     @abstractmethod
     def pack(self, weights: Array) -> Array:

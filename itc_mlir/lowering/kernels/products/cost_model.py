@@ -60,14 +60,11 @@ def compute_cycles(target: Target, problem: Problem, tile: Tiling) -> float:
     if problem.pixels is Pixels.RUN:
         height, width = 1, round_up(height * width, tile.width)
     in_l1 = tile.vectors * problem.column_bytes <= target.l1_bytes // 2
+    step = partial(
+        step_cycles, target, weights_in_l1=in_l1, cost=problem.cost, rereads=problem.rereads_weights
+    )
     by_kind = [
-        rows
-        * columns
-        * panels
-        * (
-            problem.steps * step_cycles(target, h * w * problem.planes, v, in_l1, problem.cost)
-            + _TILE_CYCLES
-        )
+        rows * columns * panels * (problem.steps * step(h * w * problem.planes, v) + _TILE_CYCLES)
         for h, rows in tile_sizes(height, tile.height, problem.varies[0])
         for w, columns in tile_sizes(width, tile.width, problem.varies[1])
         for v, panels in tile_sizes(problem.vectors(target), tile.vectors)

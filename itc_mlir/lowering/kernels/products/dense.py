@@ -66,7 +66,7 @@ class DenseLayer(RowLayer):
     @property
     def steps(self) -> int:
         """The number of reduction steps in each contiguous run of the input."""
-        return self.packed.words.shape[4] * self.product.steps_per_word
+        return self.packed.steps
 
     @property
     def multiply_adds(self) -> int:
@@ -85,6 +85,7 @@ class DenseLayer(RowLayer):
             planes=self.product.planes,
             spare_registers=self.product.spare_registers,
             cost=self.product.cost,
+            rereads_weights=self.product.rereads_weights,
             pixels=Pixels.RECTANGLE if is_fixed(self.geometry.output[2]) else pixels,
             varies=(not is_fixed(self.geometry.output[1]), not is_fixed(self.geometry.output[2])),
         )

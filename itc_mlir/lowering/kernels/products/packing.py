@@ -20,6 +20,8 @@ from itc_mlir.lowering.kernels.products.arithmetic import Product, accumulator_d
 class Packed:
     words: View
     """`[batch, group, vector, run, word, lane]`. A run is a contiguous stretch of the input."""
+    steps: int
+    """In each run."""
     initial: View | None
     """`[plane, group, channel]`."""
     plain: View | None = field(default=None, compare=False)
@@ -33,10 +35,11 @@ def pack(planner: KernelPlanner, product: Product, weights: View, bias: View | N
     if not all(view.is_constant for view in (weights, bias) if view is not None):
         words = _pack_at_run_time(planner, weights)
         column = bias and _pack_at_run_time(planner, bias.in_shape(1, groups, channels, 1, 1))
-        return Packed(words, column and column.in_shape(1, groups, column.size // groups))
+        return Packed(words, elements, column and column.in_shape(1, groups, column.size // groups))
     word = product.depth * product.steps_per_word
+    steps = ceil_div(elements, word) * product.steps_per_word
     words = View.deferred(
-        (batch, groups, ceil_div(channels, lanes), runs, ceil_div(elements, word), lanes),
+        (batch, groups, ceil_div(channels, lanes), runs, product.words(steps), lanes),
         accumulator_dtype(product),
         name,
         lambda: columns(product.pack(_padded(weights.read(), 4, word)), 2, lanes),
@@ -46,7 +49,7 @@ def pack(planner: KernelPlanner, product: Product, weights: View, bias: View | N
         initial = View.constant(
             _padded(initial.reshape(-1, groups, channels), 2, lanes), f"{name}.start"
         )
-    return Packed(words, initial, weights[0])
+    return Packed(words, steps, initial, weights[0])
 
 
 def columns(array: Array, axis: int, lanes: int) -> Array:

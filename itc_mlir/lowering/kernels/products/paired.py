@@ -1,7 +1,7 @@
 """Exact 8-bit products on targets without VNNI, whose dot products sum only two elements.
 
-The 8-bit instruction saturates at 16 bits, which other runtimes tolerate. The 16-bit one does not
-saturate, but needs widened operands and a third more instructions.
+The 8-bit instruction saturates at 16 bits, which other runtimes tolerate. It is used here if the
+weights or the inputs are too small for that. The 16-bit one never does, but does half the work.
 """
 
 from dataclasses import dataclass
@@ -9,30 +9,86 @@ from functools import partial, reduce
 
 import numpy as np
 
-from itc_mlir.dialects.types import I16, I32, U8, U16, Array, DType
+from itc_mlir.dialects.types import I4, I8, I16, I32, U8, U16, Array, DType
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
-from itc_mlir.lowering.kernels.builder.index import fixed
+from itc_mlir.lowering.kernels.builder.index import ceil_div, fixed
 from itc_mlir.lowering.kernels.products.arithmetic import (
     ByteProduct,
     Factors,
     Prefetch,
     Product,
     channel_sums,
+    words_of,
 )
 from itc_mlir.lowering.scalar import Element
 from itc_mlir.targets import Target
+from itc_mlir.transforms.quantization.headroom import BLOCK_STEPS, STEP_INPUTS, has_headroom
 
+_CENTRE = 128
 _LARGEST_SAFE_PAIR = 256
 _HIGHEST_PROMISING_ZERO = 64
 """Inputs gather around their zero point, so above this their pairs are often too large."""
 
 
-def paired_product(target: Target, dtype: DType, zero_point: int, nibbles: bool) -> Product:
+def paired_product(target: Target, dtype: DType, zero_point: int, weights: View) -> Product:
+    nibbles = weights.dtype == I4
+    if (dtype, weights.dtype) == (U8, I8) and has_headroom(weights.read()):
+        return BlockProduct(target, dtype, zero_point, nibbles)
     if dtype != U8:
         return HalvedProduct(target, dtype, zero_point, nibbles)
     if zero_point > _HIGHEST_PROMISING_ZERO:
         return WidenedProduct(zero_point, 4 if nibbles else 8)
     return CheckedProduct(target, dtype, zero_point, nibbles)
+
+
+class BlockProduct(ByteProduct):
+    """For weights with headroom: a block of steps is summed in 16 bits, and widened once.
+
+    A word before each block holds what centres its inputs on 128, so that the sums fit `i16`.
+    """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.spare_registers, self.cost, self.rereads_weights = 2, 1.9, True
+
+    def words(self, steps: int) -> int:
+        return steps + ceil_div(steps, BLOCK_STEPS)
+
+    def pack(self, weights: Array) -> Array:
+        words, starts = (
+            words_of(weights, False),
+            range(0, weights.shape[-1] // STEP_INPUTS, BLOCK_STEPS),
+        )
+        pairs = weights[..., 0::2].astype(I16) + weights[..., 1::2]
+        halves = np.add.reduceat(pairs.reshape(*words.shape, 2), starts, -2, I16) * -_CENTRE
+        return np.insert(words, starts, np.ascontiguousarray(halves).view(I32)[..., 0], -1)
+
+    def initial(self, weights: View, bias: Array | None) -> Array | None:
+        return (_CENTRE - self.zero_point) * channel_sums(weights)[None]
+
+    def add_run(self, k: KernelBuilder, factors: Factors, prefetch: Prefetch) -> None:
+        blocks, rest = divmod(factors.runs[0].size // self.depth, BLOCK_STEPS)
+        for block in k.loop(blocks):
+            self._add_block(k, factors, prefetch, block, BLOCK_STEPS)
+        if rest:
+            self._add_block(k, factors, prefetch, blocks, rest)
+
+    def _add_block(
+        self, k: KernelBuilder, factors: Factors, prefetch: Prefetch, block: Position, steps: int
+    ) -> None:
+        first, start = block * BLOCK_STEPS, block * (BLOCK_STEPS + 1)
+        for step in range(steps):
+            prefetch(first + step, step, steps)
+        ones = k.constant(0x00010001, I32)
+        for pixel, run in enumerate(factors.runs):
+            sums = [self.weight(k, column, start) for column in factors.columns]
+            for step in range(steps):
+                (x,) = self.inputs(k, run, first + step)
+                sums = [
+                    k.pin(k.dot("u8-halves", total, x, self.weight(k, column, start + 1 + step)))
+                    for total, column in zip(sums, factors.columns, strict=True)
+                ]
+            factors.totals.multiply_add(pixel, ones, sums, partial(_dot, "i16"))
 
 
 @dataclass

@@ -71,11 +71,18 @@ def most_rows(target: Target, vectors: int, spare: int = 0) -> int:
 
 
 def step_cycles(
-    target: Target, rows: int, vectors: int, weights_in_l1: bool = False, cost: float = 1
+    target: Target,
+    rows: int,
+    vectors: int,
+    weights_in_l1: bool = False,
+    cost: float = 1,
+    rereads: bool = False,
 ) -> float:
     """The cycles for a tile to take in one step of the sum."""
     arithmetic = cost * rows * vectors / target.multiply_adds_per_cycle
-    loads = vectors / target.loads_per_cycle + rows / _BROADCASTS_PER_CYCLE
+    loads = (
+        vectors * (rows if rereads else 1) / target.loads_per_cycle + rows / _BROADCASTS_PER_CYCLE
+    )
     stream = 0 if weights_in_l1 else vectors * target.vector_bytes / target.l2_bytes_per_cycle
     limits = (arithmetic, loads, stream, _MULTIPLY_ADD_LATENCY)
     # The limits that do not bind still cost a little, more so the closer they come.

@@ -38,6 +38,7 @@ class Problem:
     pixels: Pixels = Pixels.RECTANGLE
     varies: tuple[bool, bool] = (False, False)
     """Whether the height and the width are dynamic."""
+    rereads_weights: bool = False
 
     def vectors(self, target: Target) -> int:
         """The number of vectors of output channels in each group."""
