@@ -2,17 +2,21 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate, takewhile
+from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.types import Shape, dtype_of, shape_of
+from itc_mlir.dialects.types import F32, DType, Shape, dtype_of, shape_of
 from itc_mlir.dialects.varying import data_conditions
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View, lanes_of
 from itc_mlir.lowering.kernels.general.copies import reshaped
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.scalar import Element, apply_elementwise
 from itc_mlir.sizes import depends_on_data
+
+_JOINED_VECTORS = 4
 
 
 def members_of(op: Operation) -> list[Operation]:
@@ -26,6 +30,23 @@ def has_elements(op: Operation) -> bool:
     from_data = set(filter(depends_on_data, extents))
     is_safe = not from_data or (from_data <= {*shape_of(op.results[0])} and not data_conditions(op))
     return 0 not in extents and is_safe
+
+
+class Piece(NamedTuple):
+    """A vector of a kernel's result, its place in that result, and the row to store it in."""
+
+    vector: Element
+    place: Sequence[Position]
+    row: View
+
+
+def pieces_of(vectors: Sequence[Element], index: Sequence[Position], row: View) -> list[Piece]:
+    """Neighbouring vectors from `index` on."""
+    starts = accumulate(map(lanes_of, vectors[:-1]), initial=0)
+    return [
+        Piece(vector, (*index[:-1], index[-1] + start), row)
+        for vector, start in zip(vectors, starts, strict=True)
+    ]
 
 
 @dataclass(frozen=True)
@@ -64,31 +85,55 @@ class Expression:
         """With its axes permuted and then reshaped."""
         return self.mapped(lambda view: reshaped(planner, view.permuted(order), shape))
 
-    def evaluate(
-        self, k: KernelBuilder, *index: Position, lanes: int = 0, produced: Element | None = None
-    ) -> Element:
+    def evaluate(self, k: KernelBuilder, *index: Position, lanes: int = 0) -> Element:
         """The lanes from `index` on, along the last axis."""
-        lanes = lanes if produced is None else lanes_of(produced)
         values = {value: k.load(view, *index, lanes=lanes) for value, view in self.views.items()}
-        if self.produced is not None and produced is not None:
-            values[self.produced] = produced
-        for op in self.ops:
-            values[op.results[0]] = apply_elementwise(k, op, [values[x] for x in op.operands])
-        return k.broadcast(values[self.result], lanes)
+        return k.broadcast(self._computed(k, values, dtype_of(self.result)), lanes)
 
     def finish(
         self, k: KernelBuilder, vectors: Sequence[Element], index: Sequence[Position], row: View
     ) -> None:
         """Apply the epilogue to neighbouring vectors from `index` on, and store them in `row`."""
-        *outer, column = index
-        # Joined vectors narrow to bytes with a few packs, instead of one slow store each.
-        most = 4 // min(4, dtype_of(self.result).itemsize)
-        while vectors:
-            whole = sum(lanes_of(vector) == k.target.lanes for vector in vectors[:most])
+        self.finish_all(k, pieces_of(vectors, index, row))
+
+    def finish_all(self, k: KernelBuilder, pieces: Sequence[Piece]) -> None:
+        """Several vectors at a time: their long chains overlap, and a few packs narrow them."""
+        while pieces:
+            widths = (lanes_of(piece.vector) for piece in pieces[:_JOINED_VECTORS])
+            whole = len([*takewhile(k.target.lanes.__eq__, widths)])
             count = 1 << max(whole, 1).bit_length() - 1
-            joined, vectors = k.concat(vectors[:count]), vectors[count:]
-            k.store(self.evaluate(k, *outer, column, produced=joined).to(row.dtype), row, column)
-            column += lanes_of(joined)
+            self._finish_joined(k, pieces[:count])
+            pieces = pieces[count:]
+
+    def _finish_joined(self, k: KernelBuilder, pieces: Sequence[Piece]) -> None:
+        joined = k.concat([piece.vector for piece in pieces])
+        if all(piece.row is pieces[0].row for piece in pieces):
+            pieces = pieces[:1]
+        lanes = lanes_of(joined) // len(pieces)
+
+        def load(view: View) -> Element:
+            parts = [k.load(view, *piece.place, lanes=lanes) for piece in pieces]
+            is_one = all(part.ssa is parts[0].ssa for part in parts)
+            return parts[0] if is_one else k.concat([k.broadcast(x, lanes) for x in parts])
+
+        assert self.produced is not None
+        values = {value: load(view) for value, view in self.views.items()}
+        result = self._computed(k, values | {self.produced: joined}, pieces[0].row.dtype)
+        result = k.broadcast(result, lanes_of(joined))
+        for number, (_, place, row) in enumerate(pieces):
+            k.store(k.take(result, lanes, number * lanes), row, place[-1])
+
+    def _computed(self, k: KernelBuilder, values: dict[SSAValue, Element], dtype: DType) -> Element:
+        """Integers may come and go as `f32`, which spares converting them there and back."""
+        for op in self.ops:
+            (result,) = op.results
+            is_to_float = isinstance(op, itc.CastOp) and dtype_of(result) == F32
+            operands = [values[x].to(F32 if is_to_float else dtype_of(x)) for x in op.operands]
+            if isinstance(op, itc.QuantizeOp) and result is self.result and dtype == F32:
+                x, scale, zero_point = operands
+                return k.snap_to_grid(x / scale, zero_point)
+            values[result] = apply_elementwise(k, op, operands)
+        return values[self.result].to(dtype)
 
 
 def allocate_output(planner: KernelPlanner, op: Operation, order: Shape, shape: Shape) -> View:

@@ -245,10 +245,13 @@ class ScalarBuilder:
 
     def round_to_grid(self, x: Element, zero_point: Element) -> Element:
         """Round half to even, add the zero point, and saturate. NaN gives the lowest value."""
+        return self.snap_to_grid(x, zero_point).to(I32).to(zero_point.dtype)
+
+    def snap_to_grid(self, x: Element, zero_point: Element) -> Element:
+        """As `round_to_grid`, but the result stays a float."""
         low, high = (self.constant(end, x.dtype) for end in integer_range(zero_point.dtype))
         shifted = x.apply(math.RoundEvenOp) + zero_point.to(x.dtype)
-        saturated = shifted.apply(arith.MaxnumfOp, low).apply(arith.MinnumfOp, high)
-        return saturated.to(I32).to(zero_point.dtype)
+        return shifted.apply(arith.MaxnumfOp, low).apply(arith.MinnumfOp, high)
 
     def _values(self, *operands: Element | Number) -> list[Element]:
         """Make constants of the numbers, in the dtype of the values beside them."""

@@ -235,6 +235,13 @@ class VectorBuilder(ScalarBuilder):
             return self.emit(kernel.SaturateOp, [rounded], U8)
         return self.clamp(rounded, low, high).to(zero_point.dtype)
 
+    def snap_to_grid(self, x: Element, zero_point: Element) -> Element:
+        # Against +0.0, LLVM takes a comparison and a mask for the maximum.
+        low, high = (self.constant(end or -0.0, x.dtype) for end in integer_range(zero_point.dtype))
+        rounded = x.apply(math.RoundEvenOp)
+        shifted = rounded if zero_point.known == 0 else rounded + zero_point.to(x.dtype)
+        return self.minimum(self.larger(shifted, low), high)
+
     def _expand(self, op: OpClass, operands: Sequence[Element], dtype: DType) -> Element | None:
         """Spell out an op for which LLVM's own code is slow or calls a library."""
         if approximation := _APPROXIMATIONS.get((op, dtype)):

@@ -9,11 +9,14 @@ import numpy as np
 from itc_mlir.dialects.types import F32, I32, I64, U8, U16, Array, DType
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
 from itc_mlir.lowering.kernels.builder.index import ceil_div, round_up
+from itc_mlir.lowering.kernels.expression import Piece
 from itc_mlir.lowering.kernels.layer import RowLayer, Rows
 from itc_mlir.lowering.scalar import Element
+from itc_mlir.targets import Target
 
 _MOST_UNROLLED_TAPS = 7
 _MOST_UNROLLED_ROWS = 3
+_LONGEST_FLOAT_SUM = 2**24 // (255 * 128)
 
 
 class Reduction(ABC):
@@ -77,12 +80,15 @@ class WeightedSum(Reduction):
 
     @staticmethod
     def of(
-        dtype: DType, weights: Array, bias: Array | None, zero_point: int, name: str
+        target: Target, dtype: DType, weights: Array, bias: Array | None, zero_point: int, name: str
     ) -> "WeightedSum":
         if dtype == F32:
             initial = np.zeros(weights.shape[-1], F32) if bias is None else bias
         else:
             initial, weights = -zero_point * weights.sum((0, 1), I32), weights.astype(np.int8)
+        # Only VNNI multiplies and adds integers in one instruction. Floats give the same sums.
+        if dtype == U8 and target.byte_dot != "u8" and weights[..., 0].size <= _LONGEST_FLOAT_SUM:
+            dtype, initial, weights = F32, initial.astype(F32), weights.astype(F32)
         return WeightedSum(
             dtype, View.constant(weights, name), View.constant(initial, f"{name}.start")
         )
@@ -114,6 +120,10 @@ class ChannelwiseLayer(RowLayer):
     reduction: Reduction
 
     @property
+    def staged_dtype(self) -> DType:
+        return self.reduction.dtype if isinstance(self.reduction, WeightedSum) else self.dtype
+
+    @property
     def multiply_adds(self) -> int:
         multiplies = isinstance(self.reduction, WeightedSum)
         return prod(self.geometry.output) * prod(self.geometry.window.size) if multiplies else 0
@@ -127,7 +137,7 @@ class ChannelwiseLayer(RowLayer):
             return channels
         # A tile reads one cache line per pixel, and an even stride would cause set conflicts.
         stride = round_up(channels, lanes)
-        return stride + lanes if stride * self.dtype.itemsize % 512 == 0 else stride
+        return stride + lanes if stride * self.staged_dtype.itemsize % 512 == 0 else stride
 
     def compute_row(
         self, k: KernelBuilder, source: Rows, row: View, n: Position, y: Position
@@ -142,9 +152,11 @@ class ChannelwiseLayer(RowLayer):
         for x, count in k.tiles(width, ceil_div(usual, ceil_div(usual, most))):
             for channel, lanes in k.tiles(channels, self.reduction.lanes(k)):
                 totals = self._reduce_tile(k, source, y, x, count, channel, lanes)
-                for pixel, total in enumerate(totals):
-                    value = self.reduction.finish(k, total, y, x + pixel)
-                    self.epilogue.finish(k, [value], (n, y, x + pixel, channel), row[x + pixel])
+                pieces = [
+                    Piece(self.reduction.finish(k, total, y, at), (n, y, at, channel), row[at])
+                    for total, at in zip(totals, (x + pixel for pixel in range(count)), strict=True)
+                ]
+                self.epilogue.finish_all(k, pieces)
 
     def _reduce_tile(
         self,

@@ -146,7 +146,9 @@ def _weighted_layer(
     filters = weights.in_shape(*weights.shape[:2], *window.size).permuted((0, 2, 3, 1))
     if is_channelwise(op):
         taps = filters.read()[..., 0].transpose(1, 2, 0)
-        sum_ = WeightedSum.of(dtype, taps, bias and bias.read(), zero_point, weights.buffer.name)
+        sum_ = WeightedSum.of(
+            planner.target, dtype, taps, bias and bias.read(), zero_point, weights.buffer.name
+        )
         return ChannelwiseLayer("depthwise", geometry, usual, dtype, zero_point, epilogue, sum_)
     groups = op.groups.value.data if isinstance(op, itc.ConvOp) else 1
     runs, channels = run_count(op), filters.shape[0] // groups

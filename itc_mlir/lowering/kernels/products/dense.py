@@ -9,6 +9,7 @@ from typing import Any
 from itc_mlir.dialects.types import I64, DType
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, Span, View
 from itc_mlir.lowering.kernels.builder.index import ceil_div, round_up
+from itc_mlir.lowering.kernels.expression import Piece, pieces_of
 from itc_mlir.lowering.kernels.layer import RowLayer, Rows
 from itc_mlir.lowering.kernels.products.arithmetic import Factors, Product, accumulator_dtype
 from itc_mlir.lowering.kernels.products.cost_model import row_tiling
@@ -159,6 +160,7 @@ class DenseLayer(RowLayer):
         totals, planes = self._multiply(k, tile, source, ahead), self.product.planes
         channel = tile.group * (self.geometry.output[3] // self.groups) + tile.channel
         widths = vector_widths(tile.channels, k.target.lanes)
+        pieces: list[Piece] = []
         for number, (y, x) in enumerate(tile.pixels):
             columns = zip(
                 *(totals[number * planes + plane] for plane in range(planes)), strict=True
@@ -167,9 +169,14 @@ class DenseLayer(RowLayer):
                 self.product.finish([k.take(plane, lanes) for plane in column])
                 for column, (_, lanes) in zip(columns, widths, strict=True)
             ]
+            own = pieces_of(vectors, (tile.n, y, x, channel), sink(y)[x])
+            if tile.real is None:
+                pieces += own
+                continue
             # An epilogue may read what it overwrites, so it must not run twice.
-            with k.when(tile.real is None or number == 0 or k.number(tile.real) > number):
-                self.epilogue.finish(k, vectors, (tile.n, y, x, channel), sink(y)[x])
+            with k.when(number == 0 or k.number(tile.real) > number):
+                self.epilogue.finish_all(k, own)
+        self.epilogue.finish_all(k, pieces)
 
     def panel(self, k: KernelBuilder, tile: Tile) -> View:
         """The tile's columns of weights, as `[vector, run, word, lane]`."""
