@@ -7,6 +7,7 @@ reduction, and keys are only broadcast, so they need no repacking after their pr
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from math import inf, nan
 
 from xdsl.ir import Operation
@@ -211,7 +212,7 @@ class _QueryBlock:
         for block in blocks:
             before = [peak.value for peak in self.peaks]
             self._score(block)
-            self._exponentiate(before, block.count, block.keys.shape[0])
+            self._exponentiate(before, block.count)
             self._weigh(block.values, block.count)
         is_strict = isinstance(self.op, itc.AttentionOp) and self.op.nan_if_blind is not None
         if_blind = nan if is_strict else 0
@@ -241,7 +242,7 @@ class _QueryBlock:
                         k.store(masked, scratch.scores, top + row, at)
                         peak.value = k.larger(masked, peak.value)
 
-    def _exponentiate(self, peaks_before: list[Element], count: Position, size: int) -> None:
+    def _exponentiate(self, peaks_before: list[Element], count: Position) -> None:
         k, scores = self.k, self.scratch.scores
         # Until a query has seen a key its peak is -inf, and subtracting that would give NaN.
         shifts = [k.select(k.compare("eq", p.value, -inf), 0, p.value) for p in self.peaks]
@@ -253,10 +254,13 @@ class _QueryBlock:
             decay = exp_of_nonpositive(before - shift)
             k.store(decay, self.scratch.factors, at)
             total.value *= decay
-        for key in k.loop(count, usually=size):
-            for at, shift, total in columns:
-                weight = exp_of_nonpositive(k.load(scores, key, at, lanes=self.lanes) - shift)
-                k.store(weight, scores, key, at)
+        width = len(columns) * self.lanes
+        for first, keys in k.tiles(count, 2):
+            rows = [k.load(scores, first + key, 0, lanes=width) for key in range(keys)]
+            weights = exp_of_nonpositive(k.concat(rows) - k.concat(shifts * keys))
+            for number, (key, (at, _, total)) in enumerate(product(range(keys), columns)):
+                weight = k.take(weights, self.lanes, number * self.lanes)
+                k.store(weight, scores, first + key, at)
                 total.value += weight
 
     def _weigh(self, values: View, keys: Position) -> None:

@@ -5,6 +5,7 @@ a few units in the last place, and gives NaN for NaN.
 """
 
 from collections.abc import Sequence
+from math import log
 
 from itc_mlir.dialects.types import F32, I32
 from itc_mlir.lowering.scalar import Element
@@ -19,14 +20,14 @@ _TANH = (
     (1.0, 0.467143416, 0.0258769877, 0.000328563736, 7.77657135e-07),
 )
 _LOG2_E = 1.44269504
-_LN2_HIGH, _LN2_LOW = 0.693359375, -2.12194440e-4
+_LN2_EXCESS = float(F32.type(log(2))) - log(2)
 _ROUNDER = 1.5 * 2**23
 """Adding this rounds to a whole number, and leaves that number in the low bits."""
 _EXPONENT_BIAS, _MANTISSA_BITS = 127, 23
 
 
 def exp(x: Element) -> Element:
-    fraction, biased = _split_exp(x.builder.clamp(x, -105.0, 89.0))
+    fraction, biased = _split_exp(x.builder.clamp(x, -105.0, 89.0), is_exact_far_out=True)
     # Two half-size powers reach subnormal results and infinity, which one exponent field cannot.
     total = biased + _EXPONENT_BIAS
     half = total >> 1
@@ -53,12 +54,16 @@ def tanh(x: Element) -> Element:
     return _saturating_odd(x, *_TANH, reach=10.0)
 
 
-def _split_exp(x: Element, lowered: int = 0) -> tuple[Element, Element]:
+def _split_exp(
+    x: Element, lowered: int = 0, is_exact_far_out: bool = False
+) -> tuple[Element, Element]:
     """`exp(x)` as a factor near `2**lowered`, and an integer that ends in a biased exponent."""
     b, offset = x.builder, _ROUNDER + _EXPONENT_BIAS - lowered
     rounded = b.fma(x, _LOG2_E, offset)
     power = rounded - offset
-    rest = b.fma(power, -_LN2_LOW, b.fma(power, -_LN2_HIGH, x))
+    # As an `f32`, ln 2 is off by 2e-9, which counts only far from 0.
+    rest = b.fma(power, -log(2), x)
+    rest = b.fma(power, _LN2_EXCESS, rest) if is_exact_far_out else rest
     return polynomial(rest, [term * 2**lowered for term in _EXP]), rounded.read_as(I32)
 
 
