@@ -1,22 +1,25 @@
 """Elementwise ops as part of another kernel: on the way in, or on the way out."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, takewhile
-from typing import NamedTuple
+from itertools import groupby
+from math import inf, prod
+from typing import NamedTuple, TypeVar
 
 from xdsl.ir import Operation, SSAValue
 
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.types import F32, DType, Shape, dtype_of, shape_of
+from itc_mlir.dialects.types import F32, INTEGERS, DType, Shape, dtype_of, integer_range, shape_of
 from itc_mlir.dialects.varying import data_conditions
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View, lanes_of
 from itc_mlir.lowering.kernels.general.copies import reshaped
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.scalar import Element, apply_elementwise
 from itc_mlir.sizes import depends_on_data
+from itc_mlir.transforms.values import uniform_value
 
 _JOINED_VECTORS = 4
+_Item = TypeVar("_Item")
 
 
 def members_of(op: Operation) -> list[Operation]:
@@ -40,13 +43,28 @@ class Piece(NamedTuple):
     row: View
 
 
-def pieces_of(vectors: Sequence[Element], index: Sequence[Position], row: View) -> list[Piece]:
+def pieces_of(
+    k: KernelBuilder, vectors: Sequence[Element], index: Sequence[Position], row: View
+) -> list[Piece]:
     """Neighbouring vectors from `index` on."""
-    starts = accumulate(map(lanes_of, vectors[:-1]), initial=0)
-    return [
-        Piece(vector, (*index[:-1], index[-1] + start), row)
-        for vector, start in zip(vectors, starts, strict=True)
-    ]
+    pieces, start = list[Piece](), index[-1]
+    for group in _joinable(vectors, lanes_of, k.target.lanes):
+        pieces.append(Piece(joined := k.concat(group), (*index[:-1], start), row))
+        start += lanes_of(joined)
+    return pieces
+
+
+def _joinable(
+    items: Sequence[_Item], width: Callable[[_Item], int], lanes: int
+) -> Iterator[Sequence[_Item]]:
+    """Runs of one width that make a power of two, and a few vectors at most."""
+    for size, run in groupby(items, width):
+        rest = [*run]
+        most = _JOINED_VECTORS * lanes // max(size, lanes) if size.bit_count() == 1 else 1
+        while rest:
+            count = 1 << min(len(rest), most).bit_length() - 1
+            yield rest[:count]
+            del rest[:count]
 
 
 @dataclass(frozen=True)
@@ -58,6 +76,8 @@ class Expression:
     result: SSAValue
     produced: SSAValue | None = None
     """The value that the kernel computes in registers."""
+    fits_i32: bool = False
+    """Whether it ends in a quantize op that never has to round a number past that range."""
 
     @staticmethod
     def epilogue(planner: KernelPlanner, op: Operation) -> "Expression":
@@ -94,22 +114,19 @@ class Expression:
         self, k: KernelBuilder, vectors: Sequence[Element], index: Sequence[Position], row: View
     ) -> None:
         """Apply the epilogue to neighbouring vectors from `index` on, and store them in `row`."""
-        self.finish_all(k, pieces_of(vectors, index, row))
+        self.finish_all(k, pieces_of(k, vectors, index, row))
 
     def finish_all(self, k: KernelBuilder, pieces: Sequence[Piece]) -> None:
         """Several vectors at a time: their long chains overlap, and a few packs narrow them."""
-        while pieces:
-            widths = (lanes_of(piece.vector) for piece in pieces[:_JOINED_VECTORS])
-            whole = len([*takewhile(k.target.lanes.__eq__, widths)])
-            count = 1 << max(whole, 1).bit_length() - 1
-            self._finish_joined(k, pieces[:count])
-            pieces = pieces[count:]
+
+        def width(piece: Piece) -> int:
+            return lanes_of(piece.vector)
+
+        for group in _joinable(sorted(pieces, key=width), width, k.target.lanes):
+            self._finish_joined(k, group)
 
     def _finish_joined(self, k: KernelBuilder, pieces: Sequence[Piece]) -> None:
-        joined = k.concat([piece.vector for piece in pieces])
-        if all(piece.row is pieces[0].row for piece in pieces):
-            pieces = pieces[:1]
-        lanes = lanes_of(joined) // len(pieces)
+        joined, lanes = k.concat([piece.vector for piece in pieces]), lanes_of(pieces[0].vector)
 
         def load(view: View) -> Element:
             parts = [k.load(view, *piece.place, lanes=lanes) for piece in pieces]
@@ -129,9 +146,11 @@ class Expression:
             (result,) = op.results
             is_to_float = isinstance(op, itc.CastOp) and dtype_of(result) == F32
             operands = [values[x].to(F32 if is_to_float else dtype_of(x)) for x in op.operands]
-            if isinstance(op, itc.QuantizeOp) and result is self.result and dtype == F32:
+            if isinstance(op, itc.QuantizeOp) and result is self.result:
                 x, scale, zero_point = operands
-                return k.snap_to_grid(x / scale, zero_point)
+                if dtype == F32:
+                    return k.snap_to_grid(x / scale, zero_point)
+                return k.round_to_grid(x / scale, zero_point, self.fits_i32).to(dtype)
             values[result] = apply_elementwise(k, op, operands)
         return values[self.result].to(dtype)
 
@@ -170,4 +189,22 @@ def _over(
     inside = {produced, *(op.results[0] for op in ops)}
     read = [value for op in ops for value in op.operands if value not in inside]
     views = {value: planner.view(value).broadcast_to(shape_of(result)) for value in read}
-    return Expression(ops, views, result, produced)
+    last = ops[-1] if ops else None
+    is_folded = isinstance(last, itc.QuantizeOp) and uniform_value(last.scale) == 1
+    fits_i32 = is_folded and _largest(last.input, ops) < 2**30
+    return Expression(ops, views, result, produced, fits_i32)
+
+
+def _largest(value: SSAValue, ops: Sequence[Operation]) -> float:
+    """A bound on a value's magnitude, from the dtypes and constants that `ops` compute it from."""
+    if (dtype := dtype_of(value)) in INTEGERS:
+        return max(map(abs, integer_range(dtype)))
+    if (constant := itc.constant_value(value)) is not None:
+        return float(abs(constant).max(initial=0))
+    match op := value.owner:
+        case itc.AddOp() | itc.MulOp() if op in ops and op.result.has_one_use():
+            bounds = (_largest(operand, ops) for operand in op.operands)
+            return sum(bounds) if isinstance(op, itc.AddOp) else prod(bounds)
+        case itc.CastOp() | itc.ReluOp() | itc.GeluOp() | itc.SiluOp() if op in ops:
+            return _largest(op.input, ops) if dtype == F32 else inf
+    return inf

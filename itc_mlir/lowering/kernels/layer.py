@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 from itc_mlir.dialects.itc import Window
 from itc_mlir.dialects.types import DType, Shape
@@ -14,6 +15,7 @@ Rows = Callable[[Position], View]
 """Gives one row of an image as `[width, channels]`, wherever that row is kept."""
 
 POINTWISE = Window((1, 1), (1, 1), (1, 1), (0, 0), (0, 0))
+WORD_PIXELS = 4
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,9 @@ class RowLayer(ABC):
     fill: Number
     """What padding holds."""
     epilogue: Expression
+
+    reads_words: ClassVar[bool] = False
+    """Whether its input is staged in words of `WORD_PIXELS` bytes of one channel."""
 
     @property
     def staged_dtype(self) -> DType:

@@ -60,7 +60,6 @@ _APPROXIMATIONS: dict[tuple[OpClass, DType], Callable[..., Element]] = {
     (math.LogOp, F64): wide_approximations.log,
 }
 _CONTRACT = arith.FastMathFlagsAttr([FastMathFlag.ALLOW_CONTRACT])
-_FEW_REGISTERS = 16
 _INDEX = IndexType()
 
 
@@ -205,11 +204,8 @@ class VectorBuilder(ScalarBuilder):
         return self.emit(kernel.DotOp, [total, lhs, rhs], I32, kind=StringAttr(kind))
 
     def pin(self, x: Element) -> Element:
-        """Keep LLVM from working ahead of `x` until a register tile spills.
-
-        It does so where registers are few, or where a dot product takes several instructions.
-        """
-        if self.target.registers > _FEW_REGISTERS and not self.target.pair_dot:
+        """Keep LLVM from working ahead of `x` until a register tile spills, as it does on x86."""
+        if self.target.architecture == "aarch64":
             return x
         return self.emit(kernel.PinOp, [x], x.dtype)
 
@@ -223,12 +219,12 @@ class VectorBuilder(ScalarBuilder):
     def one_plus_exp(self, x: Element) -> Element:
         return approximations.one_plus_exp(x) if x.dtype == F32 else super().one_plus_exp(x)
 
-    def round_to_grid(self, x: Element, zero_point: Element) -> Element:
+    def round_to_grid(self, x: Element, zero_point: Element, fits_i32: bool = False) -> Element:
         if not lanes_of(x) or x.dtype != F32:
             return super().round_to_grid(x, zero_point)
         low, high = integer_range(zero_point.dtype)
         # Only a value too high for i32 converts to the wrong end.
-        rounded = self.emit(kernel.RoundOp, [self.minimum(x, high - low)], I32)
+        rounded = self.emit(kernel.RoundOp, [x if fits_i32 else self.minimum(x, high - low)], I32)
         if zero_point.known != 0:
             rounded = self.maximum(rounded, low - high) + zero_point.to(I32)
         if zero_point.dtype == U8:

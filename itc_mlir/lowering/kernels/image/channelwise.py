@@ -12,7 +12,6 @@ from itc_mlir.lowering.kernels.builder.index import ceil_div, round_up
 from itc_mlir.lowering.kernels.expression import Piece
 from itc_mlir.lowering.kernels.layer import RowLayer, Rows
 from itc_mlir.lowering.scalar import Element
-from itc_mlir.targets import Target
 
 _MOST_UNROLLED_TAPS = 7
 _MOST_UNROLLED_ROWS = 3
@@ -80,14 +79,14 @@ class WeightedSum(Reduction):
 
     @staticmethod
     def of(
-        target: Target, dtype: DType, weights: Array, bias: Array | None, zero_point: int, name: str
+        dtype: DType, weights: Array, bias: Array | None, zero_point: int, name: str
     ) -> "WeightedSum":
         if dtype == F32:
             initial = np.zeros(weights.shape[-1], F32) if bias is None else bias
         else:
             initial, weights = -zero_point * weights.sum((0, 1), I32), weights.astype(np.int8)
-        # Only VNNI multiplies and adds integers in one instruction. Floats give the same sums.
-        if dtype == U8 and target.byte_dot != "u8" and weights[..., 0].size <= _LONGEST_FLOAT_SUM:
+        # Floats give the same sums, and multiply and add in one instruction.
+        if dtype == U8 and weights[..., 0].size <= _LONGEST_FLOAT_SUM:
             dtype, initial, weights = F32, initial.astype(F32), weights.astype(F32)
         return WeightedSum(
             dtype, View.constant(weights, name), View.constant(initial, f"{name}.start")
@@ -102,14 +101,7 @@ class WeightedSum(Reduction):
 
     def step(self, k: KernelBuilder, total: Element, x: Element, weight: Element | None) -> Element:
         assert weight is not None
-        if self.dtype == F32:
-            return k.fma(x, weight, total)
-        # A widened byte's upper half is zero, so a dot product of halves is its plain product.
-        return (
-            k.dot("i16", total, x.to(I32), weight)
-            if self.dtype == U8
-            else total + x.to(I32) * weight
-        )
+        return k.fma(x, weight, total) if self.dtype == F32 else total + x.to(I32) * weight
 
     def finish(self, k: KernelBuilder, total: Element, y: Position, x: Position) -> Element:
         return total.to(I64) if self.dtype == U16 else total

@@ -23,6 +23,11 @@ from itc_mlir.dialects.types import (
 from itc_mlir.lowering.kernels.builder import View
 from itc_mlir.lowering.kernels.expression import Expression, members_of
 from itc_mlir.lowering.kernels.general.copies import reshaped
+from itc_mlir.lowering.kernels.image.byte_depthwise import (
+    ByteDepthwiseLayer,
+    byte_filters,
+    suits_byte_dot,
+)
 from itc_mlir.lowering.kernels.image.channelwise import (
     Average,
     ChannelwiseLayer,
@@ -146,10 +151,12 @@ def _weighted_layer(
     filters = weights.in_shape(*weights.shape[:2], *window.size).permuted((0, 2, 3, 1))
     if is_channelwise(op):
         taps = filters.read()[..., 0].transpose(1, 2, 0)
-        sum_ = WeightedSum.of(
-            planner.target, dtype, taps, bias and bias.read(), zero_point, weights.buffer.name
-        )
-        return ChannelwiseLayer("depthwise", geometry, usual, dtype, zero_point, epilogue, sum_)
+        common = "depthwise", geometry, usual, dtype, zero_point, epilogue
+        if suits_byte_dot(planner.target, dtype, window):
+            words = byte_filters(planner.target, taps, zero_point, weights.buffer.name)
+            return ByteDepthwiseLayer(*common, *words)
+        sum_ = WeightedSum.of(dtype, taps, bias and bias.read(), zero_point, weights.buffer.name)
+        return ChannelwiseLayer(*common, sum_)
     groups = op.groups.value.data if isinstance(op, itc.ConvOp) else 1
     runs, channels = run_count(op), filters.shape[0] // groups
     by_run = reshaped(planner, filters, (1, groups, channels, runs, filters[0].size // runs))

@@ -6,10 +6,12 @@ channels-last and quantizes it, so those steps need no separate pass over memory
 
 from collections.abc import Callable
 
-from itc_mlir.dialects.types import I64
+from itc_mlir.dialects.types import I32, I64, U8, U16, DType
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
+from itc_mlir.lowering.kernels.builder.index import ceil_div, round_up
 from itc_mlir.lowering.kernels.expression import Expression
-from itc_mlir.lowering.kernels.layer import RowLayer, Rows
+from itc_mlir.lowering.kernels.layer import WORD_PIXELS, RowLayer, Rows
+from itc_mlir.lowering.scalar import Element
 
 WriteRow = Callable[[Position, View], None]
 """Writes row `y` of an unpadded image to a `[width, channels]` view."""
@@ -49,13 +51,56 @@ class StagedRows:
             k.store(k.constant(self._layer.fill, flat.dtype), flat, start, lanes=lanes)
 
 
+class StagedWords:
+    """Rows of bytes as `[word, channel]`, in which a word holds four neighbouring pixels."""
+
+    def __init__(self, k: KernelBuilder, layer: RowLayer, count: int, write: WriteRow) -> None:
+        self._k, self._plain = k, StagedRows(k, layer, 1, write)
+        _, width, channels = self._plain.rows.shape
+        # A window may read one word more, with weights of zero.
+        shape = (count, ceil_div(width, WORD_PIXELS) + 1, round_up(channels, k.target.lanes))
+        self.rows = k.scratch(shape, I32)
+
+    def stage(self, slot: Position, padded_y: Position) -> None:
+        k, plain, lanes = self._k, self._plain.rows[0], self._k.target.lanes
+        (width, channels), size = plain.shape, k.target.vector_bytes
+        self._plain.stage(0, padded_y)
+        for word in k.loop(ceil_div(width, WORD_PIXELS)):
+            pixels = [k.least(word * WORD_PIXELS + at, width - 1) for at in range(WORD_PIXELS)]
+            for channel, count in k.tiles(channels, size):
+                rows = [k.load(plain, x, channel, lanes=size) for x in pixels]
+                if k.target.byte_dot == "i8":
+                    rows = [row ^ 128 for row in rows]
+                for at, words in zip(range(0, count, lanes), _as_words(k, rows), strict=False):
+                    k.store(words, self.rows, slot, word, channel + at)
+
+
+def _as_words(k: KernelBuilder, rows: list[Element]) -> list[Element]:
+    """Interleave four vectors of bytes. Narrow shuffles are cheap only within 16 bytes."""
+    lanes = k.target.lanes
+    spread = [at % 4 * (lanes // 4) + at // 4 for at in range(lanes)]
+    a, b, c, d = (k.shuffle(x := k.reinterpret(row, I32), x, spread) for row in rows)
+
+    def zipped(first: Element, second: Element, dtype: DType) -> list[Element]:
+        total, span = k.target.vector_bytes // dtype.itemsize, 16 // dtype.itemsize
+        starts = (start + at for start in range(0, total, span) for at in range(span // 2))
+        low = [start + side for start in starts for side in (0, total)]
+        both = k.reinterpret(first, dtype), k.reinterpret(second, dtype)
+        return [k.shuffle(*both, [pick + half for pick in low]) for half in (0, span // 2)]
+
+    pairs = zip(zipped(a, b, U8), zipped(c, d, U8), strict=True)
+    return [k.reinterpret(words, I32) for pair in pairs for words in zipped(*pair, U16)]
+
+
 class SlidingRows:
     """A ring buffer of the rows under a layer's window. Each is produced when first needed."""
 
     def __init__(self, k: KernelBuilder, layer: RowLayer, write: WriteRow) -> None:
         self._k, self._geometry = k, layer.geometry
         self._count = layer.geometry.input_rows(1)
-        self._staged = StagedRows(k, layer, self._count, write)
+        self._staged = (StagedWords if layer.reads_words else StagedRows)(
+            k, layer, self._count, write
+        )
         self._next = k.variable(k.constant(0, I64))
 
     def advance_to(self, y: Position) -> Rows:

@@ -11,7 +11,6 @@ from math import ceil
 
 import numpy as np
 
-from itc_mlir.dialects import kernel
 from itc_mlir.dialects.types import BF16, F32, I16, I32, I64, U8, U16, Array, DType
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
 from itc_mlir.lowering.kernels.builder.index import ceil_div, fixed, round_up
@@ -167,8 +166,7 @@ class Bfloat16Product(FloatProduct):
     def multiply_add(self, x: Element, weight: Element, total: Element) -> Element:
         assert isinstance(total.builder, KernelBuilder)
         sums = total.builder.dot("bf16", total.read_as(I32), x, weight.read_as(I32))
-        # It takes its broadcast from a register, and LLVM would load those far ahead and spill.
-        return total.builder.emit(kernel.PinOp, [sums.read_as(F32)], F32)
+        return sums.read_as(F32)
 
 
 def float_product(target: Target, dtype: DType, weight_dtype: DType, run: int) -> Product:

@@ -169,7 +169,7 @@ class DenseLayer(RowLayer):
                 self.product.finish([k.take(plane, lanes) for plane in column])
                 for column, (_, lanes) in zip(columns, widths, strict=True)
             ]
-            own = pieces_of(vectors, (tile.n, y, x, channel), sink(y)[x])
+            own = pieces_of(k, vectors, (tile.n, y, x, channel), sink(y)[x])
             if tile.real is None:
                 pieces += own
                 continue

@@ -22,8 +22,9 @@ _ONE_NINTH = int(np.array(pow(9, -1, 2**32), U32).view(I32))
 @dataclass(frozen=True)
 class Integers(Arithmetic):
     zero_point: int
+    cost: float
 
-    dtype, depth, cost = I32, 2, 1.5
+    dtype, depth = I32, 2
     paired_points = np.array([1, -1, 2, -2], I16)
 
     def is_exact_for(self, weights: Array) -> bool:

@@ -49,7 +49,7 @@ class _Layer:
 def run_winograd(
     planner: KernelPlanner, dense: DenseLayer, plan: WinogradTiling, image: Expression, output: View
 ) -> None:
-    arithmetic, integer = arithmetic_for(dense), dense.dtype not in FLOATS
+    arithmetic, integer = arithmetic_for(planner.target, dense), dense.dtype not in FLOATS
     plan = for_each_call(plan, dense, planner.target, planner.threads)
     layer = _Layer(
         dense.geometry,

@@ -49,19 +49,21 @@ def patch_grid(output: Shape) -> Shape:
     return (output[0], ceil_div(output[1], OUTPUTS), ceil_div(output[2], OUTPUTS))
 
 
-def arithmetic_for(layer: DenseLayer) -> Arithmetic:
-    return Floats() if layer.dtype in FLOATS else Integers(int(layer.fill))
+def arithmetic_for(target: Target, layer: DenseLayer) -> Arithmetic:
+    if layer.dtype in FLOATS:
+        return Floats()
+    return Integers(int(layer.fill), cost=1.5 if target.pair_dot else 1)
 
 
 def winograd_plans(target: Target, layer: DenseLayer, threads: int) -> list[WinogradTiling]:
     """The most promising plans, if they beat the direct sum."""
-    window, weights, arithmetic = layer.geometry.window, layer.packed.plain, arithmetic_for(layer)
+    window, weights = layer.geometry.window, layer.packed.plain
     fits = (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
     if not fits or layer.groups > 1 or weights is None:
         return []
-    if isinstance(arithmetic, Integers):
-        # A four-way dot does twice the work of the 16-bit one, which leaves little to gain.
-        bytewise = target.pair_dot and (layer.dtype, weights.dtype) == (U8, I8)
+    if isinstance(arithmetic := arithmetic_for(target, layer), Integers):
+        has_dot = target.pair_dot or target.byte_dot == "u8"
+        bytewise = has_dot and (layer.dtype, weights.dtype) == (U8, I8)
         if not (bytewise and arithmetic.is_exact_for(weights[0].read())):
             return []
     return _ranked_plans(target, layer.problem, arithmetic, threads)
@@ -90,7 +92,7 @@ def for_each_call(
     if is_fixed(total):
         return plan
     fitting = int(_USABLE_L2 * target.l2_bytes) // _patch_bytes(
-        target, layer.problem, arithmetic_for(layer), plan
+        target, layer.problem, arithmetic_for(target, layer), plan
     )
     step = threads // gcd(threads, plan.parts)
     patches = plan.patches if plan.bands > step else max(plan.patches, fitting)
