@@ -6,6 +6,7 @@ partial results.
 """
 
 from dataclasses import dataclass
+from itertools import product
 from math import gcd, inf
 
 from xdsl.ir import Operation
@@ -18,7 +19,12 @@ from itc_mlir.lowering.kernels.builder.approximations import exp_of_nonpositive
 from itc_mlir.lowering.kernels.builder.index import ceil_div, round_up
 from itc_mlir.lowering.kernels.expression import Expression, allocate_output, members_of
 from itc_mlir.lowering.kernels.planner import KernelPlanner
-from itc_mlir.lowering.kernels.products.tiles import Accumulators, best_tile, vector_widths
+from itc_mlir.lowering.kernels.products.tiles import (
+    Accumulators,
+    best_tile,
+    most_rows,
+    vector_widths,
+)
 from itc_mlir.lowering.linalg.cache import capped
 from itc_mlir.lowering.scalar import Element
 from itc_mlir.targets import CACHE_LINE
@@ -103,21 +109,25 @@ def _score(
 ) -> None:
     """Take as many keys at a time as there are lanes, so that one tree adds up all their lanes."""
     lanes, (group, depth) = k.target.lanes, queries.shape
-    vectors, products = vector_widths(depth, lanes), k.scratch([group, lanes, lanes], F32)
+    products = k.scratch([group, lanes, lanes], F32)
+    together = 2 if group <= most_rows(k.target, 2) else 1
     for key in k.loop(k.least(_KEYS_AHEAD, count)):
         _prefetch_row(k, keys.at(k, key))
     for block in k.loop(0, count, lanes):
-        for key in k.loop(k.least(lanes, count - block)):
-            _prefetch_row(k, keys.at(k, k.least(block + key + _KEYS_AHEAD, count - 1)))
-            _prefetch_row(k, values.at(k, block + key))
-            row = keys.at(k, block + key)
-            loaded = [k.load(row, at, lanes=width).to(F32) for at, width in vectors]
-            for head in range(group):
-                terms = (
-                    k.padded(k.load(queries, head, at, lanes=width) * vector, lanes)
-                    for (at, width), vector in zip(vectors, loaded, strict=True)
-                )
-                k.store(sum(terms, next(terms)), products, head, key, 0)
+        for first in k.loop(0, k.least(lanes, count - block), together):
+            numbers = [k.least(block + first + key, count - 1) for key in range(together)]
+            for number in numbers:
+                _prefetch_row(k, keys.at(k, k.least(number + _KEYS_AHEAD, count - 1)))
+                _prefetch_row(k, values.at(k, number))
+            rows = [keys.at(k, number) for number in numbers]
+            totals = Accumulators(k, [[k.splat(0, F32, lanes)] * together] * group)
+            for at, width in vector_widths(depth, lanes):
+                loaded = [k.padded(k.load(row, at, lanes=width).to(F32), lanes) for row in rows]
+                for head in range(group):
+                    query = k.padded(k.load(queries, head, at, lanes=width), lanes)
+                    totals.multiply_add(head, query, loaded)
+            for head, key in product(range(group), range(together)):
+                k.store(totals[head][key], products, head, first + key, 0)
         is_key = k.lane_numbers(lanes).to(I32) < k.number(count - block).to(I32)
         for head in k.loop(group):
             rows = [k.load(products, head, key, 0, lanes=lanes) for key in range(lanes)]
@@ -132,8 +142,18 @@ def _prefetch_row(k: KernelBuilder, row: View) -> None:
 
 def _row_sums(k: KernelBuilder, rows: list[Element]) -> Element:
     """A vector whose lane `i` is the sum of the lanes of `rows[i]`."""
-    evens, odds = (range(start, 2 * len(rows), 2) for start in (0, 1))
+    lanes = len(rows)
     while len(rows) > 1:
+        # Shuffles within each four lanes are cheaper, so they do the levels with the most rows.
+        span, unit = (4, 1) if 4 * len(rows) > lanes else (lanes, 4)
+        evens = [
+            side + start + at + lane
+            for start in range(0, lanes, span)
+            for side in (0, lanes)
+            for at in range(0, span, 2 * unit)
+            for lane in range(unit)
+        ]
+        odds = [pick + unit for pick in evens]
         pairs = zip(rows[::2], rows[1::2], strict=True)
         rows = [k.shuffle(a, b, evens) + k.shuffle(a, b, odds) for a, b in pairs]
     return rows[0]
@@ -167,7 +187,7 @@ def _weigh(
         for top, rows in k.tiles(group, height):
             totals = Accumulators(k, [[k.splat(0, F32, n) for _, n in vectors]] * rows)
             for key in k.loop(count):
-                _prefetch_row(k, next_keys.at(k, key))
+                _prefetch_row(k, next_keys.at(k, key).narrowed(0, feature, size))
                 value = values.at(k, key)
                 loaded = [k.load(value, feature + at, lanes=n).to(F32) for at, n in vectors]
                 for row in range(rows):
