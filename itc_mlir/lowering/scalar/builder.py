@@ -240,8 +240,8 @@ class ScalarBuilder:
             return self.emit(arith.TruncIOp, [x], dtype)
         return x.read_as(dtype)
 
-    def one_plus_exp(self, x: Element) -> Element:
-        return 1 + x.apply(math.ExpOp)
+    def sigmoid_divisor(self, x: Element) -> Element:
+        return 1 + (-x).apply(math.ExpOp)
 
     def round_to_grid(self, x: Element, zero_point: Element) -> Element:
         """Round half to even, add the zero point, and saturate. NaN gives the lowest value."""

@@ -44,8 +44,8 @@ MATH_OPS: dict[OpClass, OpClass] = {
 _FORMULAS: dict[OpClass, Callable[..., Element]] = {
     itc.NegOp: lambda x: -x,
     itc.RsqrtOp: lambda x: 1 / x.apply(math.SqrtOp),
-    itc.SigmoidOp: lambda x: 1 / x.builder.one_plus_exp(-x),
-    itc.SiluOp: lambda x: x / x.builder.one_plus_exp(-x),
+    itc.SigmoidOp: lambda x: 1 / x.builder.sigmoid_divisor(x),
+    itc.SiluOp: lambda x: x / x.builder.sigmoid_divisor(x),
     itc.ReluOp: lambda x: x.builder.maximum(x, 0),
     itc.WhereOp: lambda condition, a, b: condition.builder.select(condition, a, b),
     itc.QuantizeOp: lambda x, scale, zero: x.builder.round_to_grid(x / scale, zero),

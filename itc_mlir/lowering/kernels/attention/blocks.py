@@ -13,7 +13,7 @@ from math import inf, nan
 from xdsl.ir import Operation
 
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.types import BOOL, F32, I32, dtype_of, shape_of
+from itc_mlir.dialects.types import BOOL, F32, I32, I64, dtype_of, shape_of
 from itc_mlir.lowering.kernels.attention.paged import (
     KEY_BLOCK,
     KeyBlock,
@@ -125,27 +125,63 @@ def _dense_blocks(
     k: KernelBuilder, given: _Operands, key_head: Position, start: Position, count: int
 ) -> Iterator[KeyBlock]:
     (n, head, _), length, lanes = k.task, given.key.shape[2], k.target.lanes
-    span = Span(0, length if given.op.causal is None else k.least(start + count, length))
+    keys, values, mask = (
+        given.key[n, key_head],
+        given.value[n, key_head],
+        given.mask and given.mask[n, head],
+    )
+    stop = length if given.op.causal is None else k.least(start + count, length)
+    is_padding = mask is not None and mask.strides[1] == 0
+    if mask and is_padding:
+        mask, needed = _padding(k, mask, keys, values)
+        stop = k.least(stop, needed)
 
     def masked(first: Position, score: Element, key: Position, at: int, width: int) -> Element:
-        if given.mask is not None:
-            term = k.load(given.mask[n, head], first + key, start + at, lanes=width)
-            term = k.select(term, k.constant(0, F32), -inf) if term.dtype == BOOL else term
-            score += k.padded(term, lanes)
+        if mask is not None:
+            term = k.load(mask, first + key, start + at, lanes=width)
+            score += k.padded(_additive(k, term), lanes)
         if given.op.causal is None:
             return score
         lead = k.number(first + key - start - at).to(I32)
         return k.select(k.lane_numbers(lanes).to(I32) >= lead, score, -inf)
 
     blocks = (
-        k.tiles(length, KEY_BLOCK, span)
+        k.tiles(length, KEY_BLOCK, Span(0, stop))
         if is_fixed(length)
-        else ((at, KEY_BLOCK) for at in k.loop(0, span.stop, KEY_BLOCK))
+        else ((at, KEY_BLOCK) for at in k.loop(0, stop, KEY_BLOCK))
     )
     for first, size in blocks:
-        keys, values = (x[n, key_head].narrowed(0, first, size) for x in (given.key, given.value))
-        used = size if is_fixed(length) else k.least(size, span.stop - first)
-        yield KeyBlock(keys, values, used, partial(masked, first))
+        used = size if is_fixed(length) and not is_padding else k.least(size, stop - first)
+        block = (x.narrowed(0, first, size) for x in (keys, values))
+        yield KeyBlock(*block, used, partial(masked, first), is_whole=is_fixed(length))
+
+
+def _additive(k: KernelBuilder, mask: Element) -> Element:
+    return k.select(mask, k.constant(0, F32), -inf) if mask.dtype == BOOL else mask
+
+
+def _padding(k: KernelBuilder, mask: View, keys: View, values: View) -> tuple[View, Position]:
+    """A mask that all queries share, as terms to add, and the keys up to the last that counts."""
+    length, lanes = mask.shape[0], k.target.lanes
+    terms, shown = k.scratch([length, 1], F32), k.variable(k.splat(0, I32, lanes))
+    for at, count in k.tiles(length, lanes):
+        term = k.broadcast(_additive(k, k.load(mask.permuted((1, 0)), 0, at, lanes=count)), count)
+        k.store(term, terms.in_shape(length), at)
+        ends = k.lane_numbers(count).to(I32) + k.number(at + 1).to(I32)
+        ends = k.select(k.compare("eq", term, -inf), 0, ends)
+        shown.value = k.maximum(shown.value, k.padded(ends, lanes))
+    needed = k.across_lanes(shown.value, k.maximum).to(I64)
+    # As in PyTorch, a NaN or an infinity spoils the result even from behind the mask.
+    zeros = k.variable(k.splat(0, F32, lanes))
+    for key in k.loop(k.position(needed), length):
+        parts = [
+            k.padded(k.load(rows, key, at, lanes=count), lanes)
+            for rows in (keys, values)
+            for at, count in vector_widths(rows.shape[1], lanes)
+        ]
+        zeros.value = k.fma(sum(parts[1:], parts[0]), 0, zeros.value)
+    is_finite = k.across_lanes(k.compare("eq", zeros.value, 0), Element.__and__)
+    return terms.broadcast_to(mask.shape), k.position(k.select(is_finite, needed, k.number(length)))
 
 
 def _mask_by_key(
@@ -228,7 +264,8 @@ class _QueryBlock:
                 self.vectors[column : column + width],
                 self.peaks[column : column + width],
             )
-            for top, rows in k.tiles(block.count, height):
+            extent = size if block.is_whole else block.count
+            for top, rows in k.tiles(extent, height, Span(0, block.count)):
                 totals = Accumulators(k, [[self.zero] * len(vectors)] * rows)
                 for feature in k.loop(keys.shape[1]):
                     queries = [

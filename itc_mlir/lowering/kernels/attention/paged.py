@@ -30,6 +30,8 @@ class KeyBlock:
     count: Position
     masked: Callable[[Element, Position, int, int], Element]
     """Takes a vector of scores, their key, and the first and the number of their queries."""
+    is_whole: bool = False
+    """Whether those past `count` may be read too. They are then masked."""
 
 
 def is_paged(producer: Operation) -> bool:

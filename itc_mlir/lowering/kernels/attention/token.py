@@ -29,7 +29,7 @@ from itc_mlir.lowering.linalg.cache import capped
 from itc_mlir.lowering.scalar import Element
 from itc_mlir.targets import CACHE_LINE
 
-_KEYS_AHEAD = 16
+_KEYS_AHEAD = 32
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def _attend(k: KernelBuilder, pages: Pages, parts: _Parts) -> None:
     )
     scores = k.scratch([group, round_up(most, k.target.lanes)], F32)
     queries = pages.query.permuted((1, 0, 2))[token].narrowed(0, key_head * group, group)
-    _score(k, pages.op, queries, keys, values, count, scores)
+    _score(k, pages.op, queries, keys, count, scores)
     for head in k.loop(group):
         for key in k.loop(count) if pages.bias else ():
             assert pages.bias
@@ -94,8 +94,7 @@ def _attend(k: KernelBuilder, pages: Pages, parts: _Parts) -> None:
         peak, total = _exponentiate(k, scores[head], count)
         k.store(peak, peaks, head, 0)
         k.store(total, sums, head, 0)
-    # Prefetch the next head's keys, since this thread is likely to take that head.
-    _weigh(k, scores, values, count, weighted, _Rows(pages.key[key_head + 1], slots))
+    _weigh(k, scores, values, count, weighted)
 
 
 def _score(
@@ -103,7 +102,6 @@ def _score(
     op: itc.PagedAttentionOp,
     queries: View,
     keys: _Rows,
-    values: _Rows,
     count: Position,
     scores: View,
 ) -> None:
@@ -118,7 +116,6 @@ def _score(
             numbers = [k.least(block + first + key, count - 1) for key in range(together)]
             for number in numbers:
                 _prefetch_row(k, keys.at(k, k.least(number + _KEYS_AHEAD, count - 1)))
-                _prefetch_row(k, values.at(k, number))
             rows = [keys.at(k, number) for number in numbers]
             totals = Accumulators(k, [[k.splat(0, F32, lanes)] * together] * group)
             for at, width in vector_widths(depth, lanes):
@@ -172,14 +169,7 @@ def _exponentiate(k: KernelBuilder, scores: View, count: Position) -> tuple[Elem
     return peak, k.across_lanes(sums.value, Element.__add__)
 
 
-def _weigh(
-    k: KernelBuilder,
-    weights: View,
-    values: _Rows,
-    count: Position,
-    weighted: View,
-    next_keys: _Rows,
-) -> None:
+def _weigh(k: KernelBuilder, weights: View, values: _Rows, count: Position, weighted: View) -> None:
     lanes, (group, features) = k.target.lanes, weighted.shape
     height, width = best_tile(k.target, group, ceil_div(features, lanes))
     for feature, size in k.tiles(features, width * lanes):
@@ -187,7 +177,10 @@ def _weigh(
         for top, rows in k.tiles(group, height):
             totals = Accumulators(k, [[k.splat(0, F32, n) for _, n in vectors]] * rows)
             for key in k.loop(count):
-                _prefetch_row(k, next_keys.at(k, key).narrowed(0, feature, size))
+                _prefetch_row(
+                    k,
+                    values.at(k, k.least(key + _KEYS_AHEAD, count - 1)).narrowed(0, feature, size),
+                )
                 value = values.at(k, key)
                 loaded = [k.load(value, feature + at, lanes=n).to(F32) for at, n in vectors]
                 for row in range(rows):

@@ -40,9 +40,9 @@ def exp_of_nonpositive(x: Element) -> Element:
     return fraction * _power_of_two(biased)
 
 
-def one_plus_exp(x: Element) -> Element:
-    """Beside 1, subnormal results do not count, so one power of two covers the rest."""
-    fraction, biased = _split_exp(x.builder.clamp(x, -87.0, 89.0), lowered=1)
+def sigmoid_divisor(x: Element) -> Element:
+    """`1 + exp(-x)`. Beside 1, subnormal results do not count, so one power of two covers the rest."""
+    fraction, biased = _split_exp(-x.builder.clamp(x, -89.0, 87.0), lowered=1)
     return x.builder.fma(fraction, _power_of_two(biased), 1.0)
 
 

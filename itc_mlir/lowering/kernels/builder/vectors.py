@@ -216,8 +216,8 @@ class VectorBuilder(ScalarBuilder):
     def require(self, condition: Element, message: str) -> None:
         super().require(self.across_lanes(condition, Element.__and__), message)
 
-    def one_plus_exp(self, x: Element) -> Element:
-        return approximations.one_plus_exp(x) if x.dtype == F32 else super().one_plus_exp(x)
+    def sigmoid_divisor(self, x: Element) -> Element:
+        return approximations.sigmoid_divisor(x) if x.dtype == F32 else super().sigmoid_divisor(x)
 
     def round_to_grid(self, x: Element, zero_point: Element, fits_i32: bool = False) -> Element:
         if not lanes_of(x) or x.dtype != F32:
