@@ -41,7 +41,7 @@ def exp_of_nonpositive(x: Element) -> Element:
 
 
 def sigmoid_divisor(x: Element) -> Element:
-    """`1 + exp(-x)`. Beside 1, subnormal results do not count, so one power of two covers the rest."""
+    """`1 + exp(-x)`. Beside 1, subnormal numbers do not count, so one power of two is enough."""
     fraction, biased = _split_exp(-x.builder.clamp(x, -89.0, 87.0), lowered=1)
     return x.builder.fma(fraction, _power_of_two(biased), 1.0)
 
