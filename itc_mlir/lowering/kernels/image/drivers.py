@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import product
 from math import prod
 
 from itc_mlir.dialects.types import FLOATS
@@ -66,6 +67,7 @@ def _multiply_band(
     )
     source = direct[n].__getitem__ if direct else _stage_band(k, layer, tiling, image, n, rows)
     for tile in layer.tiles(k, tiling, n, rows, part, layer.problem.pixels is Pixels.RUN):
+        _prefetch_residuals(k, layer, tile)
         ahead = _next_weights(k, layer, tiling, tile)
         layer.compute_tile(k, tile, source, output[n].__getitem__, ahead)
 
@@ -138,6 +140,15 @@ def _stage_band(
     for row in k.loop(top, geometry.input_row(rows.stop - 1, 0) + geometry.input_rows(1)):
         staged.stage(row - top, row)
     return lambda row: staged.rows[row - top]
+
+
+def _prefetch_residuals(k: KernelBuilder, layer: DenseLayer, tile: Tile) -> None:
+    """A tile reads a little of many rows, which the CPU's own prefetcher does not foresee."""
+    for view in layer.epilogue.views.values():
+        if any(view.strides[1:3]) and view.strides[3] == 1:
+            lines = range(0, tile.channels, CACHE_LINE // view.dtype.itemsize)
+            for (y, x), at in product(tile.pixels, lines):
+                k.prefetch(view, tile.n, y, x, layer.first_channel(tile) + at)
 
 
 def _next_weights(k: KernelBuilder, layer: DenseLayer, tiling: Tiling, tile: Tile) -> Ahead | None:

@@ -158,8 +158,7 @@ class DenseLayer(RowLayer):
         self, k: KernelBuilder, tile: Tile, source: Rows, sink: Rows, ahead: Ahead | None = None
     ) -> None:
         totals, planes = self._multiply(k, tile, source, ahead), self.product.planes
-        channel = tile.group * (self.geometry.output[3] // self.groups) + tile.channel
-        widths = vector_widths(tile.channels, k.target.lanes)
+        channel, widths = self.first_channel(tile), vector_widths(tile.channels, k.target.lanes)
         pieces: list[Piece] = []
         for number, (y, x) in enumerate(tile.pixels):
             columns = zip(
@@ -177,6 +176,9 @@ class DenseLayer(RowLayer):
             with k.when(number == 0 or k.number(tile.real) > number):
                 self.epilogue.finish_all(k, own)
         self.epilogue.finish_all(k, pieces)
+
+    def first_channel(self, tile: Tile) -> Position:
+        return tile.group * (self.geometry.output[3] // self.groups) + tile.channel
 
     def panel(self, k: KernelBuilder, tile: Tile) -> View:
         """The tile's columns of weights, as `[vector, run, word, lane]`."""

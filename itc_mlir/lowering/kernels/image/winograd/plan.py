@@ -26,7 +26,7 @@ _INPUT_TRANSFORM, _WEIGHT_TRANSFORM, _OUTPUT_TRANSFORM = 300, 100, 300
 _TAP_READS = 42
 _OFFERED_PLANS = 7
 _USABLE_L2 = 0.7
-_LEAST_GAIN = 1.1
+_LEAST_FLOAT_GAIN = 1.1
 """The direct sum rounds less, so it wins a close call."""
 
 
@@ -81,7 +81,8 @@ def _ranked_plans(
     ranked = sorted(_plans(target, problem, arithmetic, threads), key=cycles)
     kinds = {(plan.vectors, plan.block): plan for plan in reversed(ranked)}
     best = sorted(kinds.values(), key=cycles)[:_OFFERED_PLANS]
-    return [plan for plan in best if cycles(plan) * _LEAST_GAIN < direct / threads]
+    gain = _LEAST_FLOAT_GAIN if isinstance(arithmetic, Floats) else 1
+    return [plan for plan in best if cycles(plan) * gain < direct / threads]
 
 
 def for_each_call(
