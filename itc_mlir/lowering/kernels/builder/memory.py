@@ -90,6 +90,8 @@ class KernelBuilder(ControlBuilder):
             self.block.add_op(op.create(operands=[stored, buffer, self.index_value(offset)]))
 
     def prefetch(self, view: View, *index: Position, level: int = 1) -> None:
+        if view.buffer.is_number:
+            return
         operands = [self._memrefs[view.buffer], self.index_value(view[index].offset)]
         properties = {"level": IntegerAttr(level, i64)}
         self.block.add_op(kernel.PrefetchOp.create(operands=operands, properties=properties))
