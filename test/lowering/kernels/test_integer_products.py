@@ -40,6 +40,11 @@ def native_and_interpreted(build, target, *inputs):
     return executable(*inputs), expected
 
 
+def kernel_text(build, target, *inputs):
+    run_pass(module := build_module(build, *inputs), ConvertToKernels(target, 2))
+    return str(module)
+
+
 def exact_kernels(x, weight, target, **options):
     executable, (expected,) = compiled_and_interpreted(
         lambda x: itc.ConvOp(x, constant(weight), **options), target, x
@@ -73,7 +78,73 @@ def test_convolution(seed, target):
     exact_kernels(x, weight, target, **options)
 
 
+def at_the_limit_of_headroom(rng, channels, runs, length):
+    """In each half of a block, the weights' magnitudes sum to 255, and no pair's to over 128."""
+    blocks = rng.multinomial(255, [1 / 8] * 8, (channels, runs, -(-length // 16), 2))
+    blocks[0], blocks[1] = [64, 64, 0, 0, 0, 0, 64, 63], [-128, 0, 0, -127, 0, 0, 0, 0]
+    blocks[2], blocks[3] = [127, -128, 0, 0, 0, 0, 0, 0], -blocks[3]
+    blocks[4::2] *= rng.choice([-1, 1], blocks[4::2].shape)
+    by_step = blocks.reshape(*blocks.shape[:-1], 4, 2).swapaxes(-3, -2)
+    return by_step.reshape(channels, runs, -1)[..., :length].astype(I8)
+
+
 @pytest.mark.parametrize("target", PAIR_DOT_TARGETS)
+@pytest.mark.parametrize("inputs", [3, 16, 37])
+@pytest.mark.parametrize(
+    ("size", "runs", "options"),
+    [
+        ((1, 1), 1, {}),
+        ((2, 3), 2, {"padding": (1, 1, 1, 1), "stride": (1, 2)}),
+        ((2, 3), 6, {"dilation": (1, 2)}),
+        ((2, 3), 6, {"groups": 2}),
+    ],
+)
+@pytest.mark.parametrize("excess", [0, 1])
+@pytest.mark.sampled(8)
+def test_sums_in_16_bits_only_while_none_can_overflow(excess, size, runs, options, inputs, target):
+    rng, groups = np.random.default_rng(inputs), options.get("groups", 1)
+    weight = at_the_limit_of_headroom(rng, 38, runs, size[0] * size[1] * inputs // runs)
+    weight[0, 0, 0] += excess
+    weight = np.ascontiguousarray(weight.reshape(38, *size, inputs).transpose(0, 3, 1, 2))
+    x = full_range(rng, U8, 4, groups * inputs, 6, 11)
+    x[0], x[1], x[2] = 0, 255, x[2] // 128 * 255
+
+    def build(x):
+        return itc.ConvOp(x, constant(weight), zero_point=inputs * 6, **options)
+
+    np.testing.assert_array_equal(*native_and_interpreted(build, target, x))
+    assert ("u8-halves" in kernel_text(build, target, x)) == (not excess)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("stride", [1, 2, 3])
+@pytest.mark.parametrize("taps", range(1, 10))
+@pytest.mark.sampled(16)
+def test_depthwise_window_at_every_place_in_a_word(taps, stride, target):
+    rng = np.random.default_rng([taps, stride])
+    channels, rows, width = rng.integers([2, 1, 9], [90, 6, 45])
+    x, weight = (
+        full_range(rng, U8, 2, channels, 6, width),
+        full_range(rng, I8, channels, 1, rows, taps),
+    )
+    options = {
+        "stride": (1, stride),
+        "padding": tuple(rng.integers(0, 5, 4)),
+        "groups": int(channels),
+    }
+    assert exact_kernels(x, weight, target, zero_point=taps * 28, **options)[0] == "depthwise"
+
+
+@pytest.mark.parametrize("target", PAIR_DOT_TARGETS)
+@pytest.mark.parametrize("taps", [514, 517])
+@pytest.mark.sampled(2)
+def test_a_long_depthwise_sum_outgrows_a_float(taps, target):
+    x, weight = np.full((1, 3, 1, 520), 255, U8), np.full((3, 1, 1, taps), -128, I8)
+    weight[..., 0] = -127
+    exact_kernels(x, weight, target, groups=3)
+
+
+@pytest.mark.parametrize("target", [*PAIR_DOT_TARGETS, "avx512-vnni"])
 @pytest.mark.parametrize(
     ("shape", "channels", "padding", "zero_point"),
     [
@@ -89,7 +160,9 @@ def test_winograd_is_exact(extreme, shape, channels, padding, zero_point, target
     x, weight = full_range(rng, U8, *shape), full_range(rng, I8, channels, shape[1], 3, 3)
     if extreme:
         x, weight = x // 128 * 255, (weight // 127).clip(-1, 0) ^ 127
-    assert "winograd" in exact_kernels(x, weight, target, padding=padding, zero_point=zero_point)
+    kernels = exact_kernels(x, weight, target, padding=padding, zero_point=zero_point)
+    # Beside a four-way dot product, the transforms pay only for many channels.
+    assert "winograd" in kernels or (target not in PAIR_DOT_TARGETS and shape[1] < 128)
 
 
 @pytest.mark.parametrize("target", PAIR_DOT_TARGETS)
@@ -130,19 +203,24 @@ def test_16_bit_sums_go_beyond_32_bits(target):
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("channels", [5, 16, 32, 64, 117])
-@pytest.mark.sampled(2)
-def test_requantized_bytes_saturate_and_keep_their_order(channels, target):
+@pytest.mark.parametrize("is_bounded", [False, True])
+@pytest.mark.sampled(4)
+def test_requantized_bytes_saturate_and_keep_their_order(is_bounded, channels, target):
+    """With small gains no sum can pass 32 bits, so the kernel does not guard against that."""
     rng = np.random.default_rng(channels)
     x = full_range(rng, U8, 9, channels)
     gains = rng.choice([1, 1, 1, 2, -1, 300, -300, 2**30, -(2**30)], channels).astype(F32)
+    gains, weight = (gains.clip(-127, 127) / 256, 127) if is_bounded else (gains, 1)
 
     def build(x):
-        sums = itc.LinearOp(x, constant(np.eye(channels, dtype=I8))).result
+        sums = itc.LinearOp(x, constant(np.eye(channels, dtype=I8) * weight)).result
         scaled = itc.MulOp(itc.CastOp(sums, F32).result, constant(gains)).result
         return itc.QuantizeOp(scaled, constant(np.ones((), F32)), constant(np.zeros((), U8)))
 
     (got,), _ = native_and_interpreted(build, target, x)
-    np.testing.assert_array_equal(got, np.clip(x * gains, 0, 255).astype(U8), strict=True)
+    np.testing.assert_array_equal(
+        got, np.clip((x * gains * weight).round(), 0, 255).astype(U8), strict=True
+    )
 
 
 @pytest.mark.parametrize("target", TARGETS)

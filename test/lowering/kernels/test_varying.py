@@ -90,6 +90,12 @@ MODELS = {
         ),
         (1, 3, 28, 28),
     ),
+    "depthwise": (
+        lambda: nn.Sequential(
+            conv(3, 21, 1), conv(21, 21, 5, padding=2, groups=21), conv(21, 21, 3, 2, 1, groups=21)
+        ),
+        (1, 3, 28, 28),
+    ),
     "pools": (
         lambda: nn.Sequential(
             conv(3, 18, 1), nn.MaxPool2d(3, 2, 1, ceil_mode=True), nn.AvgPool2d(3, 1, 1)
@@ -99,7 +105,7 @@ MODELS = {
 }
 CASES = [(name, None) for name in MODELS]
 CASES += [("linear", preset) for preset in ("w8a8", "w8a16", "w8a8-dynamic", "w4a8-dynamic")]
-CASES += [(name, "w8a8") for name in ("runs", "winograd", "chain")]
+CASES += [(name, "w8a8") for name in ("runs", "winograd", "chain", "depthwise")]
 KERNELS = {
     "winograd": "winograd",
     "chain": "conv_depthwise_conv",
