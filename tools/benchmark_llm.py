@@ -25,9 +25,11 @@ from tools.samples import sentences
 
 _ROW, _ROWS = 256, 8
 _SHORT_PROMPT, _NEW_TOKENS = 32, 128
+_LONG_PROMPT, _LATE_TOKENS = 1968, 64
 _REPEATS = 5
 _COLUMNS = {
     "tokens/s": ".0f",
+    "at 2,000": ".0%",
     "MB/token": ".0f",
     "GB/s limit": ".1f",
     "of limit": ".0%",
@@ -53,10 +55,22 @@ def _seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def _decoding_rate(llm: LanguageModel, prompt: torch.Tensor) -> float:
-    stream = llm.stream(prompt[:_SHORT_PROMPT], _NEW_TOKENS + 1, stop_tokens=[])
+def _decoding_rate(llm: LanguageModel, prompt: torch.Tensor, count: int = _NEW_TOKENS) -> float:
+    stream = llm.stream(prompt, count + 1, stop_tokens=[])
     next(stream)
-    return _NEW_TOKENS / _seconds(lambda: list(stream))
+    return count / _seconds(lambda: list(stream))
+
+
+def _share_at_length(llm: LanguageModel, rows: torch.Tensor) -> Figures:
+    """The speed with about 2,000 tokens in the cache, over the speed with about 32."""
+    if llm.max_length <= _LONG_PROMPT + _LATE_TOKENS:
+        return {}
+    shares = [
+        _decoding_rate(llm, rows.flatten()[:_LONG_PROMPT], _LATE_TOKENS)
+        / _decoding_rate(llm, row[:1], _LATE_TOKENS)
+        for row in rows[:_REPEATS]
+    ]
+    return {"at 2,000": statistics.median(shares)}
 
 
 def _prompt_ms(process: Callable[[torch.Tensor], object], rows: torch.Tensor) -> float:
@@ -94,8 +108,10 @@ def measure_itc(
     figures = {"compile s": time.perf_counter() - start, "growth MB": _growth_mb(llm, rows[0])}
     size = _weight_bytes(llm, model)
     rounds = [
-        (_decoding_rate(llm, row), _read_bandwidth(options.threads)) for row in rows[:_REPEATS]
+        (_decoding_rate(llm, row[:_SHORT_PROMPT]), _read_bandwidth(options.threads))
+        for row in rows[:_REPEATS]
     ]
+    figures |= _share_at_length(llm, rows)
     rate, limit = np.median(rounds, 0).tolist()
     return figures | {
         "tokens/s": rate,

@@ -60,8 +60,12 @@ def _multiply_floats(k: KernelBuilder, _: View) -> None:
 
 
 def _multiply_bytes(k: KernelBuilder, _: View) -> None:
-    """The accumulator is also an operand, or LLVM could hoist most of an emulated dot product."""
-    _multiply(k, I32, lambda _, b, total: k.dot(k.target.byte_dot or "u8-small", total, total, b))
+    """The accumulator is also an operand, or LLVM could hoist most of an emulated dot product.
+
+    Where pairs are summed in 16 bits, this leaves out the rarer widening of those sums.
+    """
+    kind = k.target.byte_dot or ("u8-halves" if k.target.pair_dot else "u8-small")
+    _multiply(k, I32, lambda _, b, total: k.dot(kind, total, total, b))
 
 
 def _accumulators(target: Target) -> int:
