@@ -189,10 +189,13 @@ def _over(
     inside = {produced, *(op.results[0] for op in ops)}
     read = [value for op in ops for value in op.operands if value not in inside]
     views = {value: planner.view(value).broadcast_to(shape_of(result)) for value in read}
-    last = ops[-1] if ops else None
-    is_folded = isinstance(last, itc.QuantizeOp) and uniform_value(last.scale) == 1
-    fits_i32 = is_folded and _largest(last.input, ops) < 2**30
-    return Expression(ops, views, result, produced, fits_i32)
+    return Expression(ops, views, result, produced, _fits_i32(ops))
+
+
+def _fits_i32(ops: Sequence[Operation]) -> bool:
+    if not ops or not isinstance(last := ops[-1], itc.QuantizeOp):
+        return False
+    return uniform_value(last.scale) == 1 and _largest(last.input, ops) < 2**30
 
 
 def _largest(value: SSAValue, ops: Sequence[Operation]) -> float:

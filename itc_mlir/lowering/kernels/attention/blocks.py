@@ -152,8 +152,8 @@ def _dense_blocks(
     )
     for first, size in blocks:
         used = size if is_fixed(length) and not is_padding else k.least(size, stop - first)
-        block = (x.narrowed(0, first, size) for x in (keys, values))
-        yield KeyBlock(*block, used, partial(masked, first), is_whole=is_fixed(length))
+        key, value = (x.narrowed(0, first, size) for x in (keys, values))
+        yield KeyBlock(key, value, used, partial(masked, first), is_whole=is_fixed(length))
 
 
 def _additive(k: KernelBuilder, mask: Element) -> Element:
