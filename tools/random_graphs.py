@@ -232,11 +232,20 @@ def check_varying(seeds: Sequence[int]) -> int:
         allowed = (sizes for sizes in drawn if axes.broken_by(sizes) is None)
         for sizes in [axes.example, *islice(allowed, 3 if axes else 0)]:
             inputs, _ = at_sizes(call, [shape_of(argument)], sizes)
-            if inputs[0].numel() < 5 * _MOST_ELEMENTS:
+            if inputs[0].numel() < 5 * _MOST_ELEMENTS and _has_its_rows(graph, inputs[0]):
                 for results in (itc.interpret(reference, *inputs), native(inputs[0].numpy())):
                     verify_call(model, Arguments.of(inputs, {}), list(map(as_tensor, results)))
         varied += bool(axes)
     return varied
+
+
+def _has_its_rows(graph: Graph, x: Tensor) -> bool:
+    """A graph picks rows by number, which a smaller input may lack."""
+    try:
+        graph(x)
+    except IndexError:
+        return False
+    return True
 
 
 def failures(seeds: Sequence[int], check: Callable[[Sequence[int]], object] = check) -> list[str]:
