@@ -85,7 +85,7 @@ def seconds_to_token(threads: int) -> float:
     loaded = list[float]()
 
     def noting_its_end(load: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *args: (load(*args), loaded.append(time.perf_counter()))[0]
+        return lambda *args, **named: (load(*args, **named), loaded.append(time.perf_counter()))[0]
 
     loading.hub_model = noting_its_end(loading.hub_model)
     loading.hub_tokenizer = noting_its_end(loading.hub_tokenizer)

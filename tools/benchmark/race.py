@@ -115,6 +115,7 @@ def _mean_latencies(
 
 def _seconds_at_peak(program: Program) -> float:
     """The arithmetic limit: the model's multiply-adds, as a direct sum, at the measured peak."""
+    time.sleep(PAUSE_SECONDS)  # The last engine's threads may still be spinning.
     measure_peaks.cache_clear()  # On a shared machine, the peak drifts between races.
     peaks = measure_peaks(program.target, program.threads)
     return sum(
