@@ -151,3 +151,14 @@ def test_a_second_compile_builds_nothing_unless_a_weight_has_changed(monkeypatch
 def test_both_programs_are_dumped(tmp_path):
     itc.compile_llm(tiny_model("llama", num_hidden_layers=1), max_length=16, dump_dir=tmp_path)
     assert {path.parent.name for path in tmp_path.rglob("05-kernels.mlir")} == {"prompt", "token"}
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
+@pytest.mark.sampled(2)
+def test_a_recipe_can_single_out_the_head(architecture):
+    """The 4-bit presets rely on this to leave it 8 bits."""
+    model = tiny_model(architecture, num_hidden_layers=1)
+    rules = [{"float": True}, {"op": "head", "float": False}]
+    llm = itc.compile_llm(model, itc.Recipe("w8a8-dynamic", rules), max_length=16)
+    steps = llm._programs["token"].program.steps
+    assert [step.multiply_adds for step in steps if step.integer] == [model.lm_head.weight.numel()]

@@ -147,7 +147,10 @@ def _kinds(op: itc.WeightedOp, is_last: bool) -> Iterator[str]:
         return
     yield "linear"
     source = _before_rescaling(op.input)
-    if is_last and isinstance(source.owner, itc.RowNormOp | itc.L2NormOp):
+    # A language model picks the rows that need logits after its last norm.
+    picked = made_by(source, itc.GatherOp)
+    rows = _before_rescaling(picked.input) if picked else source
+    if is_last and isinstance(rows.owner, itc.RowNormOp | itc.L2NormOp):
         yield "head"
     if _is_activated(source) and any(isinstance(user, itc.AddOp) for user in readers(op.result)):
         yield "down_projection"

@@ -77,7 +77,10 @@ PRESETS: dict[str, list[Rule]] = {
     "w4a8": _FOUR_BITS,
     "w8a8-dynamic": [{"range": "dynamic"}],
     "w4a8-dynamic": [*_FOUR_BITS, {"range": "dynamic"}],
-    "w8a8-mixed": [{"op": kind, "activation_bits": 16} for kind in ("down_projection", "head")],
+    "w8a8-mixed": [
+        {"headroom": False},
+        *({"op": kind, "activation_bits": 16} for kind in ("down_projection", "head")),
+    ],
     "bf16": [{"bf16": True}],
 }
 
