@@ -85,6 +85,10 @@ def _attend(k: KernelBuilder, pages: Pages, parts: _Parts) -> None:
     )
     scores = k.scratch([group, round_up(most, k.target.lanes)], F32)
     queries = pages.query.permuted((1, 0, 2))[token].narrowed(0, key_head * group, group)
+    # The loops below prefetch only from `_KEYS_AHEAD` on, which a short sequence never reaches.
+    for rows in keys, values:
+        for key in k.loop(k.least(_KEYS_AHEAD, count)):
+            _prefetch_row(k, rows.at(k, key))
     _score(k, pages.op, queries, keys, count, scores)
     for head in k.loop(group):
         for key in k.loop(count) if pages.bias else ():
@@ -109,8 +113,6 @@ def _score(
     lanes, (group, depth) = k.target.lanes, queries.shape
     products = k.scratch([group, lanes, lanes], F32)
     together = 2 if group <= most_rows(k.target, 2) else 1
-    for key in k.loop(k.least(_KEYS_AHEAD, count)):
-        _prefetch_row(k, keys.at(k, key))
     for block in k.loop(0, count, lanes):
         for first in k.loop(0, k.least(lanes, count - block), together):
             numbers = [k.least(block + first + key, count - 1) for key in range(together)]

@@ -27,8 +27,11 @@ class Accumulators:
         step: Callable[[Element, Element, Element], Element] | None = None,
     ) -> None:
         """Add `scalar` times each vector to a row. `step(scalar, vector, total)` is the product."""
+        # One row has registers to spare unless a product needs some, and gains by loading ahead.
+        may_spill = len(self._grid) > 1 or self._k.target.pair_dot
         for total, vector in zip(self._grid[row], vectors, strict=True):
-            total.value = self._k.pin((step or self._k.fma)(scalar, vector, total.value))
+            value = (step or self._k.fma)(scalar, vector, total.value)
+            total.value = self._k.pin(value) if may_spill else value
 
     def load(self, matrix: View) -> None:
         for total, place in self._places():
