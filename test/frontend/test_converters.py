@@ -8,6 +8,7 @@ from torch import nn
 from torch.utils import _pytree as pytree
 
 import itc_mlir as itc
+from itc_mlir.frontend.converters.registry import CONVERTERS, converts
 
 EXTREMES = [0.0, 1e-30, 1e-5, 0.1, 0.5, 1.0, 1.5, 3.1, 8.0, 89.0, 1000.0, 1e30, INF]
 
@@ -229,3 +230,9 @@ def test_regions_and_conditions():
     got = [torch.tensor(result) for result in itc.interpret(module, x.numpy())]
     y = torch.tensor([1.0, -2.0])
     torch.testing.assert_close(got, [y.sin(), y.cos()])
+
+
+def test_an_op_that_this_pytorch_lacks_is_skipped():
+    before = dict(CONVERTERS)
+    converts("no_such_op add.no_such_overload prims::no_such_op")(lambda call: None)
+    assert before == CONVERTERS

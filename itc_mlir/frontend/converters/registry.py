@@ -89,15 +89,19 @@ class Call:
 
 
 def converts(names: str) -> Callable[[Converter], Converter]:
-    """Register a converter for ops named as in `"add.Tensor relu prims::neg"`."""
+    """Register a converter for ops named as in `"add.Tensor relu prims::neg"`.
+
+    An op that this version of PyTorch lacks is skipped, since no trace can hold it.
+    """
 
     def register(converter: Converter) -> Converter:
         for name in names.split():
             namespace, _, qualified = name.rpartition("::")
             op, _, overload = qualified.partition(".")
             if namespace in ("", "prims"):
-                packet = getattr(getattr(torch.ops, namespace or "aten"), op)
-                CONVERTERS[getattr(packet, overload or "default")] = converter
+                packet = getattr(getattr(torch.ops, namespace or "aten"), op, None)
+                if found := getattr(packet, overload or "default", None):
+                    CONVERTERS[found] = converter
             else:
                 CONVERTERS[name] = converter
         return converter
