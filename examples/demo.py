@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from rich.console import Console
 
-from itc_mlir.progress import progress, progress_in_pipes
+from itc_mlir.support.progress import progress, progress_in_pipes
 
 REPOSITORY = "microsoft/resnet-50"
 console = Console(highlight=False, markup=False)
@@ -28,8 +28,8 @@ with step("Starting PyTorch"):
     from PIL import Image, ImageOps
 
     import itc_mlir as itc
-    from itc_mlir.metrics import centred_sqnr
-    from itc_mlir.timing import median_latencies
+    from itc_mlir.support.metrics import centred_sqnr
+    from itc_mlir.support.timing import median_latencies
     from tools.architectures import as_if_trained
     from tools.samples import crops, imagenet_pixels
 

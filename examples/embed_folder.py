@@ -13,7 +13,7 @@ import torch
 import transformers
 
 import itc_mlir as itc
-from itc_mlir.files import replacing
+from itc_mlir.support.files import replacing
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MOST_TOKENS = 256

@@ -6,7 +6,7 @@ The public functions load on first use, so that importing this package needs nei
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from itc_mlir.errors import (
+from itc_mlir.support.errors import (
     ExecutionError,
     FallbackWarning,
     FormatError,
@@ -18,23 +18,25 @@ from itc_mlir.errors import (
 )
 
 if TYPE_CHECKING:
-    from itc_mlir.accelerating import accelerate
     from itc_mlir.analysis.comparing.entry import compare
     from itc_mlir.analysis.profiling.entry import profile
     from itc_mlir.analysis.report import save_report
     from itc_mlir.analysis.tuning.entry import tune
-    from itc_mlir.calibration.entry import calibrate, quantize
-    from itc_mlir.compiler import CompiledModel, compile, export
-    from itc_mlir.extensions import load_plugin
-    from itc_mlir.formats.encodings.applying import apply_encodings
-    from itc_mlir.formats.encodings.overriding import override_ranges
-    from itc_mlir.formats.onnx.importing import import_onnx
-    from itc_mlir.frontend import import_torch
-    from itc_mlir.interpreter import interpret
-    from itc_mlir.llm import compile_llm
-    from itc_mlir.pipeline import run_pipeline
-    from itc_mlir.remarking import remarks
-    from itc_mlir.storage import load, save
+    from itc_mlir.compiler.calibration.entry import calibrate, quantize
+    from itc_mlir.compiler.exporting import export
+    from itc_mlir.compiler.model import CompiledModel
+    from itc_mlir.compiler.pipeline import run_pipeline
+    from itc_mlir.exporters.encodings.applying import apply_encodings
+    from itc_mlir.exporters.encodings.overriding import override_ranges
+    from itc_mlir.importers.onnx.entry import import_onnx
+    from itc_mlir.importers.torch.entry import import_torch
+    from itc_mlir.ir.interpreter import interpret
+    from itc_mlir.ir.storage import load, save
+    from itc_mlir.pytorch.accelerating import accelerate
+    from itc_mlir.pytorch.compilation import compile
+    from itc_mlir.pytorch.llm import compile_llm
+    from itc_mlir.support.extensions import load_plugin
+    from itc_mlir.support.remarking import remarks
     from itc_mlir.transforms.quantization.calibration import Calibration
     from itc_mlir.transforms.quantization.recipe import Recipe
 
@@ -75,26 +77,26 @@ __all__ = [
 # No submodule may be named like one of these: importing it would replace the function.
 _HOME_OF = {
     "Calibration": "transforms.quantization.calibration",
-    "CompiledModel": "compiler",
+    "CompiledModel": "compiler.model",
     "Recipe": "transforms.quantization.recipe",
-    "accelerate": "accelerating",
-    "apply_encodings": "formats.encodings.applying",
-    "calibrate": "calibration.entry",
+    "accelerate": "pytorch.accelerating",
+    "apply_encodings": "exporters.encodings.applying",
+    "calibrate": "compiler.calibration.entry",
     "compare": "analysis.comparing.entry",
-    "compile": "compiler",
-    "compile_llm": "llm",
-    "export": "compiler",
-    "import_onnx": "formats.onnx.importing",
-    "import_torch": "frontend",
-    "interpret": "interpreter",
-    "load": "storage",
-    "load_plugin": "extensions",
-    "override_ranges": "formats.encodings.overriding",
+    "compile": "pytorch.compilation",
+    "compile_llm": "pytorch.llm",
+    "export": "compiler.exporting",
+    "import_onnx": "importers.onnx.entry",
+    "import_torch": "importers.torch.entry",
+    "interpret": "ir.interpreter",
+    "load": "ir.storage",
+    "load_plugin": "support.extensions",
+    "override_ranges": "exporters.encodings.overriding",
     "profile": "analysis.profiling.entry",
-    "quantize": "calibration.entry",
-    "remarks": "remarking",
-    "run_pipeline": "pipeline",
-    "save": "storage",
+    "quantize": "compiler.calibration.entry",
+    "remarks": "support.remarking",
+    "run_pipeline": "compiler.pipeline",
+    "save": "ir.storage",
     "save_report": "analysis.report",
     "tune": "analysis.tuning.entry",
 }

@@ -7,18 +7,19 @@ import numpy as np
 from xdsl.irdl import irdl_op_definition
 from xdsl.passes import ModulePass
 
-from itc_mlir import extensions, pipeline
+from itc_mlir.compiler import pipeline
 from itc_mlir.dialects.itc import BinaryOp, ElementwiseOp, ItcOp, UnaryOp
 from itc_mlir.dialects.itc.base import TYPES, require
 from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import dtype_of, shape_of, tensor_type
-from itc_mlir.errors import InputError
-from itc_mlir.graph.values import Value
-from itc_mlir.interpreter.execution import semantics
+from itc_mlir.importers.graph.values import Value
+from itc_mlir.ir.interpreter.execution import semantics
+from itc_mlir.ir.storage.context import DIALECTS
 from itc_mlir.lowering.linalg import builder
 from itc_mlir.lowering.scalar import Element, ScalarBuilder
 from itc_mlir.lowering.scalar.functions import scalar_definition
-from itc_mlir.storage.context import DIALECTS
+from itc_mlir.support import extensions
+from itc_mlir.support.errors import InputError
 from itc_mlir.transforms.driver import Declined, apply_rules
 from itc_mlir.transforms.values import made_by, uniform_value
 

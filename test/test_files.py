@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import itc_mlir as itc
-from itc_mlir.files import replacing
+from itc_mlir.support.files import replacing
 
 X = np.ones((1, 3), np.float32)
 
@@ -57,7 +57,7 @@ def test_a_pipe_stays_a_pipe(tmp_path):
 
 
 def test_the_next_save_clears_up_after_a_killed_one_but_not_after_a_live_one(tmp_path):
-    script = "import os; from itc_mlir.files import replacing\nwith replacing('a'): os.kill(0, 9)"
+    script = "import os, itc_mlir.support.files as f\nwith f.replacing('a'): os.kill(0, 9)"
     killed = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, start_new_session=True)
     assert killed.returncode == -signal.SIGKILL and any(tmp_path.iterdir())
     with replacing(tmp_path / "outer"), replacing(tmp_path / "inner"):

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from itc_mlir.metrics import centred_sqnr, mean_cosine, sqnr
+from itc_mlir.support.metrics import centred_sqnr, mean_cosine, sqnr
 
 
 def test_sqnr():

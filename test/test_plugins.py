@@ -42,7 +42,7 @@ def evaluate(op, x):
 """
 USE = """
 import numpy as np, itc_mlir as itc
-from itc_mlir.storage import parse_module
+from itc_mlir.ir.storage import parse_module
 itc.load_plugin("mine.py")
 module = parse_module('''func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
   %y = mine.scaled %x : tensor<2xf32>

@@ -5,8 +5,8 @@ from contextlib import redirect_stderr
 
 import pytest
 
-from itc_mlir import progress as display
-from itc_mlir.progress import progress, progress_in_pipes, say
+from itc_mlir.support import progress as display
+from itc_mlir.support.progress import progress, progress_in_pipes, say
 
 
 class Pipe(io.StringIO):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from itc_mlir import InputError
-from itc_mlir.sizes import (
+from itc_mlir.support.sizes import (
     Axes,
     NeedsFixedSize,
     bind,

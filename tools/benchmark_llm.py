@@ -17,9 +17,9 @@ from rich.table import Table
 
 import itc_mlir as itc
 from itc_mlir.analysis.profiling.peaks import measure_peaks
-from itc_mlir.frontend.loading import hub_model, hub_tokenizer
-from itc_mlir.runtime.generation import LanguageModel
-from itc_mlir.targets import host_target
+from itc_mlir.importers.torch.loading import hub_model, hub_tokenizer
+from itc_mlir.runtime.llm.generation import LanguageModel
+from itc_mlir.support.targets import host_target
 from itc_mlir.transforms.quantization.recipe import PRESETS
 from tools.samples import sentences
 

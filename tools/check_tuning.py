@@ -20,8 +20,8 @@ import torch
 from torch import Tensor
 
 import itc_mlir as itc
-from itc_mlir.metrics import mean_cosine, sqnr
-from itc_mlir.timing import median_latencies
+from itc_mlir.support.metrics import mean_cosine, sqnr
+from itc_mlir.support.timing import median_latencies
 from tools.workloads import WORKLOADS, Inputs
 
 Score = Callable[[Tensor, Tensor, Inputs], float]

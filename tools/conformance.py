@@ -25,8 +25,8 @@ import torch
 from torch.utils import _pytree as pytree
 
 import itc_mlir as itc
-from itc_mlir.errors import InputError, UnsupportedError
-from itc_mlir.files import replacing
+from itc_mlir.support.errors import InputError, UnsupportedError
+from itc_mlir.support.files import replacing
 
 Tensors = Sequence[torch.Tensor]
 TOLERANCE = 1e-4

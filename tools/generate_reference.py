@@ -8,8 +8,8 @@ from pathlib import Path
 from xdsl.irdl import IRDLOperation, OptionalDef, VariadicDef
 
 from itc_mlir.cli.opt_arguments import describe_options
+from itc_mlir.compiler.pipeline import PASSES, pass_class
 from itc_mlir.dialects.itc import ITC, ItcOp
-from itc_mlir.pipeline import PASSES, pass_class
 from tools.reference_examples import op_example, pass_example
 
 DOCS = Path(__file__).parents[1] / "docs"

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from itc_mlir.backends.native import PackedWeights, build_program
-from itc_mlir.backends.objects import building
-from itc_mlir.errors import ExecutionError
+from itc_mlir.compiler.backend.native import PackedWeights, build_program
+from itc_mlir.compiler.backend.objects import building
 from itc_mlir.lowering.kernels import plan_kernels
 from itc_mlir.runtime import Executable
-from itc_mlir.sizes import parse_dim, substitute
-from itc_mlir.targets import resolve_target
+from itc_mlir.support.errors import ExecutionError
+from itc_mlir.support.sizes import parse_dim, substitute
+from itc_mlir.support.targets import resolve_target
 
 _GUARD = 1 << 20
 """Wide enough that a stride does not step over it."""

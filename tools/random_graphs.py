@@ -16,14 +16,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import itc_mlir as itc
-from itc_mlir.compiler.calls import Arguments
-from itc_mlir.compiler.tensors import as_tensor
-from itc_mlir.compiler.verification import verify_call
 from itc_mlir.dialects.module import input_types
 from itc_mlir.dialects.types import shape_of
 from itc_mlir.dialects.varying import axes_of
-from itc_mlir.frontend.probes import at_sizes
-from itc_mlir.targets import TARGETS, missing_features
+from itc_mlir.importers.torch.probes import at_sizes
+from itc_mlir.pytorch.calls import Arguments
+from itc_mlir.pytorch.verification import verify_call
+from itc_mlir.support.arrays import as_tensor
+from itc_mlir.support.targets import TARGETS, missing_features
 from tools.guard_pages import Guarded, run_guarded
 
 Step = Callable[[Tensor], Tensor]

@@ -12,8 +12,8 @@ from xdsl.ir import Operation
 
 from itc_mlir import run_pipeline
 from itc_mlir.dialects import itc
-from itc_mlir.storage import parse_module, print_module
-from itc_mlir.storage.reading import read_text
+from itc_mlir.ir.storage import parse_module, print_module
+from itc_mlir.ir.storage.reading import read_text
 
 _LIT_TESTS = Path(__file__).parents[1] / "test" / "filecheck"
 _FUSED = """func.func @example(%x: tensor<2x8xf32>, %w: tensor<4x8xf32>) {

@@ -10,7 +10,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from itc_mlir.metrics import centred_sqnr, mean_cosine
+from itc_mlir.support.metrics import centred_sqnr, mean_cosine
 from tools.architectures import ResNet18, as_if_trained
 from tools.samples import crops, sentences
 

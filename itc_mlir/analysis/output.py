@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from itc_mlir.files import PathLike, replacing
+from itc_mlir.support.files import PathLike, replacing
 
 _ENDLESS_LINE = 10_000
 

@@ -13,8 +13,8 @@ from itc_mlir.analysis.comparing.comparisons import Comparison, ValueCounts
 from itc_mlir.analysis.output import cell, write_text
 from itc_mlir.analysis.profiling.profiles import Profile, abbreviated
 from itc_mlir.analysis.tuning.outcome import TunedRecipe, Tuning
-from itc_mlir.errors import InputError
-from itc_mlir.files import PathLike
+from itc_mlir.support.errors import InputError
+from itc_mlir.support.files import PathLike
 
 _WORST_SHOWN = 6
 _TICKS = 5

@@ -7,12 +7,12 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from itc_mlir import storage
 from itc_mlir.compiler.model import CompiledModule
 from itc_mlir.dialects.module import input_names
-from itc_mlir.errors import InputError
-from itc_mlir.interpreter import as_array
+from itc_mlir.ir import storage
+from itc_mlir.ir.interpreter import as_array
 from itc_mlir.runtime.signature import in_order
+from itc_mlir.support.errors import InputError
 from itc_mlir.transforms.quantization.calibration import Calibration
 from itc_mlir.transforms.quantization.samples import Sample, is_array_file, items_of, samples_for
 
@@ -25,7 +25,7 @@ def module_of(model: Any, args: Any, kwargs: Keywords, dynamic: Any = None) -> M
         storage.verify(model)
         return model.clone()
 
-    from itc_mlir.frontend import import_torch
+    from itc_mlir.importers.torch.entry import import_torch
 
     return import_torch(model, args, kwargs, dynamic=dynamic)
 
@@ -34,7 +34,7 @@ def example_of(model: Any, args: Any, kwargs: Keywords) -> Sample:
     """The example call's tensors, as @main takes them."""
     is_module = isinstance(model, ModuleOp | CompiledModule)
     if not is_module:
-        from itc_mlir.examples import example_call
+        from itc_mlir.importers.torch.examples import example_call
 
         args, kwargs = example_call(model, args, kwargs)
     if args is None and not kwargs:

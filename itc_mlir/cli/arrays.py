@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from itc_mlir.dialects.types import BF16, Array
-from itc_mlir.errors import InputError
-from itc_mlir.files import has_suffix, replacing
-from itc_mlir.storage.arrays import read_arrays
+from itc_mlir.ir.storage.arrays import read_arrays
+from itc_mlir.support.errors import InputError
+from itc_mlir.support.files import has_suffix, replacing
 
 _UNNAMED = re.compile(r"arr_\d+")
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from itc_mlir.errors import FormatError
+from itc_mlir.support.errors import FormatError
 
 _STRING_OR_COMMENT = re.compile(r'"(?:\\.|[^"\\])*"|(//.*)')
 _MARK = re.compile(r"expected-(?:error|warning|remark|note)")

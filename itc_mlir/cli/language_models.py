@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import itc_mlir as itc
-from itc_mlir.errors import FormatError, InputError
-from itc_mlir.files import has_suffix
-from itc_mlir.progress import progress
+from itc_mlir.support.errors import FormatError, InputError
+from itc_mlir.support.files import has_suffix
+from itc_mlir.support.progress import progress
 
 if TYPE_CHECKING:
-    from itc_mlir.runtime.generation import LanguageModel
+    from itc_mlir.runtime.llm.generation import LanguageModel
 
 
 def add_language_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +33,7 @@ class Checkpoint:
     def load(options: argparse.Namespace) -> "Checkpoint":
         name = options.model
         with progress(f"Loading {name}"):
-            from itc_mlir.frontend.loading import hub_model, hub_tokenizer
+            from itc_mlir.importers.torch.loading import hub_model, hub_tokenizer
 
             if has_suffix(name, ".itc"):
                 model = _saved(options)
@@ -77,7 +77,7 @@ def _repository(name: str) -> str:
 
 def _saved(options: argparse.Namespace) -> "LanguageModel":
     from itc_mlir.runtime import load
-    from itc_mlir.runtime.generation import LanguageModel
+    from itc_mlir.runtime.llm.generation import LanguageModel
 
     if options.quantize or options.calibration:
         raise InputError(f"{options.model} is compiled already, so it cannot be quantized")

@@ -15,8 +15,8 @@ from itc_mlir.cli.options import (
     add_version_argument,
     load_plugins,
 )
-from itc_mlir.errors import ItcError
-from itc_mlir.remarking import remarks
+from itc_mlir.support.errors import ItcError
+from itc_mlir.support.remarking import remarks
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -15,13 +15,13 @@ from itc_mlir.cli.arrays import GivenInputs, read_inputs
 from itc_mlir.dialects.module import input_names, input_types
 from itc_mlir.dialects.types import FLOATS, Array, dtype_of, shape_of, tensor_type
 from itc_mlir.dialects.varying import axes_of
-from itc_mlir.errors import InputError
-from itc_mlir.files import has_suffix
-from itc_mlir.interpreter import as_array
-from itc_mlir.progress import progress
+from itc_mlir.ir.interpreter import as_array
 from itc_mlir.runtime import Executable, load
 from itc_mlir.runtime.model import LoadedModel
-from itc_mlir.targets import missing_features
+from itc_mlir.support.errors import InputError
+from itc_mlir.support.files import has_suffix
+from itc_mlir.support.progress import progress
+from itc_mlir.support.targets import missing_features
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Subject:
     def eager_call(self, threads: int) -> Callable[[], Any]:
         import torch
 
-        from itc_mlir.compiler.variant_building import eager_module
+        from itc_mlir.pytorch.variant_building import eager_module
 
         torch.set_num_threads(threads)
         return torch.no_grad()(self.call_of(eager_module(self.model)))
@@ -178,10 +178,10 @@ def _torch_subject(name: str, given: GivenInputs) -> Subject:
     from torch import Tensor
     from torch.utils import _pytree as pytree
 
-    from itc_mlir.compiler.calls import positional_names
-    from itc_mlir.compiler.tensors import dense_tensor
-    from itc_mlir.compiler.variant_building import eager_module
-    from itc_mlir.frontend.loading import load_model
+    from itc_mlir.importers.torch.loading import load_model
+    from itc_mlir.pytorch.calls import positional_names
+    from itc_mlir.pytorch.tensors import dense_tensor
+    from itc_mlir.pytorch.variant_building import eager_module
 
     loaded = load_model(name)
     leaves, structure = pytree.tree_flatten((loaded.args, loaded.kwargs))

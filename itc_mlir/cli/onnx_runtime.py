@@ -12,9 +12,9 @@ from xdsl.dialects.builtin import ModuleOp
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import input_names
 from itc_mlir.dialects.types import F64, HALVES, Array, dtype_of
-from itc_mlir.errors import MismatchError, summary
-from itc_mlir.metrics import sqnr
-from itc_mlir.progress import say
+from itc_mlir.support.errors import MismatchError, summary
+from itc_mlir.support.metrics import sqnr
+from itc_mlir.support.progress import say
 
 _LEAST_DECIBELS = {"float": 60, "half": 30, "quantized": 12}
 """A quantized value that rounds the other way changes every layer after it."""

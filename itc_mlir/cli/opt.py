@@ -16,18 +16,18 @@ from typing import TextIO
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from itc_mlir import extensions
 from itc_mlir.cli.expectations import Diagnostic, expects_remarks, mismatches
 from itc_mlir.cli.messages import shorten_warnings, unexpected
 from itc_mlir.cli.opt_arguments import SPLIT_MARKER, parse_arguments
-from itc_mlir.errors import FormatError, ItcError
-from itc_mlir.files import replacing
-from itc_mlir.pipeline import resolve_passes, run_pass
-from itc_mlir.remarking import Remark, remarks
-from itc_mlir.storage import print_module
-from itc_mlir.storage.context import DIALECTS
-from itc_mlir.storage.reading import Loaded, SourceError, read_module, read_text
-from itc_mlir.storage.writing import Detail, write_file, write_stream
+from itc_mlir.compiler.pipeline import resolve_passes, run_pass
+from itc_mlir.ir.storage import print_module
+from itc_mlir.ir.storage.context import DIALECTS
+from itc_mlir.ir.storage.reading import Loaded, SourceError, read_module, read_text
+from itc_mlir.ir.storage.writing import Detail, write_file, write_stream
+from itc_mlir.support import extensions
+from itc_mlir.support.errors import FormatError, ItcError
+from itc_mlir.support.files import replacing
+from itc_mlir.support.remarking import Remark, remarks
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -145,7 +145,7 @@ class _Run:
             for index, loaded in enumerate(results):
                 stream.write(f"\n{SPLIT_MARKER}\n" if index else "")
                 if self.options.export_linalg:
-                    from itc_mlir.formats.mlir_text import write_linalg
+                    from itc_mlir.exporters.mlir_text import write_linalg
 
                     write_linalg(loaded.module, stream, generic, self.detail)
                 else:

@@ -9,8 +9,8 @@ from typing import Any
 from xdsl.passes import get_pass_option_infos
 
 from itc_mlir.cli.options import add_general_arguments, add_version_argument, load_plugins
-from itc_mlir.errors import InputError
-from itc_mlir.pipeline import pass_class, pass_names
+from itc_mlir.compiler.pipeline import pass_class, pass_names
+from itc_mlir.support.errors import InputError
 
 SPLIT_MARKER = "// -----"
 

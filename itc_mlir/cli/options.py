@@ -3,7 +3,7 @@
 import argparse
 import math
 
-from itc_mlir.extensions import load_plugin
+from itc_mlir.support.extensions import load_plugin
 
 MODEL_HELP = (
     "MODEL is a .pt2, a .onnx, a .mlir, file.py:function or hf:org/name. The function returns a "

@@ -3,7 +3,7 @@
 import runpy
 from typing import Any
 
-from itc_mlir.errors import InputError
+from itc_mlir.support.errors import InputError
 
 
 def names_user_code(text: str) -> bool:

@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from itc_mlir.collector import collecting_late
 from itc_mlir.compiler.quantization import Quantization
-from itc_mlir.files import PathLike
-from itc_mlir.progress import progress
+from itc_mlir.compiler.settings import Settings
 from itc_mlir.runtime import Executable
-from itc_mlir.runtime.memory import PackedWeights
-from itc_mlir.targets import missing_features, resolve_targets
+from itc_mlir.support.collector import collecting_late
+from itc_mlir.support.progress import progress
+from itc_mlir.support.targets import missing_features, resolve_targets
 from itc_mlir.transforms.quantization.quality import QuantizationReport
 
 if TYPE_CHECKING:
@@ -22,18 +21,10 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Driver:
-    """Builds every program of one model, with the same options and the same packed weights."""
+class Driver(Settings):
+    """Builds every program of one model, with the same settings and the same packed weights."""
 
-    threads: int | None
-    target: str | Sequence[str] | None
     quantization: Quantization | None = None
-    search: bool = False
-    cache: bool = True
-    dump_dir: PathLike | None = None
-    in_place: bool = False
-    """Whether the results marked `itc.updates` are written over the caller's arguments."""
-    weights: PackedWeights = field(default_factory=PackedWeights)
 
     @property
     def runs_here(self) -> bool:

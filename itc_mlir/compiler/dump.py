@@ -5,9 +5,9 @@ from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
-from itc_mlir.errors import FormatError
-from itc_mlir.pipeline import run_pipeline
-from itc_mlir.storage import save
+from itc_mlir.compiler.pipeline import run_pipeline
+from itc_mlir.ir.storage import save
+from itc_mlir.support.errors import FormatError
 
 _STAGES = ("imported", "quantized", "fused", "linalg", "kernels")
 

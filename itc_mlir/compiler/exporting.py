@@ -4,17 +4,17 @@ from inspect import signature
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from itc_mlir.errors import InputError
-from itc_mlir.files import PathLike
+from itc_mlir.support.errors import InputError
+from itc_mlir.support.files import PathLike
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
 
 # Imported on use, since a format may need an optional package.
 _WRITERS = {
-    "linalg": "itc_mlir.formats.mlir_text:export_linalg",
-    "onnx": "itc_mlir.formats.onnx.files:export_onnx",
-    "aimet": "itc_mlir.formats.onnx.files:export_aimet",
+    "linalg": "itc_mlir.exporters.mlir_text:export_linalg",
+    "onnx": "itc_mlir.exporters.onnx.files:export_onnx",
+    "aimet": "itc_mlir.exporters.onnx.files:export_aimet",
 }
 
 
@@ -35,8 +35,8 @@ def export(
     """
     from xdsl.dialects.builtin import ModuleOp
 
+    from itc_mlir.compiler.pipeline import raise_if_needed
     from itc_mlir.dialects.module import require_weights
-    from itc_mlir.pipeline import raise_if_needed
 
     if format not in _WRITERS:
         raise InputError(f"unknown format {format!r}; the formats are {', '.join(_WRITERS)}")

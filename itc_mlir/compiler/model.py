@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from itc_mlir.arrays import as_array
-from itc_mlir.errors import InputError
-from itc_mlir.files import PathLike, has_suffix
 from itc_mlir.runtime import Executable
 from itc_mlir.runtime.artifact import write_artifact
 from itc_mlir.runtime.model import Variant, model_artifact
 from itc_mlir.runtime.signature import distinct_names, flat_signature, in_order
 from itc_mlir.runtime.state import State
+from itc_mlir.support.arrays import as_tensor, input_array
+from itc_mlir.support.errors import InputError
+from itc_mlir.support.files import PathLike, has_suffix
 from itc_mlir.transforms.quantization.quality import QuantizationReport
 
 
@@ -57,7 +57,7 @@ class CompiledModel(ABC):
 
         A path that ends in `.o` or `.so` gets a library for C instead, and a header beside it.
         """
-        from itc_mlir.backends import c
+        from itc_mlir.exporters import c
 
         variants = self._saved_variants()
         if not has_suffix(path, *c.SUFFIXES):
@@ -93,14 +93,8 @@ class CompiledModule(CompiledModel):
         if kwargs:
             names = distinct_names(self.input_names, len(self.executable.inputs))
             args = tuple(in_order(names, args, kwargs))
-        if all(isinstance(value, np.ndarray | np.generic) for value in args):
-            results = self.executable(*map(np.asarray, args), names=self.input_names)
-        else:
-            results = self._run_on_tensors(args)
+        arrays = [input_array(value, f"input {number}") for number, value in enumerate(args)]
+        results = self.executable(*arrays, names=self.input_names)
+        if not all(isinstance(value, np.ndarray | np.generic) for value in args):
+            results = tuple(map(as_tensor, results))
         return results[0] if len(results) == 1 else results
-
-    def _run_on_tensors(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        from itc_mlir.compiler.tensors import as_tensor, dense_tensor
-
-        arrays = [as_array(dense_tensor(value, f"input {i}")) for i, value in enumerate(args)]
-        return tuple(map(as_tensor, self.executable(*arrays, names=self.input_names)))

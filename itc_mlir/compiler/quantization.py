@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from itc_mlir.progress import say
+from itc_mlir.support.progress import say
 from itc_mlir.transforms.quantization.quality import QuantizationReport
 
 if TYPE_CHECKING:

@@ -7,13 +7,13 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from itc_mlir.calibration.entry import as_calibration, checked_if_saved, simplified
-from itc_mlir.calibration.float_program import FloatProgram
+from itc_mlir.compiler.calibration.entry import as_calibration, checked_if_saved, simplified
+from itc_mlir.compiler.calibration.float_program import FloatProgram
+from itc_mlir.compiler.pipeline import run_pipeline
 from itc_mlir.dialects.types import Array
-from itc_mlir.interpreter import interpret
-from itc_mlir.pipeline import run_pipeline
-from itc_mlir.progress import progress, say
+from itc_mlir.ir.interpreter import interpret
 from itc_mlir.runtime import Executable
+from itc_mlir.support.progress import progress, say
 from itc_mlir.transforms.quantization.annotation import annotate
 from itc_mlir.transforms.quantization.calibration import kept_samples
 from itc_mlir.transforms.quantization.planning import Plan, Planner

@@ -1,33 +1,30 @@
 """From a module to machine code for each target."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import ModuleOp
 
-from itc_mlir.backends.native import compile_native
+from itc_mlir.compiler.backend.native import compile_native
 from itc_mlir.compiler.dump import Dump
+from itc_mlir.compiler.pipeline import raise_if_needed, run_pass, run_pipeline
+from itc_mlir.compiler.settings import Settings
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.control import blocks_within
 from itc_mlir.dialects.loop_stage import TiledFor
 from itc_mlir.dialects.module import main_function
 from itc_mlir.lowering.kernels import ConvertToKernels
-from itc_mlir.pipeline import raise_if_needed, run_pass, run_pipeline
-from itc_mlir.progress import progress
 from itc_mlir.runtime import Executable
 from itc_mlir.runtime.program import Program
 from itc_mlir.runtime.threads import fitting_threads, thread_count
-from itc_mlir.targets import TARGETS, Target, resolve_targets
-
-if TYPE_CHECKING:
-    from itc_mlir.compiler.driver import Driver
+from itc_mlir.support.progress import progress
+from itc_mlir.support.targets import TARGETS, Target, resolve_targets
 
 
-def generate(module: ModuleOp, driver: "Driver") -> Executable:
+def generate(module: ModuleOp, settings: Settings) -> Executable:
     tiling = TiledFor.of(module)
-    first, *others = resolve_targets(tiling.target if driver.target is None else driver.target)
-    threads = thread_count(tiling.threads if driver.threads is None else driver.threads)
-    dump = None if driver.dump_dir is None else Dump(Path(driver.dump_dir))
+    first, *others = resolve_targets(tiling.target if settings.target is None else settings.target)
+    threads = thread_count(tiling.threads if settings.threads is None else settings.threads)
+    dump = None if settings.dump_dir is None else Dump(Path(settings.dump_dir))
     if optimize(module) and dump:
         dump.write_fused_and_linalg(module)
 
@@ -41,16 +38,16 @@ def generate(module: ModuleOp, driver: "Driver") -> Executable:
             module,
             target=name,
             threads=threads,
-            weights=driver.weights,
-            search=driver.search,
-            in_place=driver.in_place,
-            cache=driver.cache,
+            weights=settings.weights,
+            search=settings.search,
+            in_place=settings.in_place,
+            cache=settings.cache,
             consume=True,
         ).program
 
     programs = [program_for(target, module.clone(), f".{target.name}") for target in others]
     program = program_for(first, module)
-    return Executable(program, fitting_threads(driver.threads, threads), programs)
+    return Executable(program, fitting_threads(settings.threads, threads), programs)
 
 
 def optimize(module: ModuleOp) -> bool:

@@ -8,8 +8,8 @@ from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.rewriter import Rewriter
 
 from itc_mlir.dialects.origin import describe
-from itc_mlir.errors import UnsupportedError
-from itc_mlir.limits import MOST_INLINED_OPS
+from itc_mlir.support.errors import UnsupportedError
+from itc_mlir.support.limits import MOST_INLINED_OPS
 
 
 def has_calls(module: ModuleOp) -> bool:

@@ -26,7 +26,7 @@ from xdsl.printer import Printer
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
-from itc_mlir.sizes import Dim, is_fixed, is_from_data, parse_dim, symbol
+from itc_mlir.support.sizes import Dim, is_fixed, is_from_data, parse_dim, symbol
 
 
 @irdl_attr_definition

@@ -32,7 +32,7 @@ from itc_mlir.dialects.itc.base import possibly, require
 from itc_mlir.dialects.module import main_function
 from itc_mlir.dialects.types import dims_of, dtype_of, shape_of
 from itc_mlir.dialects.varying import sizes_in, stated_axes
-from itc_mlir.sizes import symbols_in
+from itc_mlir.support.sizes import symbols_in
 
 _TARGET, _THREADS = "kernel.target", "kernel.threads"
 _MOST_LANES = 1024

@@ -16,7 +16,7 @@ from xdsl.ir import Attribute, Operation
 from itc_mlir.dialects.itc import ParameterOp, WeightedOp
 from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import BF16, dtype_of, shape_of, tensor_type
-from itc_mlir.errors import FormatError
+from itc_mlir.support.errors import FormatError
 
 ELEMENT_TYPE = "itc.element_type"
 """An argument's or result's real element type, at stages whose integers have no signedness."""

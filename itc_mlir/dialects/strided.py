@@ -7,7 +7,7 @@ from typing import Self
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import Shape, shape_of
-from itc_mlir.sizes import magnitude
+from itc_mlir.support.sizes import magnitude
 
 ViewOp = itc.ReshapeOp | itc.TransposeOp | itc.SliceOp | itc.BroadcastOp
 """The ops that native code turns into strides, where it can."""

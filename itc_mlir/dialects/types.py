@@ -21,7 +21,7 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from itc_mlir.dialects.dims import DimsAttr, split_shape
-from itc_mlir.sizes import Dim
+from itc_mlir.support.sizes import Dim
 
 Array = NDArray[Any]
 DType = np.dtype[Any]

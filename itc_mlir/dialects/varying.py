@@ -24,8 +24,8 @@ from itc_mlir.dialects.dims import DimsAttr, dims_attribute, split_shape
 from itc_mlir.dialects.itc.syntax import size_attribute
 from itc_mlir.dialects.module import input_names, input_types, main_function
 from itc_mlir.dialects.types import Array, dims_of, dtype_of, shape_of, tensor_type
-from itc_mlir.errors import InputError
-from itc_mlir.sizes import (
+from itc_mlir.support.errors import InputError
+from itc_mlir.support.sizes import (
     Axes,
     Dim,
     Sizes,

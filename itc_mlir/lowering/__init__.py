@@ -1,1 +1,1 @@
-"""From `itc` to linalg, and from both to kernel loops."""
+"""From `itc` to linalg, from both to kernel loops, and from those to LLVM IR."""

@@ -9,16 +9,16 @@ import ml_dtypes
 import msgspec
 import numpy as np
 
-from itc_mlir.errors import InputError, UnsupportedError
-from itc_mlir.files import PathLike, has_suffix
-from itc_mlir.limits import MOST_AXES, MOST_ELEMENTS
 from itc_mlir.runtime.container import Container, open_container, write_container
 from itc_mlir.runtime.executable import Executable
 from itc_mlir.runtime.mapping import MappedBlobs
 from itc_mlir.runtime.memory import Bytes, PackedWeights
 from itc_mlir.runtime.program import Program, Step, TensorSpec
 from itc_mlir.runtime.threads import MOST_THREADS, fitting_threads
-from itc_mlir.sizes import (
+from itc_mlir.support.errors import InputError, UnsupportedError
+from itc_mlir.support.files import PathLike, has_suffix
+from itc_mlir.support.limits import MOST_AXES, MOST_ELEMENTS
+from itc_mlir.support.sizes import (
     Axes,
     is_fixed,
     parse_condition,
@@ -27,7 +27,7 @@ from itc_mlir.sizes import (
     roots_of,
     symbols_in,
 )
-from itc_mlir.targets import Target, best_runnable, missing_features
+from itc_mlir.support.targets import Target, best_runnable, missing_features
 
 _OTHER_FORMATS = (".onnx", ".mlir", ".pt2", ".o", ".so", ".a", ".h", ".dll", ".dylib")
 _ELEMENTS = [*"?bBhHiIqQefd", ml_dtypes.bfloat16, ml_dtypes.int4, ml_dtypes.uint4]

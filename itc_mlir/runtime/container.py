@@ -21,9 +21,9 @@ from typing import BinaryIO
 import numpy as np
 import xxhash
 
-from itc_mlir.errors import FormatError
-from itc_mlir.files import PathLike, replacing
 from itc_mlir.runtime.memory import Bytes
+from itc_mlir.support.errors import FormatError
+from itc_mlir.support.files import PathLike, replacing
 
 VERSION = 2
 MOST_HEADER_BYTES = 256 << 20

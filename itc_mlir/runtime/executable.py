@@ -13,14 +13,14 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from itc_mlir.errors import ExecutionError, InputError, UnsupportedError
-from itc_mlir.forking import at_fork
 from itc_mlir.runtime.mapping import MappedBlobs
 from itc_mlir.runtime.memory import PackedWeights, aligned, allocate, require_executable_memory
 from itc_mlir.runtime.program import Program, TensorSpec
 from itc_mlir.runtime.threads import fitting_threads, thread_count, unbound
-from itc_mlir.sizes import bind, substitute
-from itc_mlir.targets import best_runnable, missing_features
+from itc_mlir.support.errors import ExecutionError, InputError, UnsupportedError
+from itc_mlir.support.forking import at_fork
+from itc_mlir.support.sizes import bind, substitute
+from itc_mlir.support.targets import best_runnable, missing_features
 
 _POINTER, _I64 = ctypes.c_void_p, ctypes.c_int64
 _FUNCTIONS = {

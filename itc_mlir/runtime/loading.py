@@ -3,15 +3,15 @@
 from pkgutil import resolve_name
 from typing import Any
 
-from itc_mlir.errors import FormatError
-from itc_mlir.files import PathLike
 from itc_mlir.runtime.artifact import Artifact, read_artifact
+from itc_mlir.support.errors import FormatError
+from itc_mlir.support.files import PathLike
 
 KINDS = {
     "model": "itc_mlir.runtime.model:LoadedModel",
     "model with state": "itc_mlir.runtime.state:LoadedModelWithState",
-    "language model": "itc_mlir.runtime.generation:load_language_model",
-    "paged language model": "itc_mlir.runtime.generation:load_language_model",
+    "language model": "itc_mlir.runtime.llm.generation:load_language_model",
+    "paged language model": "itc_mlir.runtime.llm.generation:load_language_model",
 }
 """For each kind of artifact, what makes the loaded object from an `Artifact`.
 

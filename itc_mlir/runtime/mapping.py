@@ -13,8 +13,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from itc_mlir.errors import ExecutionError
 from itc_mlir.runtime.container import Container, checksum_of
+from itc_mlir.support.errors import ExecutionError
 
 _LEAST_BYTES = 1 << 20
 """Sharing less than this is not worth depending on the file."""

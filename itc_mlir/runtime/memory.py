@@ -12,9 +12,9 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from itc_mlir.errors import ExecutionError, UnsupportedError
 from itc_mlir.runtime.threads import thread_count
-from itc_mlir.targets import CACHE_LINE
+from itc_mlir.support.errors import ExecutionError, UnsupportedError
+from itc_mlir.support.targets import CACHE_LINE
 
 Bytes = NDArray[np.uint8]
 

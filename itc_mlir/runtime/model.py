@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from itc_mlir.errors import InputError
 from itc_mlir.runtime.artifact import Artifact
 from itc_mlir.runtime.executable import Executable
 from itc_mlir.runtime.signature import Signature
+from itc_mlir.support.errors import InputError
 
 Variant = tuple[Signature, Executable]
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from itc_mlir.sizes import Axes, Dim, Sizes, parse_dim, substitute
-from itc_mlir.targets import Target
+from itc_mlir.support.sizes import Axes, Dim, Sizes, parse_dim, substitute
+from itc_mlir.support.targets import Target
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from itc_mlir.errors import InputError
+from itc_mlir.support.errors import InputError
 
 
 class Tree(msgspec.Struct, frozen=True, omit_defaults=True):

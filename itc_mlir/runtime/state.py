@@ -12,12 +12,12 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from itc_mlir.arrays import as_array
-from itc_mlir.errors import InputError
-from itc_mlir.forking import at_fork
 from itc_mlir.runtime.artifact import Artifact
 from itc_mlir.runtime.model import LoadedModel
 from itc_mlir.runtime.signature import distinct_names
+from itc_mlir.support.arrays import as_array
+from itc_mlir.support.errors import InputError
+from itc_mlir.support.forking import at_fork
 
 KEYWORD = "itc_state"
 """The pure model's last argument. Its result is `(result, written inputs, next state)`."""

@@ -10,7 +10,7 @@ from functools import cache
 from numbers import Integral
 from pathlib import Path
 
-from itc_mlir.errors import InputError
+from itc_mlir.support.errors import InputError
 
 MOST_THREADS = 1024
 

@@ -18,8 +18,8 @@ from itc_mlir.dialects.itc import (
 )
 from itc_mlir.dialects.types import Array, shape_of
 from itc_mlir.dialects.varying import sizes_in
-from itc_mlir.errors import ExecutionError
-from itc_mlir.sizes import is_fixed
+from itc_mlir.support.errors import ExecutionError
+from itc_mlir.support.sizes import is_fixed
 from itc_mlir.transforms.driver import apply_rules
 from itc_mlir.transforms.values import derived, made_by, parameter_name, size_of
 
@@ -72,7 +72,7 @@ def _is_worth_storing(op: ItcOp, stored_now: int) -> bool:
 
 def _evaluated(op: ItcOp, operands: list[Array]) -> Array | None:
     # The interpreter is slow to import, and most runs of itc-opt do without it.
-    from itc_mlir.interpreter import evaluate
+    from itc_mlir.ir.interpreter import evaluate
 
     try:
         (result,) = evaluate(op, operands)

@@ -10,7 +10,7 @@ from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 
 from itc_mlir.dialects.itc import ItcOp, ParameterOp, Weight, WeightAttr
-from itc_mlir.storage import header
+from itc_mlir.ir.storage import header
 from itc_mlir.transforms.driver import erase_if_dead, function_blocks, remove_dead_ops
 
 _ELIDED = WeightAttr(Weight(header.ELIDED))

@@ -6,7 +6,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from itc_mlir.collector import collecting_late
+from itc_mlir.support.collector import collecting_late
 from itc_mlir.transforms.fusion import FuseEpilogues
 from itc_mlir.transforms.layouts import AssignLayouts
 from itc_mlir.transforms.quantization.integers import LowerQuantization

@@ -20,9 +20,9 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 from itc_mlir.dialects.control import blocks_within
 from itc_mlir.dialects.itc import ItcOp, ParameterOp, Weight, WeightAttr, inputs_of
 from itc_mlir.dialects.origin import Origin, describe, merged_location, origins
-from itc_mlir.errors import ItcError
-from itc_mlir.remarking import Remark, is_listening, publish
-from itc_mlir.sizes import NeedsFixedSize
+from itc_mlir.support.errors import ItcError
+from itc_mlir.support.remarking import Remark, is_listening, publish
+from itc_mlir.support.sizes import NeedsFixedSize
 
 Rule = Callable[[Any], SSAValue | None]
 

@@ -17,7 +17,7 @@ from xdsl.passes import ModulePass
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.calls import inline_calls
 from itc_mlir.dialects.types import dtype_of, shape_of
-from itc_mlir.remarking import is_listening
+from itc_mlir.support.remarking import is_listening
 from itc_mlir.transforms.batch_norm import expand_batch_norm, fold_batch_norm
 from itc_mlir.transforms.driver import apply_rules, function_blocks, remark_on, remove_dead_ops
 from itc_mlir.transforms.values import made_by, readers, source_name

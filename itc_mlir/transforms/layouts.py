@@ -12,7 +12,7 @@ from xdsl.passes import ModulePass
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.strided import Strided, ViewOp
 from itc_mlir.dialects.types import Shape, shape_of
-from itc_mlir.sizes import magnitude
+from itc_mlir.support.sizes import magnitude
 from itc_mlir.transforms.driver import function_blocks
 from itc_mlir.transforms.values import readers
 

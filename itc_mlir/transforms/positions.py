@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import I64, Shape, dtype_of, shape_of
-from itc_mlir.sizes import Dim
+from itc_mlir.support.sizes import Dim
 from itc_mlir.transforms.values import uniform_value, with_rank
 
 _DEEPEST = 12

@@ -6,8 +6,8 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from itc_mlir import extensions
 from itc_mlir.dialects.calls import inline_calls
+from itc_mlir.support import extensions
 from itc_mlir.transforms import canonicalize, recognize
 from itc_mlir.transforms.batch_norm import expand_batch_norm, fold_batch_norm
 from itc_mlir.transforms.constant_folding import fold_constant

@@ -13,7 +13,7 @@ import itc_mlir as itc
 from itc_mlir.analysis.comparing.difference import Difference
 from itc_mlir.cli.main import main
 from itc_mlir.cli.user_code import load_user_code
-from itc_mlir.metrics import mean_cosine, sqnr
+from itc_mlir.support.metrics import mean_cosine, sqnr
 
 UNEQUALIZED = itc.Recipe("w8a8", [{"equalize": False}])
 WRONG_PASS = """\

@@ -15,7 +15,7 @@ import itc_mlir as itc
 from itc_mlir.analysis.tuning import entry
 from itc_mlir.analysis.tuning.history import History
 from itc_mlir.cli.main import main
-from itc_mlir.metrics import sqnr
+from itc_mlir.support.metrics import sqnr
 
 CHROMIUM_FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "

@@ -9,9 +9,9 @@ from support.external_tools import MLIR_OPT, needs_mlir_opt
 from support.graphs import IMAGE, conv_bn_relu, op_counts
 
 from itc_mlir.cli.opt import main
-from itc_mlir.interpreter import interpret
-from itc_mlir.pipeline import PASSES, pass_class
-from itc_mlir.storage import load, parse_module, save
+from itc_mlir.compiler.pipeline import PASSES, pass_class
+from itc_mlir.ir.interpreter import interpret
+from itc_mlir.ir.storage import load, parse_module, save
 
 COMMAND = [sys.executable, "-m", "itc_mlir.cli.opt"]
 RELU = "func.func @main(%x: tensor<f32>) {{\n  {}\n  %0 = itc.relu {} : tensor<f32>\n  return\n}}\n"
@@ -98,7 +98,7 @@ def test_help_describes_each_pass(capsys, monkeypatch):
 
 def test_torch_is_never_imported():
     script = (
-        "import sys; from itc_mlir.cli.opt import main; from itc_mlir.pipeline import *\n"
+        "import sys; from itc_mlir.cli.opt import main; from itc_mlir.compiler.pipeline import *\n"
         "[*map(pass_class, PASSES)]\n"
         "assert main(['in.mlir', '--default-pipeline', '--convert-itc-to-linalg']) == 0\n"
         "assert 'torch' not in sys.modules"

@@ -7,7 +7,7 @@ from support.hard_cases import Net
 
 import itc_mlir as itc
 from itc_mlir.cli.main import main
-from itc_mlir.storage import parse_module
+from itc_mlir.ir.storage import parse_module
 
 X = torch.randn(4, 16, generator=torch.Generator().manual_seed(0))
 STAGES = ["01-imported", "02-quantized", "03-fused", "04-linalg", "05-kernels"]

@@ -1,7 +1,7 @@
 import pytest
 
 from itc_mlir.dialects.itc import ITC
-from itc_mlir.storage import parse_module
+from itc_mlir.ir.storage import parse_module
 from tools.generate_reference import DOCS, PAGES
 from tools.reference_examples import op_example
 

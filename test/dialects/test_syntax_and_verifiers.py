@@ -20,8 +20,8 @@ from itc_mlir.dialects.types import (
     shape_of,
     tensor_type,
 )
-from itc_mlir.storage import parse_module
-from itc_mlir.storage.writing import write_stream
+from itc_mlir.ir.storage import parse_module
+from itc_mlir.ir.storage.writing import write_stream
 
 
 def reparsed(module, generic=False):

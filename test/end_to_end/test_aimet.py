@@ -12,7 +12,7 @@ from support.onnx_files import exported
 
 import itc_mlir as itc
 from itc_mlir.dialects.module import input_names
-from itc_mlir.metrics import sqnr
+from itc_mlir.support.metrics import sqnr
 
 PYTHON = os.environ.get("AIMET_PYTHON")
 PEER = Path(__file__).parents[1] / "support" / "aimet_peer.py"

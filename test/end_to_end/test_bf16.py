@@ -10,8 +10,8 @@ from support.targets import RUNNABLE_TARGETS
 from torch import nn
 
 import itc_mlir as itc
-from itc_mlir.metrics import sqnr
 from itc_mlir.runtime import load
+from itc_mlir.support.metrics import sqnr
 
 LAYERS = {
     "linear": (lambda: nn.Linear(40, 19), (7, 40)),

@@ -14,8 +14,8 @@ from torch import nn
 from torch.testing import assert_close
 
 import itc_mlir as itc
-from itc_mlir.metrics import sqnr
 from itc_mlir.runtime import load
+from itc_mlir.support.metrics import sqnr
 
 R = torch.randn
 REFUSED = {

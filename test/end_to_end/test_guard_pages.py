@@ -11,8 +11,8 @@ from support.small_models import cnn, encoder
 from support.targets import RUNNABLE_TARGETS
 
 import itc_mlir as itc
-from itc_mlir.metrics import sqnr
-from itc_mlir.storage import parse_module
+from itc_mlir.ir.storage import parse_module
+from itc_mlir.support.metrics import sqnr
 from tools import random_graphs
 from tools.guard_pages import GuardError, run_guarded
 

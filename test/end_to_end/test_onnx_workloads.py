@@ -8,7 +8,7 @@ from support.edge_models import Logits
 from support.onnx_files import exported, onnx_function
 
 import itc_mlir as itc
-from itc_mlir.metrics import centred_sqnr
+from itc_mlir.support.metrics import centred_sqnr
 from tools.samples import sentences
 from tools.workloads import MAIN
 

@@ -13,7 +13,7 @@ from torch import nn
 import itc_mlir as itc
 from itc_mlir.cli.main import main as itc_command
 from itc_mlir.cli.opt import main as itc_opt
-from itc_mlir.metrics import sqnr
+from itc_mlir.support.metrics import sqnr
 from tools import fashion_mnist
 
 LEAST_SQNR = {

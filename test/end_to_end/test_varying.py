@@ -14,11 +14,11 @@ from torch import nn
 
 import itc_mlir as itc
 from examples import embed_folder
-from itc_mlir.compiler.calls import Arguments
-from itc_mlir.compiler.tensors import as_tensor
-from itc_mlir.compiler.verification import run_eager, verify_call
 from itc_mlir.dialects.itc import AttentionOp
-from itc_mlir.frontend.probes import verification_calls
+from itc_mlir.importers.torch.probes import verification_calls
+from itc_mlir.pytorch.calls import Arguments
+from itc_mlir.pytorch.verification import run_eager, verify_call
+from itc_mlir.support.arrays import as_tensor
 from tools import random_graphs
 from tools.guard_pages import Guarded
 from tools.zoo.check import LOWEST_SQNR_DB, check

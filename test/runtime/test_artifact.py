@@ -15,7 +15,7 @@ import itc_mlir as itc
 from itc_mlir.cli.main import main
 from itc_mlir.runtime import load
 from itc_mlir.runtime.container import open_container, write_container
-from itc_mlir.targets import host_target
+from itc_mlir.support.targets import host_target
 
 VERSION_1 = Path(__file__).parent / "data/version_1.itc"
 VERSION_2 = Path(__file__).parent / "data/version_2.itc"

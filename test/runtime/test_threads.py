@@ -7,9 +7,9 @@ import pytest
 from support.small_models import cnn, python
 
 import itc_mlir as itc
+from itc_mlir.ir.storage import parse_module
 from itc_mlir.runtime import load
 from itc_mlir.runtime.threads import cgroup_quotas, thread_count
-from itc_mlir.storage import parse_module
 
 START = """
         import gc, os, sys, time

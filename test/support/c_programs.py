@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from itc_mlir.targets import missing_features
+from itc_mlir.support.targets import missing_features
 
 needs_qemu = pytest.mark.skipif(
     not all(map(shutil.which, ("qemu-aarch64", "qemu-x86_64", "aarch64-linux-gnu-gcc"))),

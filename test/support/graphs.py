@@ -5,12 +5,12 @@ from collections import Counter
 import numpy as np
 from support.op_case import build_module
 
+from itc_mlir.compiler.pipeline import run_pipeline
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import input_types
 from itc_mlir.dialects.origin import Origin
 from itc_mlir.dialects.types import F32, FLOATS, dtype_of, shape_of
-from itc_mlir.interpreter import interpret
-from itc_mlir.pipeline import run_pipeline
+from itc_mlir.ir.interpreter import interpret
 
 
 def op_counts(module):

@@ -25,7 +25,7 @@ from itc_mlir.dialects.types import (
     integer_range,
     tensor_type,
 )
-from itc_mlir.interpreter import as_array, values_read
+from itc_mlir.ir.interpreter import as_array, values_read
 
 NAN, INF = float("nan"), float("inf")
 

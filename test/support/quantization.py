@@ -9,7 +9,7 @@ from support.hard_cases import Net, trained
 from torch import nn
 
 import itc_mlir as itc
-from itc_mlir.metrics import sqnr
+from itc_mlir.support.metrics import sqnr
 
 
 def _cnn(m, x):

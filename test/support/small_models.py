@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from itc_mlir.storage import parse_module
+from itc_mlir.ir.storage import parse_module
 
 ROW = np.arange(-8, 8, dtype=np.float32).reshape(2, 8)
 

@@ -8,8 +8,8 @@ import pytest
 from support.graphs import assert_same_numbers, random_inputs
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 
-from itc_mlir.pipeline import PASSES
-from itc_mlir.storage import load
+from itc_mlir.compiler.pipeline import PASSES
+from itc_mlir.ir.storage import load
 
 FILES = sorted((Path(__file__).parents[1] / "filecheck" / "transforms").glob("*.mlir"))
 

@@ -17,7 +17,7 @@ from support.onnx_files import exported, op_types, run_onnx
 
 import itc_mlir as itc
 from itc_mlir.dialects import itc as ops
-from itc_mlir.metrics import sqnr
+from itc_mlir.support.metrics import sqnr
 from itc_mlir.transforms.handover.graph import Graph
 
 ATTENTION = "model.layers.0.self_attn"

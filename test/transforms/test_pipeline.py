@@ -13,13 +13,13 @@ from xdsl.ir import Block, Region
 from xdsl.passes import ModulePass
 
 from examples.custom_pass import DivideToMultiply
-from itc_mlir.collector import collecting_late
+from itc_mlir.compiler.pipeline import run_pipeline
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.origin import origins
 from itc_mlir.dialects.types import F32, I64, tensor_type
-from itc_mlir.errors import ExecutionError, FormatError, InputError, ItcError
-from itc_mlir.interpreter import interpret
-from itc_mlir.pipeline import run_pipeline
+from itc_mlir.ir.interpreter import interpret
+from itc_mlir.support.collector import collecting_late
+from itc_mlir.support.errors import ExecutionError, FormatError, InputError, ItcError
 from itc_mlir.transforms.driver import apply_rules, insert_before
 from itc_mlir.transforms.fusion import FuseConvRelu
 

@@ -8,9 +8,9 @@ from support.graphs import assert_same_numbers, random_inputs
 from support.op_case import build_module
 from xdsl.utils.exceptions import VerifyException
 
+from itc_mlir.compiler.pipeline import run_pipeline
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import F32, F64, shape_of
-from itc_mlir.pipeline import run_pipeline
 
 
 class Grower:

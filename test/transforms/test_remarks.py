@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 import itc_mlir as itc
-from itc_mlir.storage import parse_module
+from itc_mlir.ir.storage import parse_module
 
 
 class Model(nn.Module):

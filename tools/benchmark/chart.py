@@ -7,7 +7,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from itc_mlir.files import replacing
+from itc_mlir.support.files import replacing
 
 _ENGINES = {
     "itc": ("ITC", "#0b6e4f"),

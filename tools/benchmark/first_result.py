@@ -80,7 +80,7 @@ def _peak_bytes() -> int:
 def seconds_to_token(threads: int) -> float:
     """From the moment at which `itc generate` has loaded the checkpoint and its tokenizer."""
     from itc_mlir.cli.main import main
-    from itc_mlir.frontend import loading
+    from itc_mlir.importers.torch import loading
 
     loaded = list[float]()
 

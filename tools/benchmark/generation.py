@@ -17,9 +17,9 @@ import torch
 import transformers
 
 import itc_mlir as itc
-from itc_mlir.cache import cache_folder
-from itc_mlir.metrics import mean_cosine
-from itc_mlir.timing import PAUSE_SECONDS
+from itc_mlir.support.cache import cache_folder
+from itc_mlir.support.metrics import mean_cosine
+from itc_mlir.support.timing import PAUSE_SECONDS
 from tools.samples import sentences
 from tools.speech import RATE, spoken
 

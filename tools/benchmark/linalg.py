@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 
 import itc_mlir as itc
-from itc_mlir.metrics import centred_sqnr
-from itc_mlir.storage import parse_module
-from itc_mlir.timing import median_latencies
+from itc_mlir.ir.storage import parse_module
+from itc_mlir.support.metrics import centred_sqnr
+from itc_mlir.support.timing import median_latencies
 from tools.workloads import WORKLOADS
 
 _SECONDS, THREADS = 3, 2

@@ -12,9 +12,9 @@ import torch
 
 import itc_mlir as itc
 from itc_mlir.analysis.profiling.peaks import measure_peaks
-from itc_mlir.compiler import CompiledModel
+from itc_mlir.compiler.model import CompiledModel
 from itc_mlir.runtime.program import Program
-from itc_mlir.timing import PAUSE_SECONDS, median_latencies
+from itc_mlir.support.timing import PAUSE_SECONDS, median_latencies
 from tools.benchmark.conversion import peer_file
 from tools.benchmark.memory import resident_megabytes
 from tools.benchmark.runtimes import LOADERS, Runner, load_openvino

@@ -11,7 +11,7 @@ from llvmlite import binding
 from rich import box
 from rich.table import Table
 
-from itc_mlir.files import replacing
+from itc_mlir.support.files import replacing
 from tools.benchmark.race import Race, Settings
 from tools.benchmark.startup import Figures
 

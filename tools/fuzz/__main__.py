@@ -11,7 +11,7 @@ from random import Random
 import atheris
 
 with atheris.instrument_imports(include=["itc_mlir"]):
-    from itc_mlir.errors import ItcError
+    from itc_mlir.support.errors import ItcError
     from tools.fuzz.readers import READERS
 
 _TOKEN = re.compile(rb"\d+|[%@#!]?[a-zA-Z_][a-zA-Z_.]*|\s+|.", re.DOTALL)

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from itc_mlir import storage
-from itc_mlir.backends.native import compile_native
+from itc_mlir.analysis.profiling.qnn_files import read_qnn
+from itc_mlir.compiler.backend.native import compile_native
 from itc_mlir.dialects.module import is_at_loop_stage
-from itc_mlir.errors import ItcError
-from itc_mlir.formats.encodings.ranges import read_ranges
-from itc_mlir.formats.encodings.reading import read_encodings
-from itc_mlir.formats.qnn import read_qnn
+from itc_mlir.exporters.encodings.ranges import read_ranges
+from itc_mlir.exporters.encodings.reading import read_encodings
+from itc_mlir.ir import storage
 from itc_mlir.runtime.artifact import read_artifact
 from itc_mlir.runtime.container import open_container, write_container
 from itc_mlir.runtime.loading import loaded_object
+from itc_mlir.support.errors import ItcError
 from itc_mlir.transforms.quantization.recipe import PRESETS, Recipe
 
 _TESTS = Path(__file__).parents[2] / "test"

@@ -20,9 +20,9 @@ from loky import ProcessPoolExecutor
 from torch.utils._pytree import tree_leaves
 
 import itc_mlir as itc
-from itc_mlir.errors import summary
-from itc_mlir.files import replacing
-from itc_mlir.frontend.quiet import quiet
+from itc_mlir.importers.torch.quiet import quiet
+from itc_mlir.support.errors import summary
+from itc_mlir.support.files import replacing
 from tools.sweep.tiny import architectures, built
 
 TOLERANCE = 1e-3

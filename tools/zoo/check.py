@@ -10,9 +10,9 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import itc_mlir as itc
-from itc_mlir.frontend.probes import resized, tensors_of
-from itc_mlir.metrics import sqnr
+from itc_mlir.importers.torch.probes import resized, tensors_of
 from itc_mlir.runtime import load
+from itc_mlir.support.metrics import sqnr
 from tools.zoo.models import Entry, Keywords
 
 LOWEST_SQNR_DB = 80.0

@@ -22,7 +22,7 @@ from itc_mlir.dialects.itc.quantization import QUANTIZED
 from itc_mlir.dialects.origin import origins
 from itc_mlir.dialects.strided import ViewOp
 from itc_mlir.dialects.types import FLOATS, Array
-from itc_mlir.interpreter import values_read
+from itc_mlir.ir.interpreter import values_read
 
 Values = Mapping[SSAValue, Array]
 

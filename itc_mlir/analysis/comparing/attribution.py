@@ -18,7 +18,7 @@ from itc_mlir.analysis.comparing.difference import OutputDifference, power, sign
 from itc_mlir.analysis.comparing.graph import Replay
 from itc_mlir.analysis.comparing.versions import Interpreted, Native
 from itc_mlir.dialects.types import F32, Array
-from itc_mlir.errors import ExecutionError
+from itc_mlir.support.errors import ExecutionError
 from itc_mlir.transforms.quantization.samples import Sample
 
 Cause = TypeVar("Cause", bound=Hashable)

@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict, dataclass
 
 from itc_mlir.analysis.output import cell, table, write_json
-from itc_mlir.files import PathLike
+from itc_mlir.support.files import PathLike
 
 _VERSION = 1
 _WORST_SHOWN = 5

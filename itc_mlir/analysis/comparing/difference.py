@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from itc_mlir.dialects.types import F64, Array
-from itc_mlir.metrics import decibels
+from itc_mlir.support.metrics import decibels
 from itc_mlir.transforms.quantization.statistics import is_mask
 
 

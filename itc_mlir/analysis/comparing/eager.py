@@ -17,17 +17,17 @@ from itc_mlir.analysis.comparing.alignment import Values
 from itc_mlir.analysis.comparing.graph import computing_ops
 from itc_mlir.analysis.comparing.versions import Interpreted, Run
 from itc_mlir.analysis.subject import Keywords
-from itc_mlir.compiler.calls import Arguments
-from itc_mlir.compiler.tensors import dense_tensor
-from itc_mlir.compiler.variant_building import eager_module
-from itc_mlir.compiler.verification import named_tensors, run_eager
 from itc_mlir.dialects.origin import origins
 from itc_mlir.dialects.types import Array, dtype_of, shape_of
 from itc_mlir.dialects.varying import sizes_of_call
-from itc_mlir.examples import example_call
-from itc_mlir.frontend.exporting import Model, example_inputs
-from itc_mlir.interpreter import as_array
-from itc_mlir.sizes import Sizes, substitute
+from itc_mlir.importers.torch.examples import example_call
+from itc_mlir.importers.torch.exporting import Model, example_inputs
+from itc_mlir.ir.interpreter import as_array
+from itc_mlir.pytorch.calls import Arguments
+from itc_mlir.pytorch.tensors import dense_tensor
+from itc_mlir.pytorch.variant_building import eager_module
+from itc_mlir.pytorch.verification import named_tensors, run_eager
+from itc_mlir.support.sizes import Sizes, substitute
 from itc_mlir.transforms.quantization.samples import Sample
 
 

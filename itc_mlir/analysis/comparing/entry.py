@@ -12,15 +12,15 @@ from itc_mlir.analysis.comparing.difference import OutputDifference
 from itc_mlir.analysis.comparing.layerwise import Layerwise
 from itc_mlir.analysis.comparing.versions import Compiled, Interpreted, Version, version_of
 from itc_mlir.analysis.subject import Keywords, example_of, is_data, module_of, read_samples
-from itc_mlir.calibration.entry import quantize as quantize_module
-from itc_mlir.calibration.entry import simplified
-from itc_mlir.compiler import CompiledModel
+from itc_mlir.compiler.calibration.entry import quantize as quantize_module
+from itc_mlir.compiler.calibration.entry import simplified
 from itc_mlir.compiler.driver import Driver
+from itc_mlir.compiler.model import CompiledModel
+from itc_mlir.compiler.pipeline import Passes, resolve_passes, run_pass
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import input_types
 from itc_mlir.dialects.types import Array, dtype_of, shape_of
-from itc_mlir.errors import ExecutionError, InputError
-from itc_mlir.pipeline import Passes, resolve_passes, run_pass
+from itc_mlir.support.errors import ExecutionError, InputError
 from itc_mlir.transforms.quantization.layers import find_layers
 from itc_mlir.transforms.quantization.recipe import RecipeLike, as_recipe
 from itc_mlir.transforms.quantization.samples import Sample

@@ -10,7 +10,7 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import main_function
 from itc_mlir.dialects.types import Array, integer_range
 from itc_mlir.dialects.varying import at_sizes, sizes_of_call
-from itc_mlir.interpreter import evaluate, values_read
+from itc_mlir.ir.interpreter import evaluate, values_read
 from itc_mlir.transforms.quantization.annotation import TENSOR_NAME
 from itc_mlir.transforms.values import readers
 

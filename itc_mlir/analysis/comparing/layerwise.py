@@ -17,7 +17,7 @@ from itc_mlir.analysis.comparing.versions import Interpreted
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.origin import origins
 from itc_mlir.dialects.types import F64, Array
-from itc_mlir.metrics import decibels
+from itc_mlir.support.metrics import decibels
 from itc_mlir.transforms.quantization.samples import Sample
 from itc_mlir.transforms.quantization.statistics import is_mask
 

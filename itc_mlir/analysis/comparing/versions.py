@@ -15,7 +15,7 @@ from itc_mlir.compiler.driver import Driver
 from itc_mlir.compiler.stages import optimize
 from itc_mlir.dialects.module import main_function
 from itc_mlir.dialects.types import Array
-from itc_mlir.interpreter import interpret
+from itc_mlir.ir.interpreter import interpret
 from itc_mlir.runtime import Executable
 from itc_mlir.transforms.quantization.samples import Sample
 

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from itc_mlir.analysis.profiling.peaks import measure_peaks
 from itc_mlir.analysis.profiling.profiles import KernelProfile, Peaks, Profile
 from itc_mlir.analysis.subject import Keywords, example_of, require_seconds
-from itc_mlir.compiler import CompiledModel, compile
+from itc_mlir.compiler.model import CompiledModel
+from itc_mlir.pytorch.compilation import compile
 from itc_mlir.runtime import Executable
 from itc_mlir.runtime.program import Step
 from itc_mlir.runtime.timing import step_seconds

@@ -4,13 +4,13 @@ from difflib import get_close_matches
 
 from xdsl.dialects.builtin import ModuleOp
 
-from itc_mlir.backends.llvm.assembly import assembly, llvm_kernel
 from itc_mlir.compiler.stages import optimize
-from itc_mlir.errors import InputError
 from itc_mlir.lowering.kernels import plan_kernels
 from itc_mlir.lowering.kernels.plan import Kernel
 from itc_mlir.lowering.kernels.spec import KernelSpec
-from itc_mlir.targets import Target
+from itc_mlir.lowering.llvm.assembly import assembly, llvm_kernel
+from itc_mlir.support.errors import InputError
+from itc_mlir.support.targets import Target
 
 
 def kernel_listing(module: ModuleOp, name: str, target: Target, threads: int) -> str:

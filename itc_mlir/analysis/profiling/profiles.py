@@ -5,7 +5,7 @@ from itertools import accumulate, takewhile
 from typing import Literal
 
 from itc_mlir.analysis.output import cell, table, write_json
-from itc_mlir.files import PathLike
+from itc_mlir.support.files import PathLike
 
 _VERSION = 1
 

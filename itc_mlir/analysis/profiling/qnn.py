@@ -8,10 +8,10 @@ from xdsl.dialects.builtin import ModuleOp
 
 from itc_mlir.analysis.output import cell, table
 from itc_mlir.analysis.profiling.profiles import KernelProfile, Profile
+from itc_mlir.analysis.profiling.qnn_files import CYCLES, SECONDS, Event, Measurements, read_qnn
 from itc_mlir.dialects.origin import origins
-from itc_mlir.errors import FormatError
-from itc_mlir.files import PathLike
-from itc_mlir.formats.qnn import CYCLES, SECONDS, Event, Measurements, read_qnn
+from itc_mlir.support.errors import FormatError
+from itc_mlir.support.files import PathLike
 from itc_mlir.transforms.handover.graph import Graph
 
 _STATISTICS = ("overall", "average", "min", "max")

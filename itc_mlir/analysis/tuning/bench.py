@@ -10,15 +10,15 @@ from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
-from itc_mlir import storage
 from itc_mlir.analysis.comparing.alignment import align
 from itc_mlir.analysis.comparing.attribution import Effects, LocalError, local_errors
 from itc_mlir.analysis.comparing.versions import Interpreted
 from itc_mlir.analysis.profiling.entry import timed_runs
 from itc_mlir.analysis.tuning.history import Sensitivity
 from itc_mlir.compiler.driver import Driver
+from itc_mlir.compiler.pipeline import run_pipeline
 from itc_mlir.dialects.types import Array
-from itc_mlir.pipeline import run_pipeline
+from itc_mlir.ir import storage
 from itc_mlir.runtime.program import Step
 from itc_mlir.transforms.quantization.annotation import annotate
 from itc_mlir.transforms.quantization.calibration import Calibration

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from itc_mlir import storage
 from itc_mlir.analysis.comparing.entry import reference_version
 from itc_mlir.analysis.subject import Keywords, is_data, module_of, read_samples, require_seconds
 from itc_mlir.analysis.tuning.bench import Bench, packed
@@ -24,15 +23,16 @@ from itc_mlir.analysis.tuning.outcome import TunedRecipe, Tuning, fastest
 from itc_mlir.analysis.tuning.search import Search, Standard, is_confirmed
 from itc_mlir.analysis.tuning.trials import LimitReached, Limits, Trials
 from itc_mlir.analysis.tuning.workers import DaskWorkers, LocalWorker, Workers, dask_client
-from itc_mlir.calibration.collecting import collect
-from itc_mlir.calibration.entry import simplified
+from itc_mlir.compiler.calibration.collecting import collect
+from itc_mlir.compiler.calibration.entry import simplified
 from itc_mlir.compiler.driver import Driver
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import Array
-from itc_mlir.errors import FormatError, InputError, MissedTargetError
-from itc_mlir.files import PathLike
+from itc_mlir.ir import storage
 from itc_mlir.runtime.threads import thread_count
-from itc_mlir.targets import resolve_target
+from itc_mlir.support.errors import FormatError, InputError, MissedTargetError
+from itc_mlir.support.files import PathLike
+from itc_mlir.support.targets import resolve_target
 from itc_mlir.transforms.quantization.layers import find_layers
 from itc_mlir.transforms.quantization.recipe import RecipeLike, as_recipe
 from itc_mlir.transforms.quantization.samples import Sample
@@ -128,7 +128,7 @@ def _wrapper(model: Any) -> Callable[[Array], Any]:
     if isinstance(model, ModuleOp):
         return np.asarray
 
-    from itc_mlir.compiler.tensors import as_tensor
+    from itc_mlir.support.arrays import as_tensor
 
     return as_tensor
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from itc_mlir.analysis.comparing.difference import OutputDifference
 from itc_mlir.dialects.types import Array
-from itc_mlir.errors import InputError
-from itc_mlir.metrics import decibels
+from itc_mlir.support.errors import InputError
+from itc_mlir.support.metrics import decibels
 
 Rows = Sequence[Sequence[Array]]
 """The inputs or the outputs of each sample."""

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from itc_mlir.analysis.output import write_json
-from itc_mlir.errors import FormatError, InputError
-from itc_mlir.files import PathLike
+from itc_mlir.support.errors import FormatError, InputError
+from itc_mlir.support.files import PathLike
 from itc_mlir.transforms.quantization.recipe import Recipe, Rule
 
 _FORMAT, _VERSION = "itc-tuning", 1

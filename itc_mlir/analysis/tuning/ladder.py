@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from itc_mlir.metrics import decibels
+from itc_mlir.support.metrics import decibels
 from itc_mlir.transforms.quantization.layers import Layer
 from itc_mlir.transforms.quantization.recipe import Recipe, Rule, Settings
 

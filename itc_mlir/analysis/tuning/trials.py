@@ -10,7 +10,7 @@ from itc_mlir.analysis.tuning.bench import Measurement
 from itc_mlir.analysis.tuning.goal import Rows
 from itc_mlir.analysis.tuning.history import Candidate, History, Sensitivity, key_of
 from itc_mlir.analysis.tuning.workers import Failure, Workers
-from itc_mlir.errors import ExecutionError
+from itc_mlir.support.errors import ExecutionError
 from itc_mlir.transforms.quantization.recipe import Recipe
 
 _LONGEST_BASELINE = 3600.0

@@ -16,7 +16,7 @@ from typing import Any
 from loky.backend import get_context
 
 from itc_mlir.analysis.tuning.bench import Bench
-from itc_mlir.errors import ExecutionError, InputError, ItcError
+from itc_mlir.support.errors import ExecutionError, InputError, ItcError
 
 _CONNECT_SECONDS = 10
 _WAIT_FOR_WORKERS_SECONDS = 120

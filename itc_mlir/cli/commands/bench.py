@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import partial
 
 from itc_mlir.cli.options import add_compile_arguments, add_model_arguments, seconds
-from itc_mlir.progress import progress
-from itc_mlir.timing import median_latencies
+from itc_mlir.support.progress import progress
+from itc_mlir.support.timing import median_latencies
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import itc_mlir as itc
 from itc_mlir.cli.options import add_machine_arguments, add_model_arguments
 from itc_mlir.cli.user_code import load_user_code, names_user_code
-from itc_mlir.errors import InputError, MismatchError
+from itc_mlir.support.errors import InputError, MismatchError
 
 if TYPE_CHECKING:
     from itc_mlir.cli.models import Subject

@@ -3,7 +3,7 @@
 import argparse
 
 from itc_mlir.cli.options import add_compile_arguments, add_model_arguments
-from itc_mlir.errors import InputError
+from itc_mlir.support.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import itc_mlir as itc
 from itc_mlir.cli.answers import Answer
 from itc_mlir.cli.language_models import Checkpoint, add_language_model_arguments
-from itc_mlir.errors import InputError, UnsupportedError
-from itc_mlir.progress import progress_in_pipes
+from itc_mlir.support.errors import InputError, UnsupportedError
+from itc_mlir.support.progress import progress_in_pipes
 
 if TYPE_CHECKING:
-    from itc_mlir.runtime.sampling import Sampling
+    from itc_mlir.runtime.llm.sampling import Sampling
 
 _Respond = Callable[[str], Answer]
 
@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from itc_mlir.runtime.sampling import Sampling
+    from itc_mlir.runtime.llm.sampling import Sampling
 
     if not all(options.prompt or []) or not all(options.stop):
         raise InputError(f"the {'stop text' if '' in options.stop else 'prompt'} is empty")

@@ -3,8 +3,8 @@
 import argparse
 
 from itc_mlir.cli.language_models import Checkpoint, add_language_model_arguments, read_text
-from itc_mlir.errors import InputError
-from itc_mlir.progress import progress
+from itc_mlir.support.errors import InputError
+from itc_mlir.support.progress import progress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,7 +4,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from itc_mlir.cli.options import add_compile_arguments, add_model_arguments, seconds
-from itc_mlir.errors import InputError
+from itc_mlir.support.errors import InputError
 
 if TYPE_CHECKING:
     from itc_mlir.analysis.profiling.profiles import Profile
@@ -47,7 +47,7 @@ def _listing(options: argparse.Namespace) -> str:
     from itc_mlir.cli.models import load_subject
     from itc_mlir.dialects.module import multiplies_bf16
     from itc_mlir.runtime.threads import thread_count
-    from itc_mlir.targets import resolve_target
+    from itc_mlir.support.targets import resolve_target
 
     module = load_subject(options).module()
     machine = resolve_target(options.target, multiplies_bf16(module)), thread_count(options.threads)

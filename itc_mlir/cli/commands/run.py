@@ -6,7 +6,7 @@ from typing import Any
 
 import itc_mlir as itc
 from itc_mlir.cli.options import add_compile_arguments, add_model_arguments
-from itc_mlir.files import has_suffix
+from itc_mlir.support.files import has_suffix
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,7 +9,7 @@ import itc_mlir as itc
 from itc_mlir.cli.commands.compare import profile_of
 from itc_mlir.cli.options import add_machine_arguments, add_model_arguments, seconds
 from itc_mlir.cli.user_code import load_user_code
-from itc_mlir.errors import MissedTargetError
+from itc_mlir.support.errors import MissedTargetError
 
 if TYPE_CHECKING:
     from itc_mlir.cli.models import Subject

@@ -22,8 +22,8 @@ from xdsl.utils.exceptions import VerifyException
 
 from itc_mlir.dialects.itc.layout import LAYOUT, layout_of
 from itc_mlir.dialects.types import DType, Shape, dtype_of, shape_of
-from itc_mlir.limits import MOST_AXES
-from itc_mlir.sizes import Dim, Expr, NeedsFixedSize, highest, is_fixed, symbols_in
+from itc_mlir.support.limits import MOST_AXES
+from itc_mlir.support.sizes import Dim, Expr, NeedsFixedSize, highest, is_fixed, symbols_in
 
 Property = Attribute | bool | int | float | Iterable[int] | None
 TYPES = "attr-dict `:` functional-type(operands, results)"

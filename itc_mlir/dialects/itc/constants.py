@@ -23,7 +23,7 @@ from itc_mlir.dialects.types import (
     storage_dtype,
     tensor_type,
 )
-from itc_mlir.errors import FormatError
+from itc_mlir.support.errors import FormatError
 
 _MOST_INLINE_ELEMENTS = 8
 

@@ -24,7 +24,7 @@ from itc_mlir.dialects.itc.base import (
 from itc_mlir.dialects.itc.elementwise import NUMBERS, UnaryOp
 from itc_mlir.dialects.itc.syntax import Size, size_attribute, size_in
 from itc_mlir.dialects.types import dtype_of, shape_of, tensor_type
-from itc_mlir.sizes import Dim
+from itc_mlir.support.sizes import Dim
 
 _INDICES = (types.I32, types.I64)
 

@@ -31,7 +31,7 @@ from itc_mlir.dialects.itc.base import (
 from itc_mlir.dialects.itc.syntax import Size, Sizes, size_attribute, size_in
 from itc_mlir.dialects.itc.window import unless_all
 from itc_mlir.dialects.types import Shape, dtype_of, shape_of, tensor_type
-from itc_mlir.sizes import Dim
+from itc_mlir.support.sizes import Dim
 
 
 @irdl_op_definition

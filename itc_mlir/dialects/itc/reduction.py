@@ -25,7 +25,7 @@ from itc_mlir.dialects.itc.base import (
 )
 from itc_mlir.dialects.itc.elementwise import NUMBERS, ORDERED, REALS
 from itc_mlir.dialects.types import DType, shape_of, tensor_type
-from itc_mlir.sizes import Dim
+from itc_mlir.support.sizes import Dim
 
 _DTYPES_OF_KIND = {"sum": NUMBERS, "prod": NUMBERS, "max": ORDERED, "min": ORDERED, "mean": REALS}
 

@@ -16,7 +16,7 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from itc_mlir.dialects.dims import DimsAttr, dims_attribute, parse_dims
-from itc_mlir.sizes import Dim, is_fixed
+from itc_mlir.support.sizes import Dim, is_fixed
 
 
 def float_literal(digits: str) -> str:

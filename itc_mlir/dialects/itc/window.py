@@ -6,7 +6,7 @@ from xdsl.dialects.builtin import I64, DenseArrayBase
 
 from itc_mlir.dialects.itc.base import possibly, require
 from itc_mlir.dialects.types import Shape
-from itc_mlir.sizes import greatest, highest, is_fixed, least
+from itc_mlir.support.sizes import greatest, highest, is_fixed, least
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from xdsl.printer import Printer
 
 from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import Shape, shape_of
-from itc_mlir.errors import FormatError
+from itc_mlir.support.errors import FormatError
 
 _LINEAR = (AffineBinaryOpKind.Add, AffineBinaryOpKind.Mul)
 

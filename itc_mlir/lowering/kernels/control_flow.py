@@ -13,7 +13,7 @@ from itc_mlir.lowering.kernels.general.copies import copy
 from itc_mlir.lowering.kernels.general.linalg_ops import operand_view
 from itc_mlir.lowering.kernels.plan import Bind, Jump, Launch
 from itc_mlir.lowering.kernels.planner import KernelPlanner
-from itc_mlir.sizes import Dim
+from itc_mlir.support.sizes import Dim
 
 ControlOp = scf.IfOp | scf.WhileOp | cf.AssertOp | itc.BindSizeOp
 

@@ -34,8 +34,8 @@ from itc_mlir.lowering.kernels.naming import name_values
 from itc_mlir.lowering.kernels.plan import Bind, Jump, Launch, Plan
 from itc_mlir.lowering.kernels.spec import KernelSpec
 from itc_mlir.runtime.threads import thread_count
-from itc_mlir.sizes import Axes, is_fixed
-from itc_mlir.targets import Target, resolve_target
+from itc_mlir.support.sizes import Axes, is_fixed
+from itc_mlir.support.targets import Target, resolve_target
 
 
 @dataclass(frozen=True)

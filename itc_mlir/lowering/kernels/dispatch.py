@@ -16,22 +16,22 @@ from itc_mlir.dialects.module import (
 from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.strided import ViewOp
 from itc_mlir.dialects.varying import axes_of, data_conditions
-from itc_mlir.errors import UnsupportedError
 from itc_mlir.lowering.kernels import row_norms
 from itc_mlir.lowering.kernels.attention import blocks, cache, paged, rotary, token
 from itc_mlir.lowering.kernels.builder import Buffer, View
+from itc_mlir.lowering.kernels.chains import chain_from, lower_chain
 from itc_mlir.lowering.kernels.choices import Choices
 from itc_mlir.lowering.kernels.control_flow import ControlFlow, ControlOp
 from itc_mlir.lowering.kernels.expression import has_elements, members_of
 from itc_mlir.lowering.kernels.general.copies import copy
 from itc_mlir.lowering.kernels.general.linalg_ops import lower_general
-from itc_mlir.lowering.kernels.image.chains import chain_from, lower_chain
 from itc_mlir.lowering.kernels.plan import Plan
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.kernels.products import dynamic_quantize, grouped, recurrent
 from itc_mlir.lowering.linalg import lower_op
-from itc_mlir.sizes import NeedsFixedSize
-from itc_mlir.targets import Target
+from itc_mlir.support.errors import UnsupportedError
+from itc_mlir.support.sizes import NeedsFixedSize
+from itc_mlir.support.targets import Target
 
 _TUNED: list[tuple[Callable[[Operation], bool], Callable[[KernelPlanner, Operation], None]]] = [
     (blocks.is_prompt_attention, blocks.lower_attention),

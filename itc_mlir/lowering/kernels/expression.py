@@ -15,7 +15,7 @@ from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View, lan
 from itc_mlir.lowering.kernels.general.copies import reshaped
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.scalar import Element, apply_elementwise
-from itc_mlir.sizes import depends_on_data
+from itc_mlir.support.sizes import depends_on_data
 from itc_mlir.transforms.values import uniform_value
 
 _JOINED_VECTORS = 4

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import LocationAttr, TensorType, UnknownLoc
 
 from itc_mlir.lowering.kernels.builder import Buffer
 from itc_mlir.lowering.kernels.spec import KernelSpec
-from itc_mlir.sizes import Axes
+from itc_mlir.support.sizes import Axes
 
 Kernel = KernelSpec | func.FuncOp
 """A kernel that is yet to be generated, or one that a module at the loop stage spells out."""

@@ -16,13 +16,13 @@ from itc_mlir.dialects.itc.base import possibly
 from itc_mlir.dialects.itc.constants import dense_array
 from itc_mlir.dialects.origin import merged_location
 from itc_mlir.dialects.types import Shape, dtype_of, shape_of
-from itc_mlir.errors import UnsupportedError
 from itc_mlir.lowering.kernels.builder import Buffer, KernelBuilder, View
 from itc_mlir.lowering.kernels.builder.index import ceil_div
 from itc_mlir.lowering.kernels.choices import Choices
 from itc_mlir.lowering.kernels.plan import Jump, Launch
 from itc_mlir.lowering.kernels.spec import Generator, KernelSpec
-from itc_mlir.sizes import (
+from itc_mlir.support.errors import UnsupportedError
+from itc_mlir.support.sizes import (
     Axes,
     Dim,
     depends_on_data,
@@ -33,7 +33,7 @@ from itc_mlir.sizes import (
     least,
     lowest,
 )
-from itc_mlir.targets import Target
+from itc_mlir.support.targets import Target
 
 _Option = TypeVar("_Option")
 _LEAST_PARALLEL_CYCLES = 4000

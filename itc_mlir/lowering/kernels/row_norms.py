@@ -15,7 +15,7 @@ from itc_mlir.lowering.kernels.general.reduction import Combiner, Elements, redu
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.kernels.products.tiles import vector_widths
 from itc_mlir.lowering.scalar import Element
-from itc_mlir.sizes import least
+from itc_mlir.support.sizes import least
 
 _SUM, _MAX = Combiner("sum", F32), Combiner("max", F32)
 _CYCLES_PER_VECTOR = 4

@@ -21,8 +21,8 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import FLOATS, DType, Shape, dtype_of, storage_dtype
 from itc_mlir.lowering.kernels.builder import Buffer, KernelBuilder
-from itc_mlir.sizes import Axes, Expr, depends_on_data, symbol
-from itc_mlir.targets import Target
+from itc_mlir.support.sizes import Axes, Expr, depends_on_data, symbol
+from itc_mlir.support.targets import Target
 
 Generator = Callable[..., None]
 """A module-level function of a `KernelBuilder`, and of dataclasses, views, ops and numbers."""

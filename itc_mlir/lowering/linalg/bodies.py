@@ -12,7 +12,7 @@ from xdsl.ir.affine import AffineDimExpr, AffineExpr
 from itc_mlir.dialects.types import I64, DType, Shape, shape_of
 from itc_mlir.lowering.scalar import Element, ScalarBuilder, signless_type
 from itc_mlir.lowering.scalar.builder import Number
-from itc_mlir.sizes import Expr
+from itc_mlir.support.sizes import Expr
 
 Subscripts = tuple[AffineExpr, ...]
 Position = Element | SSAValue

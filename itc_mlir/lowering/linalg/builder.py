@@ -28,11 +28,11 @@ from itc_mlir.dialects.dims import split_shape
 from itc_mlir.dialects.itc.constants import dense_attribute
 from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import F32, F64, Array, DType, Shape, dtype_of
-from itc_mlir.errors import UnsupportedError
 from itc_mlir.lowering.linalg.bodies import Body, Code, Elements, Tensor
 from itc_mlir.lowering.scalar import Element, combine, identity_of, signless_type
 from itc_mlir.lowering.scalar.builder import Number
-from itc_mlir.sizes import Dim, Expr, highest
+from itc_mlir.support.errors import UnsupportedError
+from itc_mlir.support.sizes import Dim, Expr, highest
 
 # Added one by one, this many f32 terms lose about two of their seven digits.
 MOST_SINGLE_PRECISION_TERMS = 4096

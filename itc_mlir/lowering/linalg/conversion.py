@@ -27,11 +27,11 @@ from itc_mlir.dialects.origin import describe, merged_location
 from itc_mlir.dialects.structured import StructuredOp
 from itc_mlir.dialects.types import I64, dtype_of, shape_of
 from itc_mlir.dialects.varying import axes_of, data_conditions, state_axes
-from itc_mlir.interpreter import values_read
+from itc_mlir.ir.interpreter import values_read
 from itc_mlir.lowering.linalg.bodies import Tensor
 from itc_mlir.lowering.linalg.builder import TensorBuilder, lowering, signless_tensor
 from itc_mlir.lowering.scalar.builder import Number
-from itc_mlir.sizes import NeedsFixedSize, describe_condition
+from itc_mlir.support.sizes import NeedsFixedSize, describe_condition
 from itc_mlir.transforms.quantization.integers import LowerQuantization
 
 _SCAFFOLDING = (UnrealizedConversionCastOp, arith.ConstantOp)

@@ -13,7 +13,7 @@ from itc_mlir.lowering.linalg.scanning import scan_by_doubling
 from itc_mlir.lowering.linalg.sorting import permuted, sorted_order
 from itc_mlir.lowering.scalar import Element, checked_index, combine
 from itc_mlir.lowering.scalar.functions import identity_of
-from itc_mlir.sizes import depends_on_data, is_fixed
+from itc_mlir.support.sizes import depends_on_data, is_fixed
 
 
 @lowering.register

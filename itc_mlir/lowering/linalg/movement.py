@@ -14,7 +14,7 @@ from itc_mlir.lowering.linalg.builder import (
 )
 from itc_mlir.lowering.scalar import Element
 from itc_mlir.lowering.scalar.builder import Number
-from itc_mlir.sizes import depends_on_data, is_fixed
+from itc_mlir.support.sizes import depends_on_data, is_fixed
 
 
 def concatenate(b: TensorBuilder, parts: Sequence[Tensor], axis: int) -> Tensor:

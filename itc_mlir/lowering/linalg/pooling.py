@@ -15,7 +15,7 @@ from itc_mlir.lowering.linalg.builder import MOST_SINGLE_PRECISION_TERMS, Tensor
 from itc_mlir.lowering.linalg.movement import pad
 from itc_mlir.lowering.scalar import Element, identity_of
 from itc_mlir.lowering.scalar.builder import Number
-from itc_mlir.sizes import Dim, highest, is_fixed
+from itc_mlir.support.sizes import Dim, highest, is_fixed
 
 
 def pad_for_window(b: TensorBuilder, x: Tensor, window: itc.Window, fill: Number) -> Tensor:

@@ -12,7 +12,7 @@ from itc_mlir.lowering.linalg.builder import TensorBuilder, lowering
 from itc_mlir.lowering.linalg.movement import concatenate
 from itc_mlir.lowering.scalar.builder import Element
 from itc_mlir.lowering.scalar.functions import recurrent_cell
-from itc_mlir.sizes import is_fixed
+from itc_mlir.support.sizes import is_fixed
 
 
 @lowering.register

@@ -9,7 +9,7 @@ from itc_mlir.dialects.types import F64, FLOATS, DType
 from itc_mlir.lowering.linalg.bodies import Body, Code, Elements, Tensor
 from itc_mlir.lowering.linalg.builder import Lowered, TensorBuilder, lowering
 from itc_mlir.lowering.scalar import Element, combine, identity_of
-from itc_mlir.sizes import is_fixed
+from itc_mlir.support.sizes import is_fixed
 
 
 @lowering.register

@@ -18,7 +18,7 @@ from itc_mlir.dialects.types import F32, FLOATS, I32, I64, integer_range
 from itc_mlir.lowering.linalg.bodies import Body, Code, Tensor
 from itc_mlir.lowering.linalg.builder import TensorBuilder, lowering
 from itc_mlir.lowering.scalar import Element
-from itc_mlir.sizes import is_fixed
+from itc_mlir.support.sizes import is_fixed
 
 _LONGEST_MERGED = 64
 _DIGITS = 256

@@ -26,7 +26,7 @@ from itc_mlir.dialects.types import (
     storage_dtype,
 )
 from itc_mlir.dialects.upstream import RemfOp
-from itc_mlir.sizes import Dim, Expr
+from itc_mlir.support.sizes import Dim, Expr
 
 Number = bool | int | float
 OpClass = type[Operation]

@@ -11,8 +11,8 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import BOOL, F32, FLOATS, I64, SIGNED, DType, dtype_of
 from itc_mlir.dialects.types import integer_range as range_of
-from itc_mlir.errors import UnsupportedError
 from itc_mlir.lowering.scalar.builder import Element, Number, OpClass, ScalarBuilder
+from itc_mlir.support.errors import UnsupportedError
 
 _OPERATORS: dict[OpClass, str] = {
     itc.AddOp: "+",

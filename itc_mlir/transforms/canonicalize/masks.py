@@ -12,7 +12,7 @@ from itc_mlir.dialects.itc import (
     constant_value,
 )
 from itc_mlir.dialects.types import BOOL, dtype_of, shape_of
-from itc_mlir.sizes import Dim, highest, lowest
+from itc_mlir.support.sizes import Dim, highest, lowest
 from itc_mlir.transforms.canonicalize.broadcasts import essence
 from itc_mlir.transforms.driver import Rule
 from itc_mlir.transforms.positions import margin_of

@@ -13,15 +13,15 @@ from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from itc_mlir import storage
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.dims import BindSizeOp
 from itc_mlir.dialects.itc.base import with_extent
 from itc_mlir.dialects.module import main_function
 from itc_mlir.dialects.origin import Origin, describe, origins
 from itc_mlir.dialects.types import BOOL, FLOATS, I32, dtype_of, shape_of
-from itc_mlir.errors import InputError, UnsupportedError
-from itc_mlir.sizes import is_fixed
+from itc_mlir.ir import storage
+from itc_mlir.support.errors import InputError, UnsupportedError
+from itc_mlir.support.sizes import is_fixed
 from itc_mlir.transforms.constant_folding import fold_constant
 from itc_mlir.transforms.driver import apply_rules, insert_before, remove_dead_ops
 from itc_mlir.transforms.projections import separate_names

@@ -9,7 +9,7 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import main_function
 from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import F32, dtype_of
-from itc_mlir.errors import UnsupportedError
+from itc_mlir.support.errors import UnsupportedError
 from itc_mlir.transforms.driver import insert_before, remove_dead_ops
 from itc_mlir.transforms.handover import grids
 from itc_mlir.transforms.handover.encoding import Encoding, Encodings, Port

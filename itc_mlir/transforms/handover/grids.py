@@ -12,8 +12,8 @@ from itc_mlir.dialects.itc.base import with_extent
 from itc_mlir.dialects.itc.quantization import QUANTIZED
 from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import F32, F64, I32, I64, Array, DType, Shape, integer_range, shape_of
-from itc_mlir.errors import InputError, UnsupportedError
-from itc_mlir.interpreter.itc.quantization import quantize
+from itc_mlir.ir.interpreter.itc.quantization import quantize
+from itc_mlir.support.errors import InputError, UnsupportedError
 from itc_mlir.transforms.handover.encoding import Encoding
 from itc_mlir.transforms.quantization.annotation import SYMMETRIC
 from itc_mlir.transforms.values import with_rank, without_repeats

@@ -9,8 +9,8 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import FLOATS, dtype_of
-from itc_mlir.errors import InputError, UnsupportedError
-from itc_mlir.interpreter import evaluate
+from itc_mlir.ir.interpreter import evaluate
+from itc_mlir.support.errors import InputError, UnsupportedError
 from itc_mlir.transforms.driver import erase_if_dead, insert_before
 from itc_mlir.transforms.handover.encoding import Encoding
 from itc_mlir.transforms.handover.form import mark_simplified

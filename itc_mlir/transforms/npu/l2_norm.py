@@ -16,7 +16,7 @@ from xdsl.passes import ModulePass
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import F64, Array, shape_of
-from itc_mlir.errors import InputError
+from itc_mlir.support.errors import InputError
 from itc_mlir.transforms.driver import function_blocks, replace
 from itc_mlir.transforms.handover.form import scalar, simplify_unless_quantized
 from itc_mlir.transforms.values import derived, either_order, readers
@@ -60,7 +60,7 @@ class RmsNormToL2(ModulePass):
 def _growth(module: ModuleOp, data: str) -> dict[itc.RmsNormOp, float]:
     """The most that dropping epsilon adds to any row of each norm's result."""
     # These are slow to import, and itc-opt imports every pass.
-    from itc_mlir.interpreter import interpret
+    from itc_mlir.ir.interpreter import interpret
     from itc_mlir.transforms.quantization.samples import items_of, samples_for
 
     growth = dict[itc.RmsNormOp, float]()

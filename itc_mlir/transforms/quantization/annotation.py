@@ -19,7 +19,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import BF16, F32, I8, Array, shape_of
-from itc_mlir.remarking import is_listening
+from itc_mlir.support.remarking import is_listening
 from itc_mlir.transforms.driver import insert_before, remark_on, remove_dead_ops
 from itc_mlir.transforms.quantization.equalization import Equalization
 from itc_mlir.transforms.quantization.layers import Layer, find_layers, why_not_quantizable

@@ -15,8 +15,8 @@ from xdsl.dialects.builtin import ModuleOp
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import Array
 from itc_mlir.dialects.varying import accepts
-from itc_mlir.errors import FormatError, InputError
-from itc_mlir.files import PathLike, replacing
+from itc_mlir.support.errors import FormatError, InputError
+from itc_mlir.support.files import PathLike, replacing
 from itc_mlir.transforms.quantization.layers import Layer
 from itc_mlir.transforms.quantization.samples import Sample
 from itc_mlir.transforms.quantization.statistics import Histogram, Moments, Statistics

@@ -31,7 +31,7 @@ from itc_mlir.dialects.types import (
     integer_range,
     shape_of,
 )
-from itc_mlir.sizes import NeedsFixedSize
+from itc_mlir.support.sizes import NeedsFixedSize
 from itc_mlir.transforms.driver import Declined, apply_rules
 from itc_mlir.transforms.values import (
     either_order,

@@ -25,7 +25,7 @@ from itc_mlir.dialects.types import (
     integer_range,
     shape_of,
 )
-from itc_mlir.remarking import remarks
+from itc_mlir.support.remarking import remarks
 from itc_mlir.transforms.channel_affine import channel_axis
 from itc_mlir.transforms.driver import Declined, apply_rules
 from itc_mlir.transforms.quantization.folding import FoldRequantization

@@ -14,7 +14,7 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.origin import origins
 from itc_mlir.dialects.strided import ViewOp
 from itc_mlir.dialects.types import F32, HALVES, Array, dtype_of, shape_of
-from itc_mlir.sizes import depends_on_data
+from itc_mlir.support.sizes import depends_on_data
 from itc_mlir.transforms.driver import function_blocks
 from itc_mlir.transforms.quantization.folding import limits_of
 from itc_mlir.transforms.values import made_by, parameter_name, readers, size_of

@@ -10,9 +10,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from itc_mlir.dialects.types import F32, F64, I16, Array
-from itc_mlir.errors import InputError
-from itc_mlir.interpreter.threads import numpy_pool
-from itc_mlir.progress import progress
+from itc_mlir.ir.interpreter.threads import numpy_pool
+from itc_mlir.support.errors import InputError
+from itc_mlir.support.progress import progress
 from itc_mlir.transforms.quantization.calibration import Calibration, statistics_of
 from itc_mlir.transforms.quantization.equalization import Equalization, Reader, equalize
 from itc_mlir.transforms.quantization.headroom import scale_for_headroom, within_headroom

@@ -10,9 +10,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from itc_mlir.errors import FormatError, InputError
-from itc_mlir.files import PathLike, read_bounded, replacing
-from itc_mlir.limits import MOST_RECIPE_BYTES
+from itc_mlir.support.errors import FormatError, InputError
+from itc_mlir.support.files import PathLike, read_bounded, replacing
+from itc_mlir.support.limits import MOST_RECIPE_BYTES
 from itc_mlir.transforms.quantization.layers import KINDS, Layer
 
 _VERSION = 1

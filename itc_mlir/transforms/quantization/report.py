@@ -12,7 +12,7 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import main_function
 from itc_mlir.dialects.types import BF16, F64, FLOATS, Array, DType, dtype_of, shape_of
 from itc_mlir.dialects.varying import axes_of
-from itc_mlir.metrics import decibels
+from itc_mlir.support.metrics import decibels
 from itc_mlir.transforms.quantization.quality import QuantizationReport
 from itc_mlir.transforms.quantization.statistics import is_mask
 from itc_mlir.transforms.values import size_of

@@ -6,7 +6,7 @@ import torch
 from scipy import special
 from support.op_case import build_module
 
-from itc_mlir.backends.native import compile_native
+from itc_mlir.compiler.backend.native import compile_native
 from itc_mlir.dialects import itc
 
 MAGNITUDES = np.concatenate([np.geomspace(1e-30, 200, 20_000), np.linspace(0, 12, 20_001)])

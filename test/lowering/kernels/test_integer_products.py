@@ -5,12 +5,12 @@ import pytest
 from support.op_case import build_module
 from support.targets import RUNNABLE_TARGETS
 
-from itc_mlir.backends.native import compile_native
+from itc_mlir.compiler.backend.native import compile_native
+from itc_mlir.compiler.pipeline import run_pass, run_pipeline
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import F16, F32, I4, I8, U4, U8, U16, integer_range
-from itc_mlir.interpreter import interpret
+from itc_mlir.ir.interpreter import interpret
 from itc_mlir.lowering.kernels import ConvertToKernels
-from itc_mlir.pipeline import run_pass, run_pipeline
 
 PAIR_DOT_TARGETS = ["avx2", "avx512"]
 TARGETS = sorted({*RUNNABLE_TARGETS, *PAIR_DOT_TARGETS, "avx512-vnni"})

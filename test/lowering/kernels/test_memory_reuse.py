@@ -7,7 +7,7 @@ from support.paths import assert_matches_eager
 from torch import nn
 
 import itc_mlir as itc
-from itc_mlir.backends.native import compile_native
+from itc_mlir.compiler.backend.native import compile_native
 
 SHAPE = (1, 32, 8, 8)
 

@@ -4,8 +4,8 @@ import pytest
 from support.op_cases import FAILING_CASES, OP_CASES
 
 import itc_mlir as itc
-from itc_mlir.backends.native import compile_native
-from itc_mlir.errors import ExecutionError
+from itc_mlir.compiler.backend.native import compile_native
+from itc_mlir.support.errors import ExecutionError
 
 ROUTES = {"host": ("", None), "avx2": ("", "avx2"), "linalg": ("convert-itc-to-linalg", None)}
 

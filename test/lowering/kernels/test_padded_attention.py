@@ -10,7 +10,7 @@ from support.hard_cases import Net
 from support.targets import RUNNABLE_TARGETS
 
 import itc_mlir as itc
-from itc_mlir.targets import TARGETS
+from itc_mlir.support.targets import TARGETS
 
 WIDTHS = {TARGETS[target].lanes: target for target in sorted(RUNNABLE_TARGETS)}
 

@@ -12,8 +12,8 @@ from itc_mlir.dialects.types import F32
 from itc_mlir.lowering.kernels import plan_kernels
 from itc_mlir.lowering.kernels.builder import View
 from itc_mlir.lowering.kernels.spec import KernelSpec
-from itc_mlir.sizes import Axes
-from itc_mlir.targets import TARGETS
+from itc_mlir.support.sizes import Axes
+from itc_mlir.support.targets import TARGETS
 
 
 class Function(nn.Module):

@@ -6,7 +6,7 @@ from support.op_case import build_module, constant
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, i64
 
 from itc_mlir import UnsupportedError, interpret, run_pipeline
-from itc_mlir.backends.native import compile_native
+from itc_mlir.compiler.backend.native import compile_native
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import UPDATES, main_function
 

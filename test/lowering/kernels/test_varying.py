@@ -13,8 +13,8 @@ from torch import nn
 
 import itc_mlir as itc
 from itc_mlir.lowering.kernels import plan_kernels
-from itc_mlir.metrics import sqnr
-from itc_mlir.targets import TARGETS
+from itc_mlir.support.metrics import sqnr
+from itc_mlir.support.targets import TARGETS
 from tools.guard_pages import Guarded
 
 LENGTHS = [*range(1, 36), 47, 48, 49, 63, 64, 65, 127, 128, 129, 145, 260, 700]

@@ -10,11 +10,11 @@ from itc_mlir.dialects.module import input_types, main_function, output_types
 from itc_mlir.dialects.origin import Origin, origins
 from itc_mlir.dialects.structured import NAMES
 from itc_mlir.dialects.types import SIGNED, UNSIGNED, dtype_of
-from itc_mlir.errors import ExecutionError
-from itc_mlir.interpreter import interpret
-from itc_mlir.interpreter.linalg import generic
+from itc_mlir.ir.interpreter import interpret
+from itc_mlir.ir.interpreter.linalg import generic
+from itc_mlir.ir.storage import load, new_context, save, verify
 from itc_mlir.lowering.linalg import ConvertItcToLinalg, lower_op
-from itc_mlir.storage import load, new_context, save, verify
+from itc_mlir.support.errors import ExecutionError
 
 TOP_LEVEL_OPS = {
     "arith.constant",

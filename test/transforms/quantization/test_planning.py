@@ -4,7 +4,7 @@ import torch
 from support.quantization import calibration_of, float_module, quantized, sqnr_on_new_data
 
 import itc_mlir as itc
-from itc_mlir.calibration.entry import equalize, simplified
+from itc_mlir.compiler.calibration.entry import equalize, simplified
 from itc_mlir.transforms.quantization.planning import Planner
 from itc_mlir.transforms.quantization.ranges import Distribution, choose_range, encoding
 from itc_mlir.transforms.quantization.weights import choose_grid, round_with_feedback

@@ -5,7 +5,7 @@ import pytest
 from support.quantization import float_module, quantized
 
 from itc_mlir import FormatError, InputError, Recipe
-from itc_mlir.calibration.entry import simplified
+from itc_mlir.compiler.calibration.entry import simplified
 from itc_mlir.transforms.quantization.layers import find_layers
 from itc_mlir.transforms.quantization.recipe import Settings, as_recipe
 

@@ -13,8 +13,8 @@ from itc_mlir.dialects.itc import ConvOp, FusedOp, MaxPoolOp, QuantizeOp, consta
 from itc_mlir.dialects.module import input_types
 from itc_mlir.dialects.origin import origins
 from itc_mlir.dialects.types import I8, U8, dtype_of, shape_of
-from itc_mlir.interpreter.numerics import convert
-from itc_mlir.metrics import sqnr
+from itc_mlir.ir.interpreter.numerics import convert
+from itc_mlir.support.metrics import sqnr
 
 LIT = Path(__file__).parents[2] / "filecheck" / "transforms" / "quantization"
 LAYERS = ["stem", "expand", "depthwise", "project", "last", "classify"]

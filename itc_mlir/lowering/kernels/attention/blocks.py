@@ -30,7 +30,7 @@ from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.kernels.products.tiles import Accumulators, best_tile, vector_widths
 from itc_mlir.lowering.linalg.cache import capped
 from itc_mlir.lowering.scalar import Element
-from itc_mlir.sizes import is_fixed
+from itc_mlir.support.sizes import is_fixed
 
 _QUERY_VECTORS = 2
 _Attention = itc.AttentionOp | itc.PagedAttentionOp

@@ -7,7 +7,7 @@ from itc_mlir.lowering.kernels.builder import KernelBuilder, View
 from itc_mlir.lowering.kernels.general.copies import copy
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.scalar import checked_index
-from itc_mlir.sizes import least
+from itc_mlir.support.sizes import least
 
 
 def is_cache_update(producer: Operation) -> bool:

@@ -15,7 +15,7 @@ from itc_mlir.lowering.kernels.general.copies import with_dense_rows
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.linalg.cache import checked_span
 from itc_mlir.lowering.scalar import Element, checked_index
-from itc_mlir.sizes import is_fixed
+from itc_mlir.support.sizes import is_fixed
 
 KEY_BLOCK = 128
 """With two vectors of queries, a block's scores take half of a small L1 cache."""

@@ -27,7 +27,7 @@ from itc_mlir.lowering.kernels.products.tiles import (
 )
 from itc_mlir.lowering.linalg.cache import capped
 from itc_mlir.lowering.scalar import Element
-from itc_mlir.targets import CACHE_LINE
+from itc_mlir.support.targets import CACHE_LINE
 
 _KEYS_AHEAD = 32
 

@@ -14,8 +14,8 @@ from itc_mlir.dialects.types import I64
 from itc_mlir.lowering.kernels.builder.index import Index, Position, ceil_div, tail_size
 from itc_mlir.lowering.kernels.builder.vectors import VectorBuilder
 from itc_mlir.lowering.scalar import Element, signless_type
-from itc_mlir.sizes import Axes, Expr, common_factor, least
-from itc_mlir.targets import Target
+from itc_mlir.support.sizes import Axes, Expr, common_factor, least
+from itc_mlir.support.targets import Target
 
 _INDEX = IndexType()
 

@@ -7,7 +7,7 @@ from typing import Protocol
 from xdsl.dialects import arith
 from xdsl.ir import Operation, SSAValue
 
-from itc_mlir.sizes import Dim
+from itc_mlir.support.sizes import Dim
 
 
 class IndexEmitter(Protocol):

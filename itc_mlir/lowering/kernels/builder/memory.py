@@ -15,8 +15,8 @@ from itc_mlir.lowering.kernels.builder.index import Position, ceil_div, unravel
 from itc_mlir.lowering.kernels.builder.vectors import lanes_of, value_type
 from itc_mlir.lowering.kernels.builder.view import Buffer, View
 from itc_mlir.lowering.scalar import Element
-from itc_mlir.sizes import Axes, is_fixed
-from itc_mlir.targets import CACHE_LINE, Target
+from itc_mlir.support.sizes import Axes, is_fixed
+from itc_mlir.support.targets import CACHE_LINE, Target
 
 
 class KernelBuilder(ControlBuilder):

@@ -37,8 +37,8 @@ from itc_mlir.dialects.upstream import RemfOp
 from itc_mlir.lowering.kernels.builder import approximations, wide_approximations
 from itc_mlir.lowering.scalar import Element, ScalarBuilder, signless_type
 from itc_mlir.lowering.scalar.builder import Number, OpClass
-from itc_mlir.sizes import Dim, Expr
-from itc_mlir.targets import Target
+from itc_mlir.support.sizes import Dim, Expr
+from itc_mlir.support.targets import Target
 
 _SCALAR_ONLY = {
     *(arith.CmpfOp, arith.CmpiOp, arith.SelectOp, arith.BitcastOp),

@@ -9,7 +9,7 @@ import numpy as np
 from itc_mlir.dialects.strided import Strided
 from itc_mlir.dialects.types import Array, DType, Shape, storage_dtype
 from itc_mlir.lowering.kernels.builder.index import Index, Position, fixed
-from itc_mlir.sizes import is_fixed
+from itc_mlir.support.sizes import is_fixed
 
 
 @dataclass(eq=False)

@@ -25,14 +25,14 @@ from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.structured import StructuredOp, loop_extents, reduced_loops
 from itc_mlir.dialects.structured.nests import linear_terms
 from itc_mlir.dialects.types import BOOL, SIGNED, Shape, dtype_of, shape_of
-from itc_mlir.errors import FormatError, UnsupportedError
 from itc_mlir.lowering.kernels.builder import View
 from itc_mlir.lowering.kernels.general.copies import copy, reshaped, reshaped_in_any_layout
 from itc_mlir.lowering.kernels.general.loop_nest import LoopNest, run_nest
 from itc_mlir.lowering.kernels.general.reduction import Combiner
 from itc_mlir.lowering.kernels.general.scalar_code import LinalgBody, run_sequentially
 from itc_mlir.lowering.kernels.planner import KernelPlanner
-from itc_mlir.sizes import Dim
+from itc_mlir.support.errors import FormatError, UnsupportedError
+from itc_mlir.support.sizes import Dim
 
 _COMBINER_KINDS: dict[type[Operation], str] = {
     **dict.fromkeys((arith.AddfOp, arith.AddiOp), "sum"),

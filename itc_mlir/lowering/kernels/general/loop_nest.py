@@ -9,8 +9,8 @@ from itc_mlir.lowering.kernels.builder.index import ceil_div, unravel
 from itc_mlir.lowering.kernels.general.reduction import Combiner, reduce_across_lanes
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.scalar import Element
-from itc_mlir.sizes import least, magnitude
-from itc_mlir.targets import Target
+from itc_mlir.support.sizes import least, magnitude
+from itc_mlir.support.targets import Target
 
 _BLOCK = 1024
 """The most elements of the vector loop in one unit of work."""

@@ -7,7 +7,7 @@ from functools import reduce
 from itc_mlir.dialects.types import DType
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, Variable
 from itc_mlir.lowering.scalar import Element, combine, identity_of
-from itc_mlir.sizes import is_fixed
+from itc_mlir.support.sizes import is_fixed
 
 Elements = Callable[[Position, int], Element]
 """Gives a number of lanes of a row, from a position on."""

@@ -11,11 +11,11 @@ from xdsl.ir import Block, Operation, SSAValue
 from itc_mlir.dialects.dims import ExtentOp
 from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import BOOL, I64, dtype_of
-from itc_mlir.errors import UnsupportedError
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View, lanes_of
 from itc_mlir.lowering.kernels.general.loop_nest import Point
 from itc_mlir.lowering.scalar import Element
-from itc_mlir.sizes import Dim
+from itc_mlir.support.errors import UnsupportedError
+from itc_mlir.support.sizes import Dim
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ from itc_mlir.lowering.kernels.builder.index import ceil_div, round_up
 from itc_mlir.lowering.kernels.expression import Piece
 from itc_mlir.lowering.kernels.layer import WORD_PIXELS, RowLayer, Rows
 from itc_mlir.lowering.scalar import Element
-from itc_mlir.sizes import is_fixed
-from itc_mlir.targets import Target
+from itc_mlir.support.sizes import is_fixed
+from itc_mlir.support.targets import Target
 
 _WIDEST_WINDOW = 8
 _MOST_UNROLLED_ROWS = 3

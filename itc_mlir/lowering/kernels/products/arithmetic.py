@@ -16,7 +16,7 @@ from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
 from itc_mlir.lowering.kernels.builder.index import ceil_div, fixed, round_up
 from itc_mlir.lowering.kernels.products.tiles import Accumulators
 from itc_mlir.lowering.scalar import Element
-from itc_mlir.targets import Target
+from itc_mlir.support.targets import Target
 
 _HIGH_NIBBLES = int(np.uint32(0xF0F0F0F0).view(I32))
 _UNROLLED_MULTIPLY_ADDS = 48

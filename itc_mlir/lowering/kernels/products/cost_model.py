@@ -13,7 +13,7 @@ from itc_mlir.lowering.kernels.products.tiles import (
     tile_sizes,
 )
 from itc_mlir.lowering.kernels.products.tiling import Pixels, Problem, Tiling
-from itc_mlir.targets import CACHE_LINE, Target
+from itc_mlir.support.targets import CACHE_LINE, Target
 
 _OFFERED_TILES = 3
 _MOST_ADDRESSES = 7

@@ -17,8 +17,8 @@ from itc_mlir.lowering.kernels.products.packing import Packed
 from itc_mlir.lowering.kernels.products.tiles import Accumulators, vector_widths
 from itc_mlir.lowering.kernels.products.tiling import Pixels, Problem, Tiling
 from itc_mlir.lowering.scalar import Element
-from itc_mlir.sizes import Dim, is_fixed
-from itc_mlir.targets import CACHE_LINE
+from itc_mlir.support.sizes import Dim, is_fixed
+from itc_mlir.support.targets import CACHE_LINE
 
 _WIDE_IMAGE = 64
 """From this width on, the small tiles at the end of each row cost little."""

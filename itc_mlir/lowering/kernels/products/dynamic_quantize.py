@@ -11,7 +11,7 @@ from itc_mlir.lowering.kernels.general.copies import reshaped, with_dense_rows
 from itc_mlir.lowering.kernels.general.reduction import Combiner, reduce_row
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.scalar import Element
-from itc_mlir.sizes import least
+from itc_mlir.support.sizes import least
 
 _CYCLES_PER_GROUP = 20
 

@@ -32,8 +32,8 @@ from itc_mlir.lowering.kernels.products.grouped_weights import (
 from itc_mlir.lowering.kernels.products.tiles import Accumulators, best_tile, vector_widths
 from itc_mlir.lowering.kernels.products.varying import usual_rows
 from itc_mlir.lowering.scalar import Element
-from itc_mlir.sizes import is_fixed
-from itc_mlir.targets import CACHE_LINE
+from itc_mlir.support.sizes import is_fixed
+from itc_mlir.support.targets import CACHE_LINE
 
 _SUM = Combiner("sum", I32)
 _MOST_VECTORS = 4

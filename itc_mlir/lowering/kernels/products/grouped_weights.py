@@ -29,7 +29,7 @@ from itc_mlir.lowering.kernels.products.arithmetic import words_of
 from itc_mlir.lowering.kernels.products.packing import columns
 from itc_mlir.lowering.kernels.products.paired import field_of_halves, words_of_halves
 from itc_mlir.lowering.scalar import Element
-from itc_mlir.targets import Target
+from itc_mlir.support.targets import Target
 
 _LOW_NIBBLES = 0x0F0F0F0F
 _VECTORS_AT_ONCE = 16

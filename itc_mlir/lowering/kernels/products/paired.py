@@ -21,7 +21,7 @@ from itc_mlir.lowering.kernels.products.arithmetic import (
     words_of,
 )
 from itc_mlir.lowering.scalar import Element
-from itc_mlir.targets import Target
+from itc_mlir.support.targets import Target
 from itc_mlir.transforms.quantization.headroom import BLOCK_STEPS, STEP_INPUTS, has_headroom
 
 _CENTRE = 128

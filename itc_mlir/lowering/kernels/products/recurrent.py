@@ -14,7 +14,7 @@ from itc_mlir.lowering.kernels.products.arithmetic import FloatProduct
 from itc_mlir.lowering.kernels.products.packing import pack
 from itc_mlir.lowering.kernels.products.tiles import MOST_VECTORS, Accumulators
 from itc_mlir.lowering.scalar.functions import recurrent_cell
-from itc_mlir.sizes import least
+from itc_mlir.support.sizes import least
 
 _SEQUENCES = 4
 """That share each load of the weights."""

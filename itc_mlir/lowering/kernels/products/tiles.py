@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Variable, View, lanes_of
 from itc_mlir.lowering.kernels.builder.index import tail_size
 from itc_mlir.lowering.scalar import Element
-from itc_mlir.targets import Target
+from itc_mlir.support.targets import Target
 
 MOST_VECTORS = 8
 _MULTIPLY_ADD_LATENCY = 4

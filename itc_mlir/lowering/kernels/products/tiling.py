@@ -6,8 +6,8 @@ from enum import Enum, auto
 from itc_mlir.dialects.types import Shape
 from itc_mlir.lowering.kernels.builder.index import ceil_div
 from itc_mlir.lowering.kernels.layer import Geometry
-from itc_mlir.sizes import Dim, least
-from itc_mlir.targets import Target
+from itc_mlir.support.sizes import Dim, least
+from itc_mlir.support.targets import Target
 
 
 class Pixels(Enum):

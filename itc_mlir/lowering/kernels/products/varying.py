@@ -6,8 +6,8 @@ from math import gcd, prod
 from itc_mlir.lowering.kernels.builder.index import ceil_div, round_up
 from itc_mlir.lowering.kernels.layer import Geometry
 from itc_mlir.lowering.kernels.products.tiling import Problem, Tiling
-from itc_mlir.sizes import Axes, Dim, greatest, is_fixed, least
-from itc_mlir.targets import Target
+from itc_mlir.support.sizes import Axes, Dim, greatest, is_fixed, least
+from itc_mlir.support.targets import Target
 
 FEW_ROWS = 48
 """With fewer, reading the weights takes longer than multiplying, so threads share those out."""

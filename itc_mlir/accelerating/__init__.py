@@ -1,5 +1,0 @@
-"""`itc.accelerate`: a copy of a model whose modules run as native code when they are called."""
-
-from itc_mlir.accelerating.entry import accelerate
-
-__all__ = ["accelerate"]

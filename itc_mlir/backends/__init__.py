@@ -1,1 +1,0 @@
-"""Machine code, for the runtime and for C programs."""

@@ -1,0 +1,1 @@
+"""From a plan of kernels to a program that the runtime can load."""

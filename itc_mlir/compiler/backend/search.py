@@ -1,0 +1,75 @@
+"""The measured search: try each kernel's other tilings inside the whole model, and keep the best.
+
+A kernel timed alone would find its weights and inputs in the cache, and choose wrongly.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from itc_mlir.lowering.kernels.choices import Choices
+from itc_mlir.runtime import Executable
+from itc_mlir.runtime.timing import step_seconds
+from itc_mlir.support.cache import cache_folder
+from itc_mlir.support.errors import FormatError
+from itc_mlir.support.files import replacing
+
+_VERSION = 1
+_OPTIONS = 8
+_ROUNDS, _RUNS_PER_ROUND = 5, 4
+_LEAST_GAIN = 1.02
+"""Closer than this is noise, and the cost model's choice stays."""
+
+Timings = dict[str, dict[str, float]]
+"""For each question, the seconds that each answer took."""
+
+
+def search_tilings(build: Callable[[Choices], Executable]) -> Executable:
+    """Build with the best tilings. Only those that this CPU's cache lacks are measured."""
+    path = cache_folder() / f"tilings-v{_VERSION}-{llvm.get_host_cpu_name()}.json"
+    settled = _read(path)
+    first = Choices(settled)
+    executable = build(first)
+    if all(question in settled for question, _ in first.made.values()):
+        return executable
+    others = [Choices(settled, rank) for rank in range(1, _OPTIONS)]
+    timings = measure([(first, executable), *((choices, build(choices)) for choices in others)])
+    settled = {question: _best(answers) for question, answers in timings.items()} | settled
+    with suppress(OSError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with replacing(path) as temporary:
+        temporary.write_text(json.dumps(settled, indent=1), "utf-8")
+    return build(Choices(settled))
+
+
+def measure(trials: list[tuple[Choices, Executable]]) -> Timings:
+    """Trials take turns, so that a change in the machine's speed affects all alike."""
+    samples = defaultdict[tuple[str, str], list[float]](list)
+    for _ in range(_ROUNDS):
+        for choices, executable in trials:
+            # Ones are valid both as indices and as divisors more often than zeros are.
+            inputs = [np.ones(spec.shape, spec.dtype) for spec in executable.program.example_inputs]
+            seconds = step_seconds(executable, inputs, _RUNS_PER_ROUND + 1)[1:]
+            for step, choice in choices.made.items():
+                samples[choice].extend(seconds[:, step])
+    timings = defaultdict[str, dict[str, float]](dict)
+    for (question, answer), values in samples.items():
+        timings[question][answer] = float(np.median(values))
+    return timings
+
+
+def _best(answers: dict[str, float]) -> str:
+    favourite, fastest = next(iter(answers)), min(answers, key=answers.__getitem__)
+    return fastest if answers[fastest] * _LEAST_GAIN < answers[favourite] else favourite
+
+
+def _read(path: Path) -> dict[str, str]:
+    try:
+        return dict(json.loads(path.read_text("utf-8"))) if path.exists() else {}
+    except (OSError, TypeError, ValueError) as error:
+        raise FormatError(f"cannot read the tiling cache {path}; delete it: {error}") from error

@@ -1,0 +1,1 @@
+"""A module for other tools: upstream MLIR, ONNX, AIMET's encodings, and libraries for C."""

@@ -1,1 +1,0 @@
-"""Other tools' files: upstream MLIR, ONNX, AIMET's encodings and QNN's profiles."""

@@ -1,5 +1,0 @@
-"""Hugging Face causal language models, compiled with a key-value cache."""
-
-from itc_mlir.llm.compilation import compile_llm
-
-__all__ = ["compile_llm"]

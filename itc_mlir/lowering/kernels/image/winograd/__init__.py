@@ -1,6 +1,0 @@
-"""3x3 convolution by Winograd's F(4x4, 3x3), which needs a quarter of the multiplications."""
-
-from itc_mlir.lowering.kernels.image.winograd.kernel import run_winograd
-from itc_mlir.lowering.kernels.image.winograd.plan import winograd_plans
-
-__all__ = ["run_winograd", "winograd_plans"]

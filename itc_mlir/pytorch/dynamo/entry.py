@@ -1,0 +1,37 @@
+"""`torch.compile(model, backend="itc")`: ITC runs what it supports, and PyTorch the rest."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+from itc_mlir.pytorch.dynamo.dispatch import Dispatcher
+from itc_mlir.runtime.threads import thread_count
+from itc_mlir.support.errors import InputError
+
+_OPTIONS = ("threads", "target", "verify", "cache", "dump_dir", "quantize")
+
+
+def backend(
+    graph: GraphModule,
+    example_inputs: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """PyTorch's modes for autotuning turn on the measured search. The others change nothing."""
+    if unknown := [name for name in options or () if name not in _OPTIONS]:
+        raise InputError(f"unknown option {unknown[0]!r}; the options are {', '.join(_OPTIONS)}")
+    threads = min(thread_count(None), torch.get_num_threads())
+    defaults = {"threads": threads, "search": "autotune" in (mode or "")}
+    settings = defaults | dict(options or {})
+    if settings.get("quantize") is not None:
+        from itc_mlir.transforms.quantization.recipe import as_recipe, for_part
+
+        if (recipe := as_recipe(settings["quantize"])).needs_data:
+            raise InputError(
+                f"{recipe.preset} needs calibration data, which torch.compile cannot pass on\n"
+                "hint: use w8a8-dynamic, or itc.accelerate"
+            )
+        settings["quantize"] = for_part(recipe, "")
+    return Dispatcher(graph, settings).run

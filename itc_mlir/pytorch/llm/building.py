@@ -1,0 +1,97 @@
+"""Builds a language model's programs, which are one traced step at several sizes."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from itc_mlir.compiler.calibration.collecting import collect
+from itc_mlir.compiler.driver import Driver
+from itc_mlir.dialects.types import DType
+from itc_mlir.dialects.varying import specialized
+from itc_mlir.pytorch.llm.architecture import attention_layers
+from itc_mlir.pytorch.llm.calibration import calibration_rows, own_rows
+from itc_mlir.pytorch.llm.interception import intercepted
+from itc_mlir.pytorch.llm.step import Decoder, EagerSteps, Source, one_sequence
+from itc_mlir.pytorch.llm.tracing import import_decoder, import_source, store_pools_as
+from itc_mlir.pytorch.llm.verification import Reference, refusing
+from itc_mlir.runtime.executable import Executable
+from itc_mlir.support.errors import UnsupportedError
+from itc_mlir.support.progress import progress
+from itc_mlir.transforms.quantization.annotation import annotate
+from itc_mlir.transforms.quantization.layers import find_layers
+from itc_mlir.transforms.quantization.planning import Planner
+from itc_mlir.transforms.quantization.recipe import Recipe, RecipeLike, as_recipe, for_part
+
+_FIXED_SIZES = {
+    "token": {"tokens": 1, "chosen": 1, "sequences": 1},
+    "prompt": {"chosen": 1, "sequences": 1},
+    "batch": {},
+}
+
+
+class StepBuilder:
+    def __init__(self, model: Any, length: int, recipe: RecipeLike | None, data: Any) -> None:
+        self._model, self._length, self._data = model, length, data
+        self._recipe = None if recipe is None else as_recipe(recipe)
+        with refusing(model):
+            self._widened = intercepted(model)
+            with self._widened:
+                layers = attention_layers(self._widened.model)
+        self._decoder = Decoder(self._widened.model, layers)
+        self._source = Source(self._widened.model, layers)
+
+    def check(self, reference: Reference, expected: Any) -> None:
+        steps = EagerSteps(self._decoder, self._source)
+        with refusing(self._model), self._widened:
+            reference.check_architecture(steps, self._decoder.attention_layers, expected)
+
+    def build(self, driver: Driver, names: Collection[str], cache: DType) -> dict[str, Executable]:
+        with progress("Tracing"), refusing(self._model):
+            modules = {"step": import_decoder(self._decoder, self._widened)}
+            if self._decoder.pools(cross=True):
+                modules["source"] = import_source(self._source, self._widened)
+        for name, module in modules.items():
+            _dumping_to(driver, name).dump("imported", module)
+            if recipe := self._recipe:
+                recipe = recipe if len(modules) == 1 else for_part(recipe, "")
+                annotate(module, self._planner(module, recipe).plan(module, recipe))
+                _dumping_to(driver, name).dump("quantized", module)
+            store_pools_as(module, cache)
+        step = modules.pop("step")
+        modules |= {name: specialized(step, _FIXED_SIZES[name]) for name in names}
+        del step, module  # pyright: ignore[reportPossiblyUnboundVariable]
+        return {name: _dumping_to(driver, name).generate(modules.pop(name)) for name in [*modules]}
+
+    def _planner(self, module: ModuleOp, recipe: Recipe) -> Planner:
+        layers, model = find_layers(module), self._model
+        recipe.check_against(layers)
+        settings = [one for layer in layers if (one := recipe.settings_of(layer)).is_integer]
+        is_dynamic = all(one.is_dynamic for one in settings)
+        if model.config.is_encoder_decoder:
+            if not is_dynamic:
+                raise UnsupportedError(
+                    "beside an encoder, a decoder needs dynamic ranges, as in w8a8-dynamic"
+                )
+            return Planner(None)
+        vocabulary = model.get_input_embeddings().weight.shape[0]
+        compensates = any(s.weight_bits == 4 and s.rounding == "compensated" for s in settings)
+        if self._data is not None:
+            rows = calibration_rows(self._data, vocabulary, self._length)
+        # Static ranges would clip real text that the model's own does not resemble.
+        elif compensates and is_dynamic:
+            rows = own_rows(model, vocabulary, self._length)
+        else:
+            return Planner(None)
+        pools, count = self._decoder.pools(cross=False), rows.shape[1]
+        sizes = {"tokens": count, "chosen": count, "length": count, "slots": count, "sequences": 1}
+        samples = (one_sequence(row, pools) for row in rows)
+        return Planner(collect(specialized(module, sizes), map(tuple, samples)))
+
+
+def _dumping_to(driver: Driver, name: str) -> Driver:
+    return (
+        driver if driver.dump_dir is None else replace(driver, dump_dir=Path(driver.dump_dir, name))
+    )

@@ -1,8 +1,0 @@
-"""Modules as `.mlir` text, with their weights in a safetensors file beside it."""
-
-from itc_mlir.storage.context import new_context
-from itc_mlir.storage.reading import load, parse_module
-from itc_mlir.storage.verification import verify
-from itc_mlir.storage.writing import print_module, save
-
-__all__ = ["load", "new_context", "parse_module", "print_module", "save", "verify"]

@@ -1,0 +1,40 @@
+"""PyTorch's tensors as NumPy's arrays and back, with neither torch nor xDSL imported."""
+
+import sys
+from typing import Any
+
+import numpy as np
+from ml_dtypes import bfloat16
+from numpy.typing import NDArray
+
+from itc_mlir.support.errors import InputError, summary
+
+
+def as_array(value: Any) -> NDArray[Any]:
+    """The elements of an array, a scalar or a PyTorch tensor, shared where that is possible."""
+    if not hasattr(value, "detach"):
+        return np.asarray(value)
+    if str(value.dtype) == "torch.bfloat16":
+        bits = value.detach().resolve_neg().view(sys.modules["torch"].int16)
+        return bits.numpy(force=True).view(bfloat16)
+    return value.numpy(force=True)
+
+
+def input_array(value: Any, name: str) -> NDArray[Any]:
+    """Like `as_array`, for what a caller has passed."""
+    if not hasattr(value, "detach") and not isinstance(value, np.ndarray | np.generic):
+        raise InputError(f"{name} must be a tensor or an array, not {type(value).__name__}")
+    if not getattr(value, "is_cpu", True):
+        raise InputError(f"{name} must be on the CPU, not on {value.device}")  # pyright: ignore[reportAttributeAccessIssue]
+    try:
+        return as_array(value)
+    except (RuntimeError, TypeError) as error:
+        raise InputError(f"{name} must be a plain dense tensor: {summary(error)}") from error
+
+
+def as_tensor(array: NDArray[Any]) -> Any:
+    """A tensor that shares the array's memory, for a caller that has imported torch."""
+    torch = sys.modules["torch"]
+    if array.dtype == bfloat16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
