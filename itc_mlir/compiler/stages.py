@@ -15,7 +15,7 @@ from itc_mlir.dialects.module import main_function
 from itc_mlir.lowering.kernels import ConvertToKernels
 from itc_mlir.runtime import Executable
 from itc_mlir.runtime.program import Program
-from itc_mlir.runtime.threads import fitting_threads, thread_count
+from itc_mlir.runtime.threads import thread_count
 from itc_mlir.support.progress import progress
 from itc_mlir.support.targets import TARGETS, Target, resolve_targets
 
@@ -47,7 +47,7 @@ def generate(module: ModuleOp, settings: Settings) -> Executable:
 
     programs = [program_for(target, module.clone(), f".{target.name}") for target in others]
     program = program_for(first, module)
-    return Executable(program, fitting_threads(settings.threads, threads), programs)
+    return Executable(program, settings.threads, programs)
 
 
 def optimize(module: ModuleOp) -> bool:

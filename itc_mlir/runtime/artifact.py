@@ -14,7 +14,7 @@ from itc_mlir.runtime.executable import Executable
 from itc_mlir.runtime.mapping import MappedBlobs
 from itc_mlir.runtime.memory import Bytes, PackedWeights
 from itc_mlir.runtime.program import Program, Step, TensorSpec
-from itc_mlir.runtime.threads import MOST_THREADS, fitting_threads
+from itc_mlir.runtime.threads import MOST_THREADS
 from itc_mlir.support.errors import InputError, UnsupportedError
 from itc_mlir.support.files import PathLike, has_suffix
 from itc_mlir.support.limits import MOST_AXES, MOST_ELEMENTS
@@ -184,8 +184,7 @@ def read_artifact(
         constants, mapping = _constants(file, build, header.digests, weights, mapped)
         programs = _read_programs(file, build, header.digests, constants)
     executables = {
-        name: Executable(program, fitting_threads(threads, program.threads), mapping=mapping)
-        for name, program in programs.items()
+        name: Executable(program, threads, mapping=mapping) for name, program in programs.items()
     }
     return Artifact(header.kind, executables, header.metadata)
 

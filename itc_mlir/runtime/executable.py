@@ -3,6 +3,7 @@
 import ctypes
 import os
 import weakref
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 from itc_mlir.runtime.mapping import MappedBlobs
 from itc_mlir.runtime.memory import PackedWeights, aligned, allocate, require_executable_memory
 from itc_mlir.runtime.program import Program, TensorSpec
-from itc_mlir.runtime.threads import fitting_threads, thread_count, unbound
+from itc_mlir.runtime.threads import available_cpus, thread_count, thread_limit, unbound
 from itc_mlir.support.errors import ExecutionError, InputError, UnsupportedError
 from itc_mlir.support.forking import at_fork
 from itc_mlir.support.sizes import bind, substitute
@@ -122,18 +123,26 @@ class Executable:
         self.programs = (program, *others)
         """The same model for each of its targets. Only the first runs, and all are saved."""
         self.inputs, self.outputs = program.inputs, program.outputs
-        self.threads = thread_count(threads)
+        self._requested = threads
+        self._most_threads = (
+            min(program.threads, available_cpus()) if threads is None else thread_count(threads)
+        )
         self._mapping = mapping
         self._library: _Library | None = None
-        self._idle: list[_Team] = []
-        self._idle_loners: list[_Team] = []
+        self._idle = defaultdict[int, list[_Team]](list)
+        """By the number of their threads."""
         self._count = len(self.inputs) + len(self.outputs) + len(program.axes.example)
         self._calls: dict[tuple[Shape, ...], Call] = {}
         _LIVE.add(self)
 
+    @property
+    def threads(self) -> int:
+        """The number that was asked for. With none, each call follows the user's limit."""
+        return self._most_threads if self._requested else min(self._most_threads, thread_limit())
+
     def __reduce__(self) -> tuple[Any, ...]:
         self.require_intact_weights()
-        return _unpickled, (self.programs, self.threads)
+        return _unpickled, (self.programs, self._requested)
 
     def __deepcopy__(self, memo: Any) -> "Executable":
         """Nothing in it can change, and calls do not disturb each other."""
@@ -218,12 +227,11 @@ class Executable:
         """
         self.require_intact_weights()
         library = self._library or self.link()
-        idle = self._idle_loners if alone else self._idle
+        idle = self._idle[threads := 1 if alone else self.threads]
         try:
             team = idle.pop()
         except IndexError:
-            threads = 1 if alone else min(self.threads, self.program.most_tasks)
-            team = _Team(self.program, library, threads)
+            team = _Team(self.program, library, min(threads, self.program.most_tasks))
         team.slots[: self._count] = addresses
         failure = (library.fit and library.fit(team.handle, team.slots)) or library.run(
             team.handle, times
@@ -244,7 +252,7 @@ class Executable:
         return dict(zip(names, team.slots[first : first + len(names)], strict=True))
 
 
-def _unpickled(programs: Sequence[Program], threads: int) -> Executable:
+def _unpickled(programs: Sequence[Program], threads: int | None) -> Executable:
     """With its best target for this CPU first, and weights shared within the process."""
 
     def placed(program: Program) -> Program:
@@ -255,7 +263,7 @@ def _unpickled(programs: Sequence[Program], threads: int) -> Executable:
 
     best = best_runnable([program.target for program in programs])
     first, *others = sorted(map(placed, programs), key=lambda program: program.target != best)
-    return Executable(first, fitting_threads(None, threads), others)
+    return Executable(first, threads and min(threads, available_cpus()), others)
 
 
 _LIVE = weakref.WeakSet[Executable]()

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from numbers import Integral
 from pathlib import Path
@@ -13,18 +14,45 @@ from pathlib import Path
 from itc_mlir.support.errors import InputError
 
 MOST_THREADS = 1024
+_held_limit = ContextVar("held_limit", default=0)
 
 
 def thread_count(requested: int | None) -> int:
-    """Validate `requested`, or default to what affinity, the CPU quota and PyTorch allow."""
+    """Validate `requested`, or default to what both the machine and the user's limit allow."""
     if requested is None:
-        cores = len(_usable_cpus()) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        quotas = cgroup_quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))
-        return min([cores, *quotas, *_pytorchs_setting()])
+        return min(available_cpus(), thread_limit())
     is_whole = isinstance(requested, Integral) and not isinstance(requested, bool)
     if not is_whole or not 1 <= requested <= MOST_THREADS:
         raise InputError(f"threads must be a whole number from 1 to {MOST_THREADS}: {requested!r}")
     return int(requested)
+
+
+def available_cpus() -> int:
+    """By this process's affinity and its CPU quota."""
+    cores = len(_usable_cpus()) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([cores, *cgroup_quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))])
+
+
+def thread_limit() -> int:
+    """PyTorch's setting at this moment, which starts from OMP_NUM_THREADS, or else that alone."""
+    pytorchs = getattr(sys.modules.get("torch"), "get_num_threads", None)
+    return _held_limit.get() or (pytorchs() if pytorchs else _openmps_limit())
+
+
+@contextmanager
+def holding_thread_limit() -> Iterator[None]:
+    """The limit stays as it is now, though the block lowers PyTorch's own."""
+    reset = _held_limit.set(thread_limit())
+    try:
+        yield
+    finally:
+        _held_limit.reset(reset)
+
+
+@cache
+def _openmps_limit() -> int:
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return (outermost.isdecimal() and int(outermost)) or MOST_THREADS
 
 
 @contextmanager
@@ -48,28 +76,6 @@ def _usable_cpus() -> set[int]:
         process.omp_get_place_proc_ids(place, numbers)
         cpus.update(numbers)
     return cpus
-
-
-def _pytorchs_setting() -> list[int]:
-    """What `torch.set_num_threads` has set. Its default is OpenMP's, or the physical cores."""
-    if not hasattr(torch := sys.modules.get("torch"), "get_num_threads"):
-        return []
-    count = torch.get_num_threads()  # pyright: ignore[reportOptionalMemberAccess]
-    return (
-        [] if str(count) == os.environ.get("OMP_NUM_THREADS", str(_physical_cores())) else [count]
-    )
-
-
-@cache
-def _physical_cores() -> int:
-    lists = Path("/sys/devices/system/cpu").glob("cpu*/topology/thread_siblings_list")
-    return len({path.read_text() for path in lists})
-
-
-def fitting_threads(requested: int | None, compiled_for: int) -> int:
-    """Validate `requested`, or default to `compiled_for`, capped at the available CPUs."""
-    count = thread_count(requested)
-    return min(count, compiled_for) if requested is None else count
 
 
 def cgroup_quotas(membership: Path, root: Path) -> Iterator[int]:

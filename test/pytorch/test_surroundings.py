@@ -138,12 +138,6 @@ def test_a_nan_reaches_what_it_does_in_a_transposed_convolution(options):
     assert_close(itc.compile(model, x, verify=False)(x), model(x), equal_nan=True)
 
 
-def test_pytorchs_thread_setting_is_followed(monkeypatch):
-    monkeypatch.setenv("OMP_NUM_THREADS", "7")
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
-    assert itc.compile(nn.ReLU().eval(), R(2)).executable.threads == 1
-
-
 def python(script, **variables):
     environment = {k: v for k, v in os.environ.items() if k != "OMP_NUM_THREADS"} | variables
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)

@@ -1,9 +1,12 @@
 import os
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 from support.small_models import cnn, python
 
 import itc_mlir as itc
@@ -156,3 +159,16 @@ def test_container_quotas(membership, files, quotas, tmp_path):
 def test_default_follows_the_quota(monkeypatch):
     monkeypatch.setattr("itc_mlir.runtime.threads.cgroup_quotas", lambda *paths: [64, 1])
     assert thread_count(None) == 1
+
+
+def test_pytorchs_setting_is_followed_at_each_call_unless_threads_are_given(path, monkeypatch):
+    following, given = load(path).executable, load(path, threads=2).executable
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    assert (following.threads, given.threads) == (1, 2)
+
+
+@pytest.mark.parametrize("setting", ["1", " 1,4"])
+def test_omp_num_threads_is_followed_without_torch(path, setting):
+    script = f"import itc_mlir.runtime as r; assert r.load({str(path)!r}).executable.threads == 1"
+    environment = os.environ | {"OMP_NUM_THREADS": setting}
+    assert subprocess.call([sys.executable, "-c", script], env=environment) == 0

@@ -11,6 +11,8 @@ import transformers
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
+from itc_mlir.runtime.threads import holding_thread_limit
+
 _running = ContextVar[ExitStack]("running")
 
 
@@ -23,6 +25,7 @@ def generate(model: Any, original: Callable[..., Any], /, *args: Any, **kwargs: 
 def keep_pytorch_to_this_thread() -> None:
     """Until `generate` returns. Its workers would spin on the cores that the next step needs."""
     if stack := _running.get(None):
+        stack.enter_context(holding_thread_limit())
         stack.enter_context(_openmp().limit(limits=1))
 
 

@@ -3,11 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import torch
 from torch.fx import GraphModule
 
 from itc_mlir.pytorch.dynamo.dispatch import Dispatcher
-from itc_mlir.runtime.threads import thread_count
 from itc_mlir.support.errors import InputError
 
 _OPTIONS = ("threads", "target", "verify", "cache", "dump_dir", "quantize")
@@ -22,9 +20,7 @@ def backend(
     """PyTorch's modes for autotuning turn on the measured search. The others change nothing."""
     if unknown := [name for name in options or () if name not in _OPTIONS]:
         raise InputError(f"unknown option {unknown[0]!r}; the options are {', '.join(_OPTIONS)}")
-    threads = min(thread_count(None), torch.get_num_threads())
-    defaults = {"threads": threads, "search": "autotune" in (mode or "")}
-    settings = defaults | dict(options or {})
+    settings: dict[str, Any] = {"search": "autotune" in (mode or ""), **(options or {})}
     if settings.get("quantize") is not None:
         from itc_mlir.transforms.quantization.recipe import as_recipe, for_part
 

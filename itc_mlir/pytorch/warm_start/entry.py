@@ -21,7 +21,7 @@ from itc_mlir.pytorch.warm_start.fingerprint import Fingerprint
 from itc_mlir.pytorch.warm_start.tape import Tape
 from itc_mlir.runtime import Executable
 from itc_mlir.runtime.artifact import Artifact, read_artifact, write_artifact
-from itc_mlir.runtime.threads import fitting_threads, thread_count
+from itc_mlir.runtime.threads import thread_count
 from itc_mlir.support.cache import Shelf, cache_key
 from itc_mlir.support.errors import ItcError
 from itc_mlir.support.files import replacing
@@ -140,7 +140,7 @@ class Entry:
         executables = {
             name: Executable(
                 one.program,
-                fitting_threads(driver.threads, one.program.threads),
+                driver.threads,
                 [other.executables[name].program for other in others],
             )
             for name, one in first.executables.items()
