@@ -18,3 +18,5 @@ class Settings:
     in_place: bool = False
     """Whether the results marked `itc.updates` are written over the caller's arguments."""
     weights: PackedWeights = field(default_factory=PackedWeights)
+    verify: bool = True
+    """Whether what is built is compared with a reference, such as the interpreter."""

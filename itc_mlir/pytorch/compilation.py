@@ -51,7 +51,9 @@ def compile(
     if quantize is None and calibration is not None:
         raise InputError('calibration data has no use without a preset: add quantize="w8a8"')
     quantization = None if quantize is None else Quantization(quantize, calibration)
-    driver = Driver(threads, target, search, cache, dump_dir, quantization=quantization)
+    driver = Driver(
+        threads, target, search, cache, dump_dir, verify=verify, quantization=quantization
+    )
     # A warm start does without xDSL, so this does not import it to ask.
     if type(model).__module__.startswith("xdsl."):
         from itc_mlir.compiler.modules import compile_module
