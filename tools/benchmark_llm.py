@@ -27,6 +27,7 @@ _ROW, _ROWS = 256, 8
 _SHORT_PROMPT, _NEW_TOKENS = 32, 128
 _LONG_PROMPT, _LATE_TOKENS = 1968, 64
 _REPEATS = 5
+_GREEDY_TO_THE_END: dict[str, Any] = {"do_sample": False, "stop_tokens": []}
 _COLUMNS = {
     "tokens/s": ".0f",
     "at 2,000": ".0%",
@@ -56,7 +57,7 @@ def _seconds(work: Callable[[], object]) -> float:
 
 
 def _decoding_rate(llm: LanguageModel, prompt: torch.Tensor, count: int = _NEW_TOKENS) -> float:
-    stream = llm.stream(prompt, count + 1, stop_tokens=[])
+    stream = llm.stream(prompt, count + 1, **_GREEDY_TO_THE_END)
     next(stream)
     return count / _seconds(lambda: list(stream))
 
@@ -90,7 +91,9 @@ def _growth_mb(llm: LanguageModel, prompt: torch.Tensor) -> float:
     """How much the process grows over 2,000 tokens, the cache's own pages included."""
     process = psutil.Process()
     before = process.memory_info().rss
-    llm.generate(prompt[:_SHORT_PROMPT], min(2000, llm.max_length - _SHORT_PROMPT), stop_tokens=[])
+    llm.generate(
+        prompt[:_SHORT_PROMPT], min(2000, llm.max_length - _SHORT_PROMPT), **_GREEDY_TO_THE_END
+    )
     return (process.memory_info().rss - before) / 1e6
 
 

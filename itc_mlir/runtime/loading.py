@@ -12,6 +12,7 @@ KINDS = {
     "model with state": "itc_mlir.runtime.state:LoadedModelWithState",
     "language model": "itc_mlir.runtime.llm.generation:load_language_model",
     "paged language model": "itc_mlir.runtime.llm.generation:load_language_model",
+    "configured language model": "itc_mlir.runtime.llm.generation:load_language_model",
 }
 """For each kind of artifact, what makes the loaded object from an `Artifact`.
 

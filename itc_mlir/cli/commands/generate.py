@@ -1,11 +1,11 @@
 """Compile a language model, and stream its answers to prompts or in a chat."""
 
 import argparse
+import json
 import sys
 import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import itc_mlir as itc
 from itc_mlir.cli.answers import Answer
@@ -13,10 +13,10 @@ from itc_mlir.cli.language_models import Checkpoint, add_language_model_argument
 from itc_mlir.support.errors import InputError, UnsupportedError
 from itc_mlir.support.progress import progress_in_pipes
 
-if TYPE_CHECKING:
-    from itc_mlir.runtime.llm.sampling import Sampling
-
 _Respond = Callable[[str], Answer]
+_Settings = dict[str, Any]
+
+_DEFAULT_NEW_TOKENS = 256
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,36 +26,75 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--system", metavar="TEXT", help="the system prompt")
     add("--stop", action="append", default=[], metavar="TEXT", help="end an answer at this text")
     add("--raw", action="store_true", help="continue the text, without the chat template")
-    add("--max-new-tokens", type=int, default=256, metavar="N", help="in each answer (256)")
-    add("--max-length", type=int, default=2048, metavar="N", help="the cache's tokens (2048)")
-    add("--temperature", type=float, help="sample, instead of taking the likeliest token")
     add(
-        "--top-k",
+        "--max-new-tokens",
         type=int,
-        metavar="K",
-        help="sample from the K likeliest tokens; off by default, where transformers takes 50",
+        metavar="N",
+        help=f"in each answer; by default the checkpoint's limit, or {_DEFAULT_NEW_TOKENS}",
     )
+    add("--max-length", type=int, default=2048, metavar="N", help="the cache's tokens (2048)")
+    add("--temperature", type=float, help="sample at it; 0 takes the likeliest token")
+    add("--top-k", type=int, metavar="K", help="sample from the K likeliest tokens; 0 is all")
     add("--top-p", type=float, metavar="P", help="sample from the likeliest tokens that sum to P")
     add("--seed", type=int, help="makes sampling repeatable")
+    add(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="override one of the checkpoint's generation settings, such as repetition_penalty=1.2",
+    )
     add("--save", metavar="FILE", help="also write the compiled model as a .itc file")
 
 
 def run(options: argparse.Namespace) -> None:
-    from itc_mlir.runtime.llm.sampling import Sampling
-
     if not all(options.prompt or []) or not all(options.stop):
         raise InputError(f"the {'stop text' if '' in options.stop else 'prompt'} is empty")
-    sampling = Sampling(None, options.temperature, options.top_k, options.top_p, options.seed)
+    given = _given_settings(options)
     with progress_in_pipes():
         checkpoint = Checkpoint.load(options)
-        respond = (_translator if checkpoint.has_encoder else _partner)(
-            checkpoint, options, sampling
-        )
+        respond = (_translator if checkpoint.has_encoder else _partner)(checkpoint, options, given)
     for prompt in options.prompt or _typed_lines():
         with warnings.catch_warnings(record=True, action="always") as notices:
             respond(prompt).finish()
         for notice in notices:
             print(f"itc: {notice.message}", file=sys.stderr)
+
+
+def _given_settings(options: argparse.Namespace) -> _Settings:
+    """Those of the flags and of `--set`, checked before the wait for the model."""
+    from itc_mlir.runtime.llm.settings import FOLLOWED, settings_for
+
+    flags = "max_new_tokens", "temperature", "top_k", "top_p", "seed"
+    given = {name: value for name in flags if (value := getattr(options, name)) is not None}
+    given |= dict(map(_assignment, options.set))
+    settings_for({}, {name: value for name, value in given.items() if name in FOLLOWED})
+    return given
+
+
+def _assignment(text: str) -> tuple[str, Any]:
+    name, _, value = text.partition("=")
+    # Errors spell their hints as Python does.
+    value = {"None": "null", "True": "true", "False": "false"}.get(value, value)
+    try:
+        return name, json.loads(value)
+    except ValueError as error:
+        raise InputError(f"--set takes NAME=VALUE, with the value in JSON, not {text!r}") from error
+
+
+def _for_answers(
+    checkpoint: Mapping[str, Any], options: argparse.Namespace, given: _Settings
+) -> tuple[_Settings, list[str]]:
+    """The options of each call, and the stop texts, which `Answer` looks for and not the model."""
+    merged = {**checkpoint, **given}
+    settings = given | {"stop_strings": None}
+    if merged.get("max_new_tokens") is None and merged.get("max_length") is None:
+        settings["max_new_tokens"] = _DEFAULT_NEW_TOKENS
+    stops = options.stop or merged.get("stop_strings") or []
+    stops = stops if isinstance(stops, list | tuple) else [stops]
+    if not all(isinstance(stop, str) and stop for stop in stops):
+        raise InputError(f"stop_strings must be texts that are not empty, not {stops!r}")
+    return settings, list(stops)
 
 
 def _typed_lines() -> Iterator[str]:
@@ -67,12 +106,14 @@ def _typed_lines() -> Iterator[str]:
             yield line.rstrip("\r\n")
 
 
-def _partner(checkpoint: Checkpoint, options: argparse.Namespace, sampling: "Sampling") -> _Respond:
+def _partner(checkpoint: Checkpoint, options: argparse.Namespace, given: _Settings) -> _Respond:
     """Each prompt is the next turn of one conversation."""
     llm, tokenizer = checkpoint.compile(options, options.max_length), checkpoint.tokenizer
     turns = [{"role": "system", "content": options.system}] if options.system else []
     if options.save:
         llm.save(options.save)
+    # The tokenizer adds no padding, so every id is a part of the text.
+    settings, stops = _for_answers(llm.settings, options, given | {"pad_token_id": None})
 
     def respond(prompt: str) -> Answer:
         turns.append({"role": "user", "content": prompt})
@@ -82,8 +123,8 @@ def _partner(checkpoint: Checkpoint, options: argparse.Namespace, sampling: "Sam
             ids = tokenizer.apply_chat_template(
                 turns, add_generation_prompt=True, return_dict=False
             )
-        answer = Answer(tokenizer, len(ids), options.stop)
-        for token in llm.stream(ids, options.max_new_tokens, **asdict(sampling)):
+        answer = Answer(tokenizer, len(ids), stops)
+        for token in llm.stream(ids, **settings):
             if answer.ends_with(token):
                 break
         turns.append({"role": "assistant", "content": answer.text})
@@ -92,33 +133,40 @@ def _partner(checkpoint: Checkpoint, options: argparse.Namespace, sampling: "Sam
     return respond
 
 
-def _translator(
-    checkpoint: Checkpoint, options: argparse.Namespace, sampling: "Sampling"
-) -> _Respond:
+def _translator(checkpoint: Checkpoint, options: argparse.Namespace, given: _Settings) -> _Respond:
     """An encoder-decoder model answers each prompt by itself."""
     import torch
+
+    from itc_mlir.runtime.llm.settings import wants_sampling
 
     if options.save or options.target or checkpoint.model.main_input_name != "input_ids":
         raise UnsupportedError(
             "an encoder-decoder model must take text, and cannot be saved or given a target"
         )
     model = itc.accelerate(checkpoint.model, options.quantize, threads=options.threads)
-    settings: dict[str, Any] = {"do_sample": sampling.is_on, "num_beams": 1}
-    if sampling.is_on:
-        settings |= {"temperature": sampling.temperature or 1.0, "top_k": sampling.top_k or 0}
-        settings |= {"top_p": 1.0 if sampling.top_p is None else sampling.top_p}
-    if sampling.seed is not None:
-        torch.manual_seed(sampling.seed)
+    config = checkpoint.model.generation_config.to_dict()
+    settings, stops = _for_answers(config, options, given)
+    settings["do_sample"] = wants_sampling(config, given)
+    settings["return_dict_in_generate"] = False
+    if (seed := settings.pop("seed", None)) is not None:
+        torch.manual_seed(seed)
+    has_beams = (config | settings).get("num_beams") not in (None, 1)
 
     def respond(prompt: str) -> Answer:
         ids = checkpoint.ids_of((options.system or "") + prompt)
-        answer = Answer(checkpoint.tokenizer, len(ids), options.stop)
-        model.generate(
-            torch.tensor([ids]),
-            max_new_tokens=options.max_new_tokens,
-            stopping_criteria=[lambda so_far, *_, **__: answer.ends_with(int(so_far[0, -1]))],
-            **settings,
-        )
+        answer = Answer(checkpoint.tokenizer, len(ids), stops)
+
+        def is_over(so_far: torch.Tensor, *_: Any, **__: Any) -> bool:
+            return answer.ends_with(int(so_far[0, -1]))
+
+        watchers = [] if has_beams else [is_over]  # Which beam wins is known only at the end.
+        try:
+            best = model.generate(torch.tensor([ids]), stopping_criteria=watchers, **settings)[0]
+        except (TypeError, ValueError) as error:
+            raise InputError(f"transformers refuses to generate: {error}") from error
+        for token in best[1:].tolist() if has_beams else ():
+            if answer.ends_with(token):
+                break
         return answer
 
     return respond

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import warnings
 from collections.abc import Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -14,6 +13,7 @@ from transformers import PreTrainedModel
 
 from itc_mlir.compiler.driver import Driver
 from itc_mlir.importers.torch.examples import require_eval_mode
+from itc_mlir.pytorch.llm.generation_config import settings_text, stop_tokens
 from itc_mlir.pytorch.llm.model import TorchLanguageModel
 from itc_mlir.pytorch.llm.verification import Reference, refusing, rescaling_boundary
 from itc_mlir.pytorch.warm_start.entry import Entry, Executables
@@ -25,14 +25,6 @@ from itc_mlir.support.files import PathLike
 if TYPE_CHECKING:
     from itc_mlir.transforms.quantization.recipe import RecipeLike
 
-_IGNORED: dict[str, Any] = {
-    "repetition_penalty": 1,
-    "no_repeat_ngram_size": 0,
-    "num_beams": 1,
-    "min_new_tokens": 0,
-}
-_IGNORED |= {name: [] for name in ("suppress_tokens", "begin_suppress_tokens", "bad_words_ids")}
-"""Settings of a checkpoint that would change greedy tokens, and the value that turns each off."""
 _CACHE_DTYPES = {kind.__name__: np.dtype(kind) for kind in (np.float32, np.float16, bfloat16)}
 
 
@@ -51,6 +43,7 @@ def compile_llm(
 ) -> TorchLanguageModel:
     """Compile a Hugging Face causal language model, which is not changed, to generate text.
 
+    The result keeps the model's `generation_config` as it is now, and follows it in each call.
     `max_length` bounds a prompt and its answer together, as does the model's own context length.
     `quantize` is a preset such as "w8a8-dynamic", a Recipe or a recipe file's path. `calibration`
     is an iterable of token ids: static presets need it, and 4-bit weights are rounded on it.
@@ -61,17 +54,10 @@ def compile_llm(
         raise InputError('calibration data has no use without a preset: add quantize="w8a8-mixed"')
     driver = Driver(threads, target, cache=cache, dump_dir=dump_dir, in_place=True)
     length = _cache_length(_checked(model), max_length)
-    if ignored := [
-        name
-        for name, off in _IGNORED.items()
-        if getattr(model.generation_config, name, None) not in (None, off)
-    ]:
-        message = f"compile_llm ignores the checkpoint's {' and '.join(ignored)}"
-        warnings.warn(f"{message}\nhint: itc.accelerate(model).generate follows them", stacklevel=3)
     dtype = cache_dtype or ("float32" if quantize is None else "float16")
     steps = compile_steps(model, driver, ("token", "prompt"), length, quantize, calibration, dtype)
     name = None if os.path.exists(model.name_or_path) else model.name_or_path or None
-    facts = Facts(tuple(_stop_tokens(model)), length, rescaling_boundary(model), name)
+    facts = Facts(stop_tokens(model), length, rescaling_boundary(model), name, settings_text(model))
     return TorchLanguageModel(steps.programs, facts)
 
 
@@ -141,8 +127,3 @@ def context_length(model: Any) -> int:
     context = getattr(model.config.get_text_config(decoder=True), "max_position_embeddings", None)
     # Dynamic rotary scaling is there to go past the context.
     return context if context and rescaling_boundary(model) != context else sys.maxsize
-
-
-def _stop_tokens(model: Any) -> list[int]:
-    ids = model.generation_config.eos_token_id
-    return [] if ids is None else [ids] if isinstance(ids, int) else list(ids)

@@ -1,10 +1,13 @@
 """A compiled causal language model, which generates text with NumPy alone."""
 
+import json
 import math
+import time
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from numbers import Integral
+from types import MappingProxyType
 from typing import Annotated, Any
 
 import msgspec
@@ -12,19 +15,29 @@ import numpy as np
 
 from itc_mlir.runtime.artifact import Artifact, write_artifact
 from itc_mlir.runtime.executable import Executable
+from itc_mlir.runtime.llm.adjustments import Adjustment, adjustments
 from itc_mlir.runtime.llm.conversations import (
     Conversation,
     PagedConversation,
     VersionOneConversation,
 )
 from itc_mlir.runtime.llm.decoding import Column, Ids, Logits, Steps
-from itc_mlir.runtime.llm.sampling import Chooser, Sampling
+from itc_mlir.runtime.llm.sampling import Shares, shares_of
+from itc_mlir.runtime.llm.settings import Settings, settings_for
+from itc_mlir.runtime.llm.tokens import token_ids
 from itc_mlir.support.errors import ExecutionError, InputError
 from itc_mlir.support.files import PathLike
 from itc_mlir.support.sizes import is_fixed
 
 PAGED, VERSION_ONE = "paged language model", "language model"
-"""The kinds of artifact."""
+WITH_SETTINGS = "configured language model"
+"""The kinds of artifact. The last has its own name, so that a reader that would skip the settings
+refuses the file."""
+
+Draw = Callable[[Shares], Any]
+"""It draws a token with these probabilities."""
+
+_DEFAULT_NEW_TOKENS = 64
 
 
 class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -37,10 +50,12 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
     """Past this length, rotary scaling makes a prompt's keys depend on its length."""
     tokenizer: str | None = None
     """The name of the checkpoint on the hub."""
+    settings: str | None = None
+    """The checkpoint's generation settings, in Python's JSON, which can hold an infinite bias."""
 
 
 class LanguageModel:
-    """A compiled causal language model. It is greedy unless a sampling option is set.
+    """A compiled causal language model. It follows its checkpoint's generation settings.
 
     Each running call has a key-value cache of its own, and takes the idle one that holds the most
     of its prompt.
@@ -51,25 +66,16 @@ class LanguageModel:
         self._vocabulary: int = programs["token"].outputs[0].shape[-1]
         self.max_length: int = facts.max_length or programs["token"].inputs[2].shape[2]
         """The most tokens that a prompt and its answer can have together."""
+        self.settings: Mapping[str, Any] = MappingProxyType(json.loads(facts.settings or "{}"))
+        """What the checkpoint's generation config had when the model was compiled."""
         self._idle = [self._new_conversation()]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts with an empty cache of its own."""
         return type(self), (self._programs, self.facts)
 
-    def generate(
-        self,
-        input_ids: Any,
-        max_new_tokens: int = 64,
-        *,
-        attention_mask: Any = None,
-        **options: Any,
-    ) -> Any:
+    def generate(self, input_ids: Any, max_new_tokens: int | None = None, **options: Any) -> Any:
         """The prompt and the new ids. It takes `stream`'s options."""
-        if attention_mask is not None and not np.asarray(attention_mask).all():
-            raise InputError("the attention mask hides tokens: give the prompt without padding")
-        if unknown := options.keys() - (known := type(self).stream.__kwdefaults__ or {}):
-            raise InputError(f"{min(unknown)} is not an option; the options are {', '.join(known)}")
         new = np.array([*self.stream(input_ids, max_new_tokens, **options)], np.int64)
         prompt = np.asarray(input_ids, np.int64)
         return np.append(prompt, new).reshape(*prompt.shape[:-1], -1)
@@ -77,29 +83,25 @@ class LanguageModel:
     def stream(
         self,
         input_ids: Any,
-        max_new_tokens: int = 64,
+        max_new_tokens: int | None = None,
         *,
         stop_tokens: Any = None,
-        do_sample: bool | None = None,
-        temperature: float | None = None,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        seed: int | None = None,
+        attention_mask: Any = None,
+        **options: Any,
     ) -> Iterator[int]:
         """Give each new id as soon as it is known, up to and including the first stop token.
 
-        `stop_tokens` are by default the model's. `top_k` is off if it is absent or 0.
+        `stop_tokens` are by default the model's. The options are `seed`, and the fields of
+        transformers' `GenerationConfig`. Each overrides the checkpoint's, and None turns it off.
         """
-        sampling = Sampling(do_sample, temperature, top_k, top_p, seed)
-        prompt, stops = self._checked_prompt(input_ids), self.facts.stop_tokens
-        if not isinstance(max_new_tokens, Integral) or max_new_tokens < 0:
-            raise InputError(
-                f"max_new_tokens must be a whole number, 0 or more, not {max_new_tokens!r}"
-            )
-        if stop_tokens is not None:
-            stops = self._checked_ids(stop_tokens, "stop_tokens").tolist()
-        choose = self._chooser(sampling) if sampling.is_on else np.ndarray.argmax
-        return self._continue(prompt, max_new_tokens, frozenset(stops), choose)
+        if max_new_tokens is not None:
+            options["max_new_tokens"] = max_new_tokens
+        settings = settings_for({"eos_token_id": self.facts.stop_tokens, **self.settings}, options)
+        prompt, stops = self._checked_prompt(input_ids), self._stops(settings, stop_tokens)
+        self._require_no_padding(prompt, attention_mask, settings.pad_token_id, stops)
+        end = _final_length(settings, len(prompt))
+        adjusting = [*adjustments(settings, prompt, end, stops, self._vocabulary)]
+        return self._continue(prompt, end, stops, adjusting, settings)
 
     def logits(self, input_ids: Any) -> Logits:
         """The logits of the token after `input_ids`."""
@@ -124,11 +126,13 @@ class LanguageModel:
 
     def save(self, path: PathLike) -> None:
         """Write the model, without what its cache holds, for `itc_mlir.runtime.load`."""
-        kind = PAGED if self.facts.max_length else VERSION_ONE
+        older = PAGED if self.facts.max_length else VERSION_ONE
+        kind = older if self.facts.settings is None else WITH_SETTINGS
         write_artifact(path, Artifact(kind, self._programs, self.facts))
 
-    def _chooser(self, sampling: Sampling) -> Chooser:
-        return sampling.chooser()
+    def _drawer(self, seed: int | None) -> Draw:
+        generator = np.random.default_rng(seed)
+        return lambda shares: generator.choice(len(shares), p=shares)
 
     def _new_conversation(self) -> Conversation:
         if not self.facts.max_length:
@@ -151,22 +155,51 @@ class LanguageModel:
             self._idle.append(taken)
 
     def _continue(
-        self, prompt: Ids, count: int, stops: Collection[int], choose: Chooser
+        self,
+        prompt: Ids,
+        end: int,
+        stops: Sequence[int],
+        adjusting: Sequence[Adjustment],
+        settings: Settings,
     ) -> Iterator[int]:
         ids = np.resize(prompt, self.max_length)
+        draw = self._drawer(settings.seed) if settings.do_sample else None
+        deadline = None if settings.max_time is None else time.monotonic() + settings.max_time
         with self._conversation(prompt) as conversation:
-            for length in range(len(prompt), len(prompt) + count):
+            for length in range(len(prompt), end):
                 if length == self.max_length:
                     message = f"generation ended because the cache is full (max_length is {length})"
                     warnings.warn(message, stacklevel=2)
                     return
                 logits = conversation.predict(ids[:length])
-                token = ids[length] = int(choose(logits))
+                for adjust in adjusting:
+                    adjust(ids[:length], logits)
+                choice = draw(shares_of(logits, settings)) if draw else logits.argmax()
+                token = ids[length] = int(choice)
                 if math.isnan(logits.item(token)):
                     raise ExecutionError(f"the model gives NaN after {length} tokens")
                 yield token
-                if token in stops:
+                if token in stops or (deadline is not None and time.monotonic() > deadline):
                     return
+
+    def _stops(self, settings: Settings, stop_tokens: Any) -> Sequence[int]:
+        if stop_tokens is not None:
+            return self._checked_ids(stop_tokens, "stop_tokens").tolist()
+        ids = settings.eos_token_id
+        return (ids,) if isinstance(ids, int) else ids or ()
+
+    def _require_no_padding(
+        self, prompt: Ids, mask: Any, pad: int | None, stops: Sequence[int]
+    ) -> None:
+        """Without a mask, transformers hides each padding token that is not a stop token too."""
+        if mask is not None:
+            if not np.asarray(mask).all():
+                raise InputError("the attention mask hides tokens: give the prompt without padding")
+        elif pad not in (None, *stops, *self.facts.stop_tokens) and pad in prompt:
+            raise InputError(
+                f"the prompt holds {pad}, which is the pad_token_id: give it without padding\n"
+                "hint: set pad_token_id=None in the call to have it read as any other token"
+            )
 
     def _checked_prompt(self, input_ids: Any) -> Ids:
         ids = self._checked_ids(input_ids, "the prompt")
@@ -183,6 +216,19 @@ class LanguageModel:
         return token_ids(given, subject, self._vocabulary)
 
 
+def _final_length(settings: Settings, prompt_length: int) -> int:
+    if settings.max_new_tokens is not None:
+        return prompt_length + settings.max_new_tokens
+    if settings.max_length is None:
+        return prompt_length + _DEFAULT_NEW_TOKENS
+    if settings.max_length <= prompt_length:
+        raise InputError(
+            f"the prompt has {prompt_length} tokens, but the generation settings have "
+            f"max_length={settings.max_length}\nhint: give max_new_tokens"
+        )
+    return settings.max_length
+
+
 def load_language_model(artifact: Artifact) -> LanguageModel:
     prompt, token = artifact.executables["prompt"], artifact.executables["token"]
     facts = msgspec.convert(artifact.metadata, Facts)
@@ -196,23 +242,3 @@ def load_language_model(artifact: Artifact) -> LanguageModel:
             if is_alike and columns == len(Column) and not is_fixed(prompt.inputs[0].shape[0]):
                 return LanguageModel(artifact.executables, facts)
     raise ValueError("its programs are not those of a language model")
-
-
-def token_ids(given: Any, subject: str, vocabulary: int) -> Ids:
-    """One sequence of ids, from a list, an array or a tensor of shape `[n]` or `[1, n]`."""
-    try:
-        ids = np.asarray(given)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"{subject} must be token ids: {error}") from error
-    if ids.size and ids.dtype.kind not in "iu":
-        kind = ids.dtype if hasattr(given, "dtype") else type(given).__name__
-        raise InputError(f"{subject} must be integer token ids, not {kind}")
-    if ids.ndim > 1 and ids.shape[:-1] != (1,):
-        raise InputError(f"{subject} must be one sequence, not a batch of shape {[*ids.shape]}")
-    ids = ids.reshape(-1)
-    if len(outside := np.flatnonzero((ids < 0) | (ids >= vocabulary))):
-        raise InputError(
-            f"{subject} has the id {ids[outside[0]]} at position {outside[0]}, "
-            f"which is outside the vocabulary of {vocabulary} tokens"
-        )
-    return ids.astype(np.int64)

@@ -1,63 +1,80 @@
-"""Picks the next token from logits."""
+"""The probabilities that the next token is drawn with."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Any
+import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from itc_mlir.runtime.llm.decoding import Logits
-from itc_mlir.support.errors import ExecutionError, InputError
+from itc_mlir.runtime.llm.settings import Filters
+from itc_mlir.support.errors import ExecutionError
 
-Chooser = Callable[[Logits], Any]
+Shares = NDArray[np.float32]
+
+_TOP_H_CANDIDATES = 100
+"""transformers measures the entropy of only this many of the likeliest tokens."""
 
 
-@dataclass(frozen=True)
-class Sampling:
-    """The options mean what they do in transformers, and are checked when this is made."""
+def shares_of(logits: Logits, filters: Filters) -> Shares:
+    """Each token's probability. Each filter, in transformers' order, sees what the last left."""
+    with np.errstate(all="ignore"):
+        scores = logits / np.float32(filters.temperature or 1)
+        shares = np.exp(scores - scores.max())
+    if np.isnan(shares).any():
+        raise ExecutionError(
+            "cannot sample: the logits, over the temperature, are not finite, "
+            "or the settings ban every token"
+        )
+    if filters.top_h is not None:
+        _keep_entropy(shares, filters.top_h)
+    if filters.top_k and filters.top_k < len(shares):
+        shares[scores < np.partition(scores, -filters.top_k)[-filters.top_k]] = 0
+    if filters.top_p is not None and filters.top_p < 1:
+        _keep_mass(shares, filters.top_p)
+    if filters.min_p:
+        shares[shares < filters.min_p * shares.max()] = 0
+    if filters.typical_p is not None and filters.typical_p < 1:
+        _keep_typical(shares, filters.typical_p)
+    if filters.epsilon_cutoff and filters.epsilon_cutoff < 1:
+        _drop_below(shares, filters.epsilon_cutoff)
+    if (eta := filters.eta_cutoff) and eta < 1:
+        entropy = _entropy_terms(shares[shares > 0]).sum()
+        _drop_below(shares, min(eta, math.sqrt(eta) * math.exp(-entropy)))
+    return shares / shares.sum()
 
-    do_sample: bool | None = None
-    temperature: float | None = None
-    top_k: int | None = None
-    top_p: float | None = None
-    seed: int | None = None
 
-    def __post_init__(self) -> None:
-        ranges = {"seed": (Integral, 2**64 - 1)}
-        if self.is_on:
-            ranges |= {
-                "temperature": (Real, np.inf),
-                "top_k": (Integral, np.inf),
-                "top_p": (Real, 1),
-            }
-        for name, (kind, most) in ranges.items():
-            value: Any = getattr(self, name)
-            if value is not None and not (isinstance(value, kind) and 0 <= value <= most):  # pyright: ignore[reportOperatorIssue]
-                noun = "a whole number" if kind is Integral else "a number"
-                limit = "or more" if most == np.inf else f"to {most}"
-                raise InputError(f"{name} must be {noun}, 0 {limit}, not {value!r}")
+def _ascending(shares: Shares) -> NDArray[np.intp]:
+    """The tokens that are left, from the least likely."""
+    return (left := np.flatnonzero(shares))[shares[left].argsort()]
 
-    @property
-    def is_on(self) -> bool:
-        is_asked = (self.temperature, self.top_k, self.top_p) != (None, None, None)
-        return (is_asked if self.do_sample is None else self.do_sample) and self.temperature != 0
 
-    def shares(self, logits: Logits) -> Logits:
-        """Each token's probability, after the temperature, `top_k` and `top_p` in that order."""
-        with np.errstate(all="ignore"):
-            scores = logits / np.float32(self.temperature or 1)
-            shares = np.exp(scores - scores.max())
-        if np.isnan(shares).any():
-            raise ExecutionError("cannot sample: the logits, over the temperature, are not finite")
-        if self.top_k and self.top_k < len(shares):
-            shares[scores < np.partition(scores, -self.top_k)[-self.top_k]] = 0
-        if self.top_p is not None and self.top_p < 1:
-            ascending = (kept := np.flatnonzero(shares))[shares[kept].argsort()]
-            is_in_tail = shares[ascending].cumsum() <= (1 - self.top_p) * shares.sum()
-            shares[ascending[:-1][is_in_tail[:-1]]] = 0
-        return shares / shares.sum()
+def _entropy_terms(shares: Shares) -> Shares:
+    return shares / shares.sum() * (np.log(shares.sum()) - np.log(shares))
 
-    def chooser(self) -> Chooser:
-        generator = np.random.default_rng(self.seed)
-        return lambda logits: generator.choice(len(logits), p=self.shares(logits))
+
+def _keep_entropy(shares: Shares, fraction: float) -> None:
+    """Keep the likeliest tokens that make up at most that fraction of the entropy."""
+    descending = _ascending(shares)[::-1]
+    terms = _entropy_terms(shares[descending[:_TOP_H_CANDIDATES]]).cumsum()
+    shares[descending[max(1, np.count_nonzero(terms <= fraction * terms[-1])) :]] = 0
+
+
+def _keep_mass(shares: Shares, mass: float) -> None:
+    ascending = _ascending(shares)
+    is_in_tail = shares[ascending].cumsum() <= (1 - mass) * shares.sum()
+    shares[ascending[:-1][is_in_tail[:-1]]] = 0
+
+
+def _keep_typical(shares: Shares, mass: float) -> None:
+    """Keep that mass of the tokens whose surprise is nearest to the expected surprise."""
+    left, total = np.flatnonzero(shares), shares.sum()
+    surprise = np.log(total) - np.log(shares[left])
+    distance = np.abs(surprise - _entropy_terms(shares[left]).sum())
+    nearest = distance.argsort()
+    last = np.count_nonzero(shares[left[nearest]].cumsum()[:-1] < mass * total)
+    shares[left[distance > distance[nearest[last]]]] = 0
+
+
+def _drop_below(shares: Shares, probability: float) -> None:
+    """The likeliest token always stays."""
+    shares[shares < min(probability * shares.sum(), shares.max())] = 0

@@ -49,6 +49,8 @@ def test_perplexity_measures_the_quantized_model(model, name, tmp_path, capsys):
     [
         (["generate", "{name}", "--prompt", ""], "the prompt is empty"),
         (["generate", "{name}", "--prompt", "w1", "--top-p", "7"], "top_p"),
+        (["generate", "{name}", "--prompt", "w1", "--set", "min_p"], "NAME=VALUE"),
+        (["generate", "{name}", "--prompt", "w1", "--set", "min_p=2"], "min_p cannot be 2"),
         (["generate", "model.pt2", "--prompt", "w1"], "hf:org/name"),
         (["perplexity", "{name}", "missing.txt"], "cannot read missing.txt"),
     ],
@@ -70,9 +72,27 @@ def test_a_chat_with_a_saved_model_stops_at_a_text(model, name, tmp_path, capsys
     assert capsys.readouterr().out == answer.partition(stop)[0] + "\n"
 
 
+def test_generate_follows_the_checkpoint_unless_told_otherwise(tmp_path, capsys):
+    model, saved = tiny_model("llama", num_hidden_layers=1), str(tmp_path / "m.itc")
+    model.generation_config.update(max_new_tokens=9, repetition_penalty=5.0, num_beams=2)
+    words = [f"w{n}" for n in model.generate(torch.tensor([[7]]), num_beams=1)[0, 1:]]
+    model.generation_config.stop_strings = [words[6]]
+    model.save_pretrained(tmp_path)
+    word_tokenizer(pad_token=None).save_pretrained(tmp_path)
+    assert main(["generate", f"hf:{tmp_path}", "--prompt", "w7", "--save", saved]) == 1
+    assert "num_beams=2" in capsys.readouterr().err
+    command = ["generate", saved, f"--tokenizer=hf:{tmp_path}", "--prompt=w7", "--set=num_beams=1"]
+    assert main(command) == 0
+    assert capsys.readouterr().out.split() == words[:6]
+    assert main([*command, "--set", "stop_strings=None"]) == 0
+    assert capsys.readouterr().out.split() == words
+
+
 @pytest.mark.slow
-def test_generate_takes_an_encoder_decoder(tmp_path, capsys):
-    (model := tiny_seq2seq("t5")).save_pretrained(tmp_path)
+@pytest.mark.parametrize("beams", [1, 3])
+def test_generate_takes_an_encoder_decoder(beams, tmp_path, capsys):
+    (model := tiny_seq2seq("t5")).generation_config.update(num_beams=beams, repetition_penalty=3.0)
+    model.save_pretrained(tmp_path)
     word_tokenizer(pad_token=None).save_pretrained(tmp_path)
     assert main(["generate", f"hf:{tmp_path}", "--prompt", "w7 w8", "--max-new-tokens", "5"]) == 0
     expected = model.generate(torch.tensor([[7, 8]]), max_new_tokens=5)[0, 1:]

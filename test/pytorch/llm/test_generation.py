@@ -95,15 +95,14 @@ def test_a_full_cache_ends_generation_and_says_so(llm, length):
     "options",
     [
         {"temperature": 1.5, "top_k": 0},
+        {"temperature": 3.0},
         {"top_k": 5},
         {"temperature": 2.0, "top_k": 20, "top_p": 0.8},
     ],
 )
 def test_sampling_draws_what_transformers_draws(model, llm, options):
     torch.manual_seed(3)
-    expected = model.generate(
-        tokens(5), max_new_tokens=30, do_sample=True, **{"top_k": 0} | options
-    )
+    expected = model.generate(tokens(5), max_new_tokens=30, do_sample=True, **options)
     assert llm.generate(tokens(5), 30, seed=3, **options).tolist() == expected.tolist()
     assert llm.generate(tokens(5), 30, seed=4, **options).tolist() != expected.tolist()
 
@@ -181,9 +180,3 @@ def test_version_1_still_generates(tmp_path):
     loaded = runtime.load(tmp_path / "m.itc")
     for ids in (tokens(3), tokens(78)):
         np.testing.assert_allclose(loaded.logits(ids), model(ids).logits[0, -1].detach(), atol=1e-4)
-
-
-def test_settings_of_the_checkpoint_that_are_ignored_are_named(model, monkeypatch):
-    monkeypatch.setattr(model.generation_config, "repetition_penalty", 1.2)
-    with pytest.warns(UserWarning, match="ignores the checkpoint's repetition_penalty"):
-        itc.compile_llm(model, max_length=8)
