@@ -1,11 +1,12 @@
 import gc
-import math
 import os
 import shutil
-import zlib
 from collections import defaultdict
 
 import pytest
+from support.rotation import quick_cases, sample_of
+
+SAMPLE = pytest.StashKey[int]()
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     # Each worker has about one core, on which PyTorch's spinning threads would fight.
@@ -24,18 +25,42 @@ def cache_folder(_session_cache):
     shutil.rmtree(os.environ["ITC_CACHE_DIR"], ignore_errors=True)
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--sample",
+        type=int,
+        metavar="SEED",
+        help="which cases of the tests marked `sampled` are quick; by default the commit decides",
+    )
+
+
+def pytest_configure(config):
+    sample = getattr(config, "workerinput", {}).get("sample", config.getoption("sample"))
+    config.stash[SAMPLE] = sample_of(config.rootpath) if sample is None else sample
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    """xdist's workers must collect the same tests, even if a commit is made while they start."""
+    node.workerinput["sample"] = node.config.stash[SAMPLE]
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    terminalreporter.write_line(f"To repeat this choice of cases: --sample={config.stash[SAMPLE]}")
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Of a test marked `sampled(n)`, the same one case in `n` is quick and the rest are slow."""
+def pytest_collection_modifyitems(config, items):
+    """Of a test marked `sampled(n)`, one case in `n` is quick and the rest are slow."""
     cases = defaultdict(list)
     for item in items:
         if (marker := item.get_closest_marker("sampled")) and not item.get_closest_marker("slow"):
             cases[item.function, *marker.args].append(item)
     for (_, every), members in cases.items():
-        # Not by position, which would keep one value of the fastest-changing parameter.
-        members.sort(key=lambda item: zlib.crc32(item.name.encode()))
-        for item in members[math.ceil(len(members) / every) :]:
-            item.add_marker(pytest.mark.slow)
+        quick = quick_cases([item.name for item in members], every, config.stash[SAMPLE])
+        for item in members:
+            if item.name not in quick:
+                item.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_finish():
