@@ -21,15 +21,15 @@ It raises KeyError, TypeError or ValueError if the programs or the metadata are 
 
 
 def load(
-    path: PathLike, *, threads: int | None = None, target: str | None = None, mapped: bool = True
+    path: PathLike, *, threads: int | None = None, target: str | None = None, mapped: bool = False
 ) -> Any:
     """Load what `save` wrote. The file holds machine code, so it is as trusted as a library.
 
     `threads` defaults to the number that it was compiled for, or to this machine's if that is
     lower. `target` defaults to the best of the file's targets that this CPU runs.
 
-    Processes that load one file share its weights, which are `mapped`, so the file may be deleted
-    or renamed over but not written into. With `mapped=False` they are read into private memory.
+    The weights are read into private memory, so the model no longer depends on the file. Processes
+    that load it `mapped` share them instead, and the file must then not be written into.
     """
     artifact = read_artifact(path, threads, target, mapped=mapped)
     loaded = loaded_object(artifact, path)

@@ -51,7 +51,7 @@ class MappedBlobs:
         ):
             raise ExecutionError(
                 f"{self._name} was overwritten while this model was using its weights\n"
-                "hint: load it again; replace such a file with mv, or load it with mapped=False"
+                "hint: load it again; replace such a file with mv, or do not load it mapped"
             )
         self._checked_at = status.st_mtime_ns
 

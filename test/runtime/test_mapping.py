@@ -1,4 +1,5 @@
 import os
+import pickle
 import shutil
 from pathlib import Path
 
@@ -35,7 +36,7 @@ def flip(path, at):
 
 
 def test_weights_are_aligned_in_the_file_until_the_model_is_dropped(compiled, path):
-    loaded = load(path)
+    loaded = load(path, mapped=True)
     np.testing.assert_array_equal(loaded(X), compiled(X))
     assert is_mapped(path)
     assert all(weight.ctypes.data % 64 == 0 for weight in loaded.executable.program.constants)
@@ -45,7 +46,7 @@ def test_weights_are_aligned_in_the_file_until_the_model_is_dropped(compiled, pa
 
 @pytest.mark.parametrize("action", ["delete", "touch", "save over", "rename over"])
 def test_what_leaves_the_bytes_alone_is_safe(compiled, path, action):
-    loaded = load(path)
+    loaded = load(path, mapped=True)
     {
         "delete": path.unlink,
         "touch": lambda: os.utime(path, ns=(0, 0)),
@@ -57,12 +58,21 @@ def test_what_leaves_the_bytes_alone_is_safe(compiled, path, action):
 
 @pytest.mark.parametrize("write", [lambda p: p.write_bytes(b""), lambda p: flip(p, 500_000)])
 def test_writing_into_the_file_is_an_error_unless_the_weights_are_private(compiled, path, write):
-    mapped, private = load(path), load(path, mapped=False)
+    mapped, private = load(path, mapped=True), load(path)
     write(path)
     for _ in range(2):
         with pytest.raises(itc.ExecutionError, match="was overwritten"):
             mapped(X)
     np.testing.assert_array_equal(private(X), compiled(X))
+
+
+def test_by_default_a_model_outlives_a_copy_over_its_file(compiled, path):
+    loaded = load(path)
+    assert not is_mapped(path)
+    itc.compile(torch.nn.Linear(600, 600).eval(), (X,)).save(other := path.with_name("other.itc"))
+    shutil.copyfile(other, path)
+    for model in loaded, pickle.loads(pickle.dumps(loaded)):
+        np.testing.assert_array_equal(model(X), compiled(X))
 
 
 def test_mapped_weights_and_the_zeros_between_blobs_are_checked(path):
@@ -71,5 +81,5 @@ def test_mapped_weights_and_the_zeros_between_blobs_are_checked(path):
     for at in (500_000, padded.offset - 1):
         flip(path, at)
         with pytest.raises(itc.FormatError, match="checksum"):
-            load(path)
+            load(path, mapped=True)
         flip(path, at)
