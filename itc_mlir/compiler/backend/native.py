@@ -60,7 +60,7 @@ def compile_native(
             return Executable(build_program(plan, resolved, count, store, cache), count)
 
     if search:
-        return search_tilings(lambda choices: build(module.clone(), choices))
+        return search_tilings(lambda choices: build(module.clone(), choices), cache)
     return build(module, Choices())
 
 

@@ -6,7 +6,7 @@ A kernel timed alone would find its weights and inputs in the cache, and choose 
 import json
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import llvmlite.binding as llvm
@@ -15,7 +15,7 @@ import numpy as np
 from itc_mlir.lowering.kernels.choices import Choices
 from itc_mlir.runtime import Executable
 from itc_mlir.runtime.timing import step_seconds
-from itc_mlir.support.cache import cache_folder
+from itc_mlir.support.cache import Shelf
 from itc_mlir.support.errors import FormatError
 from itc_mlir.support.files import replacing
 
@@ -24,15 +24,18 @@ _OPTIONS = 8
 _ROUNDS, _RUNS_PER_ROUND = 5, 4
 _LEAST_GAIN = 1.02
 """Closer than this is noise, and the cost model's choice stays."""
+_SHELF = Shelf("", ".json", most_bytes=0, most_files=0)
+"""There is one file for each model of CPU, so it is never trimmed."""
 
 Timings = dict[str, dict[str, float]]
 """For each question, the seconds that each answer took."""
 
 
-def search_tilings(build: Callable[[Choices], Executable]) -> Executable:
+def search_tilings(build: Callable[[Choices], Executable], cache: bool) -> Executable:
     """Build with the best tilings. Only those that this CPU's cache lacks are measured."""
-    path = cache_folder() / f"tilings-v{_VERSION}-{llvm.get_host_cpu_name()}.json"
-    settled = _read(path)
+    key = f"tilings-v{_VERSION}-{llvm.get_host_cpu_name()}"
+    stored = _SHELF.read(key, lambda path: (path, path.read_bytes())) if cache else None
+    settled = _parsed(*stored) if stored else {}
     first = Choices(settled)
     executable = build(first)
     if all(question in settled for question, _ in first.made.values()):
@@ -40,10 +43,8 @@ def search_tilings(build: Callable[[Choices], Executable]) -> Executable:
     others = [Choices(settled, rank) for rank in range(1, _OPTIONS)]
     timings = measure([(first, executable), *((choices, build(choices)) for choices in others)])
     settled = {question: _best(answers) for question, answers in timings.items()} | settled
-    with suppress(OSError):
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with replacing(path) as temporary:
-        temporary.write_text(json.dumps(settled, indent=1), "utf-8")
+    if cache:
+        _SHELF.write(key, partial(_write, settled))
     return build(Choices(settled))
 
 
@@ -68,8 +69,13 @@ def _best(answers: dict[str, float]) -> str:
     return fastest if answers[fastest] * _LEAST_GAIN < answers[favourite] else favourite
 
 
-def _read(path: Path) -> dict[str, str]:
+def _write(settled: dict[str, str], path: Path) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(json.dumps(settled, indent=1), "utf-8")
+
+
+def _parsed(path: Path, text: bytes) -> dict[str, str]:
     try:
-        return dict(json.loads(path.read_text("utf-8"))) if path.exists() else {}
-    except (OSError, TypeError, ValueError) as error:
+        return dict(json.loads(text))
+    except (TypeError, ValueError) as error:
         raise FormatError(f"cannot read the tiling cache {path}; delete it: {error}") from error
