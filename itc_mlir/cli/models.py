@@ -38,14 +38,15 @@ class Subject:
     def is_torch(self) -> bool:
         return not isinstance(self.model, ModuleOp)
 
-    def module(self) -> ModuleOp:
+    def module(self, options: argparse.Namespace | None = None) -> ModuleOp:
         module = self.model
         if self.is_torch:
             with progress("Tracing the model"):
                 module = itc.import_torch(self.model, self.args, self.kwargs, dynamic=self.dynamic)
         if self.quantize is not None:
+            settings = {"threads": options.threads, "cache": options.cache} if options else {}
             with progress("Quantizing"):
-                itc.quantize(module, self.quantize, self.calibration)
+                itc.quantize(module, self.quantize, self.calibration, **settings)
         return module
 
     def compile(self, options: argparse.Namespace) -> "itc.CompiledModel":

@@ -53,7 +53,7 @@ class Driver(Settings):
             self.dump("quantized", quantized)
             return self.generate(quantized)
 
-        return self.quantization.quantizer().build(module, example, generate, self.runs_here)
+        return self.quantization.quantizer().build(module, example, generate, self, self.runs_here)
 
     def generate(self, module: "ModuleOp") -> Executable:
         """The second half of `build`, for a module that is already quantized, or is not to be."""

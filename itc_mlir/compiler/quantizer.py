@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from itc_mlir.compiler.calibration.entry import as_calibration, checked_if_saved, simplified
 from itc_mlir.compiler.calibration.float_program import FloatProgram
 from itc_mlir.compiler.pipeline import run_pipeline
+from itc_mlir.compiler.settings import Settings
 from itc_mlir.dialects.types import Array
 from itc_mlir.ir.interpreter import interpret
 from itc_mlir.runtime import Executable
@@ -47,12 +48,13 @@ class Quantizer:
         module: ModuleOp,
         example: Sequence[Array] | None,
         generate: Callable[[ModuleOp], Executable],
+        settings: Settings,
         runs_here: bool = True,
     ) -> Executable:
         """Quantize a copy of the module, generate its code and measure that."""
         self._calibration = checked_if_saved(self._calibration, module)
         module = simplified(module)
-        trials = self._plan_and_try(module, [] if example is None else [tuple(example)])
+        trials = self._plan_and_try(module, [] if example is None else [tuple(example)], settings)
         self.float_results = next((results for _, results in trials[1]), None)
         assert self.plan is not None
         annotate(module, self.plan)
@@ -69,14 +71,16 @@ class Quantizer:
         )
         return executable
 
-    def _plan_and_try(self, module: ModuleOp, examples: list[Sample]) -> list[list[_Trial]]:
+    def _plan_and_try(
+        self, module: ModuleOp, examples: list[Sample], settings: Settings
+    ) -> list[list[_Trial]]:
         """The float model's results on a few calibration samples, and on the examples.
 
         It lets go of the data and its statistics, which are larger than the plan.
         """
-        program, samples, planner = FloatProgram(module), list[Sample](), None
+        program, samples, planner = FloatProgram(module, settings), list[Sample](), None
         if self.plan is None:
-            calibration = as_calibration(module, self.recipe, self._calibration, program)
+            calibration = as_calibration(module, self.recipe, self._calibration, settings, program)
             samples = kept_samples(calibration, module) if calibration else []
             self._calibration, planner = None, Planner(calibration)
         # Generating code for so few runs would take longer than interpreting them.

@@ -78,7 +78,7 @@ def compare(
                 calibration is not None or _needs_calibration(other, quantize)
             ):
                 calibration = data
-            quantize_module(other, quantize, calibration)
+            quantize_module(other, quantize, calibration, threads=threads, cache=False)
         least = _threshold(min_sqnr, _is_quantized(other))
         if passes is not None:
             steps, other = _check_passes(other, passes, read_samples(module, data), builder, least)

@@ -85,7 +85,8 @@ def tune(
     module, machine = simplified(imported), (resolve_target(target).name, thread_count(threads))
     layers = find_layers(module)
     base.check_against(layers)
-    reference = reference_version(model, args, kwargs, imported, Driver(threads, target))
+    driver = Driver(threads, target, cache=False)
+    reference = reference_version(model, args, kwargs, imported, driver)
     data = _Data.of(module, calibration, validation, reference.outputs, goal)
     del imported, reference
     fingerprint = _fingerprint(module, data, (key_of(base), machine, scheduler is None))
@@ -98,7 +99,7 @@ def tune(
         @cache
         def workers() -> Workers:
             log.say(f"calibrating on {data.fitted} of {len(data.samples)} samples")
-            statistics = collect(module, data.samples[: data.fitted])
+            statistics = collect(module, data.samples[: data.fitted], driver)
             bench = Bench(packed(module), statistics, data.samples, threads, target)
             started = DaskWorkers(bench, client) if client else LocalWorker(bench)
             return cleanup.enter_context(closing(started))

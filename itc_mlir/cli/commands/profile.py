@@ -49,7 +49,7 @@ def _listing(options: argparse.Namespace) -> str:
     from itc_mlir.runtime.threads import thread_count
     from itc_mlir.support.targets import resolve_target
 
-    module = load_subject(options).module()
+    module = load_subject(options).module(options)
     machine = resolve_target(options.target, multiplies_bf16(module)), thread_count(options.threads)
     return kernel_listing(module, options.show, *machine)
 
@@ -67,5 +67,5 @@ def _from_qnn(options: argparse.Namespace) -> "Profile":
     from itc_mlir.analysis.profiling.qnn import qnn_profile
     from itc_mlir.cli.models import load_subject
 
-    module = None if options.model is None else load_subject(options).module()
+    module = None if options.model is None else load_subject(options).module(options)
     return qnn_profile(options.from_qnn, module)

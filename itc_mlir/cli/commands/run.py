@@ -43,7 +43,7 @@ def _results(options: argparse.Namespace) -> Sequence[Any]:
         return executable(*inputs)
     subject = load_subject(options)
     if options.interpret:
-        return subject.arrays_in(itc.interpret(subject.module(), *subject.input_arrays()))
+        return subject.arrays_in(itc.interpret(subject.module(options), *subject.input_arrays()))
     return subject.arrays_in(subject.call_of(subject.compile(options))())
 
 

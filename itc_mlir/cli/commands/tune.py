@@ -71,7 +71,7 @@ def _report(subject: "Subject", recipe: Any, options: argparse.Namespace) -> Non
     from itc_mlir.analysis.subject import read_samples
 
     module = replace(subject, quantize=None).module()
-    calibration: Any = itc.calibrate(module, subject.calibration)
+    calibration: Any = itc.calibrate(module, subject.calibration, threads=options.threads)
     data = list(islice(read_samples(module, subject.calibration), _REPORTED_SAMPLES))
     baseline = recipe.tuning.candidates[0].recipe
     example = subject.model, subject.args, subject.kwargs

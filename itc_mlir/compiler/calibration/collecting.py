@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from itc_mlir.compiler.calibration.float_program import FloatProgram, Tap
 from itc_mlir.compiler.calibration.observers import HistogramObserver, MomentsObserver
+from itc_mlir.compiler.settings import Settings
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import main_function
 from itc_mlir.dialects.types import Array
@@ -23,12 +24,14 @@ from itc_mlir.transforms.quantization.statistics import Statistics, channels_of
 _KEPT_SAMPLES = 4
 
 
-def collect(module: ModuleOp, data: Any, program: FloatProgram | None = None) -> Calibration:
+def collect(
+    module: ModuleOp, data: Any, settings: Settings, program: FloatProgram | None = None
+) -> Calibration:
     """Calibrate a simplified module. `data` is read once, a sample at a time.
 
     A caller that has more use for the module's machine code passes its own `program`.
     """
-    program, items = program or FloatProgram(module, with_results=False), items_of(data)
+    program, items = program or FloatProgram(module, settings, with_results=False), items_of(data)
     layers, main, kept = find_layers(module), main_function(module), list[Sample]()
     by_taps = defaultdict[tuple[Tap, ...], dict[str, list[itc.WeightedOp]]](dict)
     for layer in layers:
@@ -36,7 +39,7 @@ def collect(module: ModuleOp, data: Any, program: FloatProgram | None = None) ->
             by_taps[tuple(map(Tap.of, ops))][layer.name] = ops
     groups = [_Readers(taps, readers) for taps, readers in by_taps.items()]
     total = len(items) if isinstance(items, list | tuple) else None
-    with numpy_pool() as pool, progress("Calibrating", total) as advance:
+    with numpy_pool(settings.threads) as pool, progress("Calibrating", total) as advance:
 
         def observe(tapped: Mapping[Tap, Array]) -> None:
             list(pool.map(lambda group: group.add(tapped), groups))

@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from itc_mlir.compiler.calibration.collecting import collect
 from itc_mlir.compiler.calibration.float_program import FloatProgram
 from itc_mlir.compiler.pipeline import raise_if_needed
+from itc_mlir.compiler.settings import Settings
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import main_function, require_weights
 from itc_mlir.dialects.origin import describe
@@ -29,32 +30,48 @@ from itc_mlir.transforms.quantization.samples import is_array_file
 from itc_mlir.transforms.simplify import Simplify
 
 
-def calibrate(module: ModuleOp, data: Any) -> Calibration:
+def calibrate(
+    module: ModuleOp, data: Any, *, threads: int | None = None, cache: bool = True
+) -> Calibration:
     """Run a float module on `data`, an iterable of inputs. The module is not changed.
 
     Pass the result, or the path that it was saved to, wherever calibration data is asked for.
+    `threads` and `cache` are as for `itc.compile`.
     """
-    return replace(collect(simplified(module), data), _weights=weight_digests(module))
+    collected = collect(simplified(module), data, Settings(threads, cache=cache))
+    return replace(collected, _weights=weight_digests(module))
 
 
-def quantize(module: ModuleOp, recipe: RecipeLike = "w8a8", calibration: Any = None) -> None:
+def quantize(
+    module: ModuleOp,
+    recipe: RecipeLike = "w8a8",
+    calibration: Any = None,
+    *,
+    threads: int | None = None,
+    cache: bool = True,
+) -> None:
     """Put quantize and dequantize ops around a float module's layers, in place.
 
     `recipe` is a preset's name, a Recipe or a recipe file's path. `calibration` is an iterable of
     inputs, a Calibration or its file's path. Compiling or lowering then gives integer layers.
+    `threads` and `cache` apply to calibrating, and are as for `itc.compile`.
     """
-    _rewrite(module, as_recipe(recipe), calibration, annotate)
+    _rewrite(module, as_recipe(recipe), calibration, Settings(threads, cache=cache), annotate)
 
 
 def equalize(module: ModuleOp, recipe: RecipeLike, calibration: Any) -> None:
-    _rewrite(module, as_recipe(recipe), calibration, apply_equalization)
+    _rewrite(module, as_recipe(recipe), calibration, Settings(), apply_equalization)
 
 
 def _rewrite(
-    module: ModuleOp, recipe: Recipe, calibration: Any, apply: Callable[[ModuleOp, Plan], None]
+    module: ModuleOp,
+    recipe: Recipe,
+    calibration: Any,
+    settings: Settings,
+    apply: Callable[[ModuleOp, Plan], None],
 ) -> None:
     copy, calibration = simplified(module), checked_if_saved(calibration, module)
-    apply(copy, Planner(as_calibration(copy, recipe, calibration)).plan(copy, recipe))
+    apply(copy, Planner(as_calibration(copy, recipe, calibration, settings)).plan(copy, recipe))
     # The caller's module changes only once nothing can fail.
     for op in list(module.ops):
         module.body.block.erase_op(op)
@@ -90,10 +107,14 @@ def checked_if_saved(calibration: Any, module: ModuleOp) -> Any:
 
 
 def as_calibration(
-    module: ModuleOp, recipe: Recipe, calibration: Any, program: FloatProgram | None = None
+    module: ModuleOp,
+    recipe: Recipe,
+    calibration: Any,
+    settings: Settings,
+    program: FloatProgram | None = None,
 ) -> Calibration | None:
     """Calibrate on data, or pass a Calibration through. The recipe is checked first."""
     recipe.check_against(find_layers(module))
     if calibration is None or isinstance(calibration, Calibration):
         return calibration
-    return collect(module, calibration, program)
+    return collect(module, calibration, settings, program)

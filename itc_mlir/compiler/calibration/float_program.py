@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from itc_mlir.compiler.backend.native import compile_native
+from itc_mlir.compiler.settings import Settings
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import main_function
 from itc_mlir.dialects.strided import ViewOp
@@ -56,7 +57,11 @@ class _Stage:
 class FloatProgram:
     """Runs a simplified module, which it does not change. It compiles on the first call."""
 
-    def __init__(self, module: ModuleOp, with_results: bool = True) -> None:
+    def __init__(
+        self, module: ModuleOp, settings: Settings | None = None, with_results: bool = True
+    ) -> None:
+        """Of the settings, only `threads` and `cache` apply: the code is always for this CPU."""
+        self._settings = settings or Settings()
         self._module, self._main = module, main_function(module)
         *self._ops, terminator = self._main.body.ops
         self._results = list(terminator.operands) if with_results else []
@@ -101,14 +106,17 @@ class FloatProgram:
                 )
                 state_axes(main_function(part), axes)
                 FuseAndLayOut().apply(new_context(), part)
-                stages.insert(0, _Stage(compile_native(part).program, reads, gives, taps))
+                built = compile_native(
+                    part, threads=self._settings.threads, cache=self._settings.cache
+                )
+                stages.insert(0, _Stage(built.program, reads, gives, taps))
                 wanted = dict.fromkeys([*(value for value in wanted if value not in gives), *reads])
         return stages
 
     def _load(self, stage: _Stage) -> tuple[Executable, list[Array]]:
         """Only the latest stage keeps its arena and its taps' memory. Most models have just one."""
         if self._loaded is None or self._loaded[0] is not stage:
-            self._loaded = stage, Executable(stage.program), []
+            self._loaded = stage, Executable(stage.program, self._settings.threads), []
         return self._loaded[1:]
 
 

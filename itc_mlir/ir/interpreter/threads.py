@@ -38,8 +38,8 @@ def one_blas_thread() -> Iterator[None]:
 
 
 @contextmanager
-def numpy_pool() -> Iterator[Executor]:
-    with one_blas_thread(), ThreadPoolExecutor(min(thread_count(None), _MOST_WORKERS)) as pool:
+def numpy_pool(threads: int | None = None) -> Iterator[Executor]:
+    with one_blas_thread(), ThreadPoolExecutor(min(thread_count(threads), _MOST_WORKERS)) as pool:
         yield pool
 
 

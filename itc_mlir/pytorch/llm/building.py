@@ -57,7 +57,7 @@ class StepBuilder:
             _dumping_to(driver, name).dump("imported", module)
             if recipe := self._recipe:
                 recipe = recipe if len(modules) == 1 else for_part(recipe, "")
-                annotate(module, self._planner(module, recipe).plan(module, recipe))
+                annotate(module, self._planner(module, recipe, driver).plan(module, recipe))
                 _dumping_to(driver, name).dump("quantized", module)
             store_pools_as(module, cache)
         step = modules.pop("step")
@@ -65,7 +65,7 @@ class StepBuilder:
         del step, module  # pyright: ignore[reportPossiblyUnboundVariable]
         return {name: _dumping_to(driver, name).generate(modules.pop(name)) for name in [*modules]}
 
-    def _planner(self, module: ModuleOp, recipe: Recipe) -> Planner:
+    def _planner(self, module: ModuleOp, recipe: Recipe, driver: Driver) -> Planner:
         layers, model = find_layers(module), self._model
         recipe.check_against(layers)
         settings = [one for layer in layers if (one := recipe.settings_of(layer)).is_integer]
@@ -88,7 +88,7 @@ class StepBuilder:
         pools, count = self._decoder.pools(cross=False), rows.shape[1]
         sizes = {"tokens": count, "chosen": count, "length": count, "slots": count, "sequences": 1}
         samples = (one_sequence(row, pools) for row in rows)
-        return Planner(collect(specialized(module, sizes), map(tuple, samples)))
+        return Planner(collect(specialized(module, sizes), map(tuple, samples), driver))
 
 
 def _dumping_to(driver: Driver, name: str) -> Driver:
