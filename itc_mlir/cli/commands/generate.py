@@ -63,12 +63,14 @@ def run(options: argparse.Namespace) -> None:
 
 def _given_settings(options: argparse.Namespace) -> _Settings:
     """Those of the flags and of `--set`, checked before the wait for the model."""
-    from itc_mlir.runtime.llm.settings import FOLLOWED, settings_for
+    from itc_mlir.runtime.llm.settings import REFUSED, settings_for
 
     flags = "max_new_tokens", "temperature", "top_k", "top_p", "seed"
     given = {name: value for name in flags if (value := getattr(options, name)) is not None}
     given |= dict(map(_assignment, options.set))
-    settings_for({}, {name: value for name, value in given.items() if name in FOLLOWED})
+    # Whether these are allowed depends on the model.
+    later = {*REFUSED, "stop_tokens", *(name for name, value in given.items() if value is None)}
+    settings_for({}, {name: value for name, value in given.items() if name not in later})
     return given
 
 

@@ -51,6 +51,7 @@ def test_perplexity_measures_the_quantized_model(model, name, tmp_path, capsys):
         (["generate", "{name}", "--prompt", "w1", "--top-p", "7"], "top_p"),
         (["generate", "{name}", "--prompt", "w1", "--set", "min_p"], "NAME=VALUE"),
         (["generate", "{name}", "--prompt", "w1", "--set", "min_p=2"], "min_p cannot be 2"),
+        (["generate", "hf:missing", "--set", "minp=0.1"], "minp is not an option"),
         (["generate", "model.pt2", "--prompt", "w1"], "hf:org/name"),
         (["perplexity", "{name}", "missing.txt"], "cannot read missing.txt"),
     ],
