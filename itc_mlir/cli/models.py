@@ -104,8 +104,8 @@ def _is_file(model: str, suffix: str) -> bool:
     return has_suffix(model, suffix) and not model.startswith("hf:")
 
 
-def load_artifact(options: argparse.Namespace) -> tuple[Executable, list[Array]]:
-    """A saved model's program, and its inputs."""
+def load_artifact(options: argparse.Namespace) -> tuple[Executable, Callable[[], Sequence[Array]]]:
+    """A saved model's program, and a call of it on its inputs, each time from its saved state."""
     if options.quantize or options.calibration or options.dump_dir:
         raise InputError(
             f"{options.model} is already compiled, so it cannot be quantized or dumped"
@@ -113,11 +113,14 @@ def load_artifact(options: argparse.Namespace) -> tuple[Executable, list[Array]]
     model = load(options.model, threads=options.threads, target=options.target)
     if not isinstance(model, LoadedModel):
         raise InputError(f"{options.model} is a language model: load it with itc_mlir.runtime")
-    types = [
-        tensor_type(spec.shape, spec.dtype) for spec in model.executable.program.example_inputs
-    ]
-    inputs = _inputs(model.input_names, types, options)
-    return model.executable_for(inputs), inputs
+    specs = model.executable.program.example_inputs[: len(model.inputs)]
+    given = _inputs(model.input_names, [tensor_type(x.shape, x.dtype) for x in specs], options)
+    if len(given) != len(specs):
+        raise InputError(f"the model takes {len(specs)} inputs, not {len(given)}")
+    executable = model.executable_for(inputs := model.with_state(given))
+    # The written inputs and the next state follow the model's own results.
+    extra = len(model.executable.outputs) - len(model.outputs)
+    return executable, lambda: executable(*inputs)[: len(executable.outputs) - extra]
 
 
 def load_subject(options: argparse.Namespace) -> Subject:

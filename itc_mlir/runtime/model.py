@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -11,6 +11,9 @@ from itc_mlir.runtime.artifact import Artifact
 from itc_mlir.runtime.executable import Executable
 from itc_mlir.runtime.signature import Signature
 from itc_mlir.support.errors import InputError
+
+if TYPE_CHECKING:
+    from itc_mlir.runtime.state import State
 
 Variant = tuple[Signature, Executable]
 
@@ -23,6 +26,8 @@ def model_artifact(variants: Sequence[Variant]) -> Artifact:
 
 class LoadedModel:
     """A loaded model on NumPy arrays. It is thread-safe, and its results are newly allocated."""
+
+    _state: "State | None" = None
 
     def __init__(self, artifact: Artifact) -> None:
         signatures = msgspec.convert(artifact.metadata, list[Signature])
@@ -54,6 +59,10 @@ class LoadedModel:
             except InputError as error:
                 faults[str(error)] = None
         raise InputError("; or ".join(faults))
+
+    def with_state(self, inputs: Sequence[Any]) -> list[Any]:
+        """What a program takes: the inputs, and then the present state, if the model keeps any."""
+        return [*inputs, *(self._state.current if self._state else ())]
 
     def executable_for(self, inputs: Sequence[Any]) -> Executable:
         """The first program that serves these arrays with the example's constants, or the first."""

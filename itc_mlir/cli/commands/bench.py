@@ -3,7 +3,6 @@
 import argparse
 import time
 from collections.abc import Callable
-from functools import partial
 
 from itc_mlir.cli.options import add_compile_arguments, add_model_arguments, seconds
 from itc_mlir.support.progress import progress
@@ -30,9 +29,9 @@ def _calls(options: argparse.Namespace) -> dict[str, Callable[[], object]]:
     from itc_mlir.cli.models import is_artifact, load_artifact, load_subject
 
     if is_artifact(options):
-        executable, inputs = load_artifact(options)
+        executable, call = load_artifact(options)
         print(f"target: {executable.program.target.name}; threads: {executable.threads}")
-        return {"itc": partial(executable, *inputs)}
+        return {"itc": call}
     subject = load_subject(options)
     start = time.perf_counter()
     fast = subject.compile(options)

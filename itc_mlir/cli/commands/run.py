@@ -39,8 +39,8 @@ def _results(options: argparse.Namespace) -> Sequence[Any]:
     from itc_mlir.cli.models import is_artifact, load_artifact, load_subject
 
     if is_artifact(options) and not options.interpret:
-        executable, inputs = load_artifact(options)
-        return executable(*inputs)
+        _, call = load_artifact(options)
+        return call()
     subject = load_subject(options)
     if options.interpret:
         return subject.arrays_in(itc.interpret(subject.module(options), *subject.input_arrays()))
