@@ -1,18 +1,18 @@
 """From a module to machine code for each target."""
 
+from functools import partial
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
 from itc_mlir.compiler.backend.native import compile_native
 from itc_mlir.compiler.dump import Dump
-from itc_mlir.compiler.pipeline import raise_if_needed, run_pass, run_pipeline
+from itc_mlir.compiler.pipeline import raise_if_needed, run_pipeline
 from itc_mlir.compiler.settings import Settings
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.control import blocks_within
 from itc_mlir.dialects.loop_stage import TiledFor
 from itc_mlir.dialects.module import main_function
-from itc_mlir.lowering.kernels import ConvertToKernels
 from itc_mlir.runtime import Executable
 from itc_mlir.runtime.program import Program
 from itc_mlir.runtime.threads import thread_count
@@ -31,9 +31,6 @@ def generate(module: ModuleOp, settings: Settings) -> Executable:
     def program_for(target: Target, module: ModuleOp, suffix: str = "") -> Program:
         # The host's own entry also has the sizes of its caches.
         name = target.name if target is TARGETS[target.name] else "host"
-        if dump:
-            run_pass(lowered := module.clone(), ConvertToKernels(name, threads))
-            dump.write("kernels", lowered, suffix)
         return compile_native(
             module,
             target=name,
@@ -43,6 +40,7 @@ def generate(module: ModuleOp, settings: Settings) -> Executable:
             in_place=settings.in_place,
             cache=settings.cache,
             consume=True,
+            show=dump and partial(dump.write, "kernels", suffix=suffix),
         ).program
 
     programs = [program_for(target, module.clone(), f".{target.name}") for target in others]

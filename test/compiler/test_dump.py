@@ -8,6 +8,7 @@ from support.hard_cases import Net
 import itc_mlir as itc
 from itc_mlir.cli.main import main
 from itc_mlir.ir.storage import parse_module
+from itc_mlir.lowering.kernels import conversion
 
 X = torch.randn(4, 16, generator=torch.Generator().manual_seed(0))
 STAGES = ["01-imported", "02-quantized", "03-fused", "04-linalg", "05-kernels"]
@@ -73,3 +74,12 @@ def test_written_kernel_with_every_kind_of_op_runs(pytestconfig):
     assert not fast(np.zeros(16, np.float32)).any()
     with pytest.raises(itc.ExecutionError, match="the sum is negative"):
         fast(np.full(16, -0.5, np.float32))
+
+
+def test_a_dump_plans_the_kernels_only_once(tmp_path, monkeypatch):
+    plans, real = [], conversion.plan_main
+    monkeypatch.setattr(conversion, "plan_main", lambda *a: plans.append(a) or real(*a))
+    model, x = torch.nn.Linear(8, 8).eval(), torch.randn(3, 8)
+    fast = itc.compile(model, (x,), dump_dir=tmp_path)
+    assert len(plans) == 1
+    torch.testing.assert_close(itc.compile(itc.load(tmp_path / "05-kernels.mlir"))(x), fast(x))

@@ -2,7 +2,7 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from xdsl.dialects.builtin import ModuleOp, TensorType
 
@@ -13,7 +13,7 @@ from itc_mlir.dialects.itc import ParameterOp
 from itc_mlir.dialects.module import multiplies_bf16
 from itc_mlir.dialects.origin import origins_at
 from itc_mlir.dialects.types import dtype_of, shape_of
-from itc_mlir.lowering.kernels import plan_kernels
+from itc_mlir.lowering.kernels import plan_kernels, write_plan
 from itc_mlir.lowering.kernels.builder import Buffer
 from itc_mlir.lowering.kernels.choices import Choices
 from itc_mlir.lowering.kernels.plan import Bind, Jump, Launch, Plan
@@ -41,12 +41,14 @@ def compile_native(
     in_place: bool = False,
     cache: bool = True,
     consume: bool = False,
+    show: Callable[[ModuleOp], None] | None = None,
 ) -> Executable:
     """Compile a module, which may be changed. Variants of a model may share their `weights`.
 
     With `in_place`, the code writes the results marked `itc.updates` over the caller's arguments.
     With `cache`, each kernel's object code is kept on disk. With `consume`, the module loses
-    its weights, so that each is freed as soon as it has been packed.
+    its weights, so that each is freed as soon as it has been packed. `show` gets the plan, as a
+    module at the loop stage, before any code is built from it.
     """
     resolved, count = resolve_target(target, multiplies_bf16(module)), thread_count(threads)
     store = weights or PackedWeights()
@@ -54,6 +56,9 @@ def compile_native(
     def build(source: ModuleOp, choices: Choices) -> Executable:
         with collecting_late():
             plan = plan_kernels(source, resolved, count, choices, in_place)
+            if show and not choices.rank:
+                write_plan(plan, written := source.clone(), resolved, count, in_place)
+                show(written)
             for op in source.walk() if consume else ():
                 if isinstance(op, ParameterOp):
                     release_weight(op)

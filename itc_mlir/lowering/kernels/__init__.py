@@ -3,6 +3,6 @@
 Hot ops have tuned generators. Every other op goes through linalg and the general vectorizer.
 """
 
-from itc_mlir.lowering.kernels.conversion import ConvertToKernels, plan_kernels
+from itc_mlir.lowering.kernels.conversion import ConvertToKernels, plan_kernels, write_plan
 
-__all__ = ["ConvertToKernels", "plan_kernels"]
+__all__ = ["ConvertToKernels", "plan_kernels", "write_plan"]

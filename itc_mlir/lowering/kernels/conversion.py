@@ -6,6 +6,8 @@ from math import prod
 from xdsl.context import Context
 from xdsl.dialects import func, memref
 from xdsl.dialects.builtin import (
+    ArrayAttr,
+    FunctionType,
     IntegerAttr,
     ModuleOp,
     SymbolRefAttr,
@@ -24,6 +26,7 @@ from itc_mlir.dialects.module import (
     main_function,
     multiplies_bf16,
     output_types,
+    updated_arguments,
 )
 from itc_mlir.dialects.types import dtype_of, element_type, memref_type, shape_of
 from itc_mlir.dialects.varying import axes_of, state_axes
@@ -55,9 +58,7 @@ class ConvertToKernels(ModulePass):
                 resolve_target(self.target, multiplies_bf16(op)),
                 thread_count(self.threads),
             )
-            _write(plan_kernels(op, target, threads), op)
-            record_tiling(op, target.name, threads)
-            name_values(op)
+            write_plan(plan_kernels(op, target, threads), op, target, threads)
 
 
 def plan_kernels(
@@ -74,6 +75,28 @@ def plan_kernels(
     if is_at_loop_stage(module):
         return _read(module)
     return plan_main(module, target, threads, choices or Choices(), in_place)
+
+
+def write_plan(
+    plan: Plan, module: ModuleOp, target: Target, threads: int, in_place: bool = False
+) -> None:
+    """Take the module to the loop stage, given what `plan_kernels` made of it or of its copy."""
+    if is_at_loop_stage(module):
+        return
+    if in_place:
+        _drop_updates(module)
+    _write(plan, module)
+    record_tiling(module, target.name, threads)
+    name_values(module)
+
+
+def _drop_updates(module: ModuleOp) -> None:
+    """From the signature, which is all that `_write` keeps of `@main`."""
+    main, updates = main_function(module), updated_arguments(module)
+    kept = [n for n in range(len(main.function_type.outputs)) if n not in updates]
+    outputs = [main.function_type.outputs.data[n] for n in kept]
+    main.function_type = FunctionType.from_lists(main.function_type.inputs.data, outputs)
+    main.res_attrs = main.res_attrs and ArrayAttr(main.res_attrs.data[n] for n in kept)
 
 
 def _write(plan: Plan, module: ModuleOp) -> None:
