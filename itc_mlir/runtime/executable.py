@@ -9,13 +9,13 @@ from dataclasses import replace
 from math import prod
 from typing import Any, NamedTuple
 
-import llvmlite.binding as llvm
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from itc_mlir.runtime.linking import LinkedCode
 from itc_mlir.runtime.mapping import MappedBlobs
-from itc_mlir.runtime.memory import PackedWeights, aligned, allocate, require_executable_memory
+from itc_mlir.runtime.memory import PackedWeights, aligned, allocate
 from itc_mlir.runtime.program import Program, TensorSpec
 from itc_mlir.runtime.threads import available_cpus, thread_count, thread_limit, unbound
 from itc_mlir.support.errors import ExecutionError, InputError, UnsupportedError
@@ -50,7 +50,7 @@ class Call(NamedTuple):
     """Whether the call is small enough to run on the calling thread alone."""
 
 
-class _Library:
+class _Library(LinkedCode):
     """A program's code, linked into this process."""
 
     def __init__(self, program: Program) -> None:
@@ -58,28 +58,11 @@ class _Library:
             raise UnsupportedError(
                 f"this CPU cannot run code for {program.target.name}: it lacks {', '.join(missing)}"
             )
-        require_executable_memory()
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        builder = llvm.JITLibraryBuilder().add_current_process()
-        for image in program.code:
-            builder.add_object_img(image)
-        for name in [*_FUNCTIONS, *["itc_team_fit"] * bool(program.axes)]:
-            builder.export_symbol(name)
-        self._jit = llvm.create_lljit_compiler(use_jit_link=True)
-        try:
-            self._linked = builder.link(self._jit, "model")
-        except RuntimeError as error:
-            raise ExecutionError(f"cannot link the model's machine code: {error}") from error
+        super().__init__(program.code, [*_FUNCTIONS, *["itc_team_fit"] * bool(program.axes)])
         self.create, self.run, self.destroy = (
-            prototype(self._linked[name]) for name, prototype in _FUNCTIONS.items()
+            prototype(self.address_of(name)) for name, prototype in _FUNCTIONS.items()
         )
-        self.fit = _FIT(self._linked["itc_team_fit"]) if program.axes else None
-
-    def __del__(self) -> None:
-        # The linked code must go before the JIT that holds it.
-        if hasattr(self, "_linked"):
-            self._linked.close()
+        self.fit = _FIT(self.address_of("itc_team_fit")) if program.axes else None
 
 
 class _Team:

@@ -6,10 +6,12 @@ from importlib.resources import files
 from threading import Lock
 from typing import NamedTuple
 
-import llvmlite.binding as llvm
 import numpy as np
 
 from itc_mlir.dialects.types import F32, I64, Array
+from itc_mlir.lowering.llvm.assembly import vectorized_object_code
+from itc_mlir.runtime.linking import LinkedCode
+from itc_mlir.support.targets import resolve_target
 
 _COMPILING = Lock()
 
@@ -39,24 +41,11 @@ def count(values: Array, gains: Array, counts: Array) -> None:
 def _call(name: str, *arguments: Array | int) -> None:
     words = [one if isinstance(one, int) else one.ctypes.data for one in arguments]
     with _COMPILING:
-        address = _engine().get_function_address(name)
+        address = _code().address_of(name)
     ctypes.CFUNCTYPE(None, *[ctypes.c_size_t] * len(words))(address)(*words)
 
 
 @cache
-def _engine() -> llvm.ExecutionEngine:
-    """Unlike kernels, these loops are scalar, and LLVM's passes make the vectors."""
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    machine = target.create_target_machine(
-        features=llvm.get_host_cpu_features().flatten(), jit=True
-    )
+def _code() -> LinkedCode:
     source = (files("itc_mlir.compiler.calibration") / "tally.ll").read_text("utf-8")
-    module = llvm.parse_assembly(source, llvm.create_context())
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
-    passes.getModulePassManager().run(module, passes)
-    engine = llvm.create_mcjit_compiler(module, machine)
-    engine.finalize_object()
-    return engine
+    return LinkedCode([vectorized_object_code(source, resolve_target(None))], ["survey", "count"])

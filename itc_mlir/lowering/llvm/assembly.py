@@ -132,6 +132,16 @@ def object_code(text: str, target: Target) -> bytes:
     return machine.emit_object(_parse(text, machine))
 
 
+def vectorized_object_code(text: str, target: Target) -> bytes:
+    """For scalar loops, of which LLVM's passes make the vectors. Kernels come with theirs."""
+    machine = _target_machine(target)
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
+    passes.getModulePassManager().run(module, passes)
+    return machine.emit_object(module)
+
+
 def assembly(text: str, target: Target) -> str:
     machine = _target_machine(target)
     return machine.emit_assembly(_parse(text, machine))
