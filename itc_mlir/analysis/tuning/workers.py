@@ -1,22 +1,18 @@
 """Where candidates are measured: in a process of this machine, or on a Dask cluster."""
 
 import contextlib
-import os
-import signal
-import threading
-import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, wait
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import partial
 from operator import methodcaller
 from typing import Any
 
-from loky.backend import get_context
-
 from itc_mlir.analysis.tuning.bench import Bench
 from itc_mlir.support.errors import ExecutionError, InputError, ItcError
+from itc_mlir.support.processes import WorkerProcess
 
 _CONNECT_SECONDS = 10
 _WAIT_FOR_WORKERS_SECONDS = 120
@@ -70,46 +66,29 @@ class LocalWorker(Workers):
 
     def __init__(self, bench: Bench) -> None:
         self._bench = bench
-        self._executor: Executor | None = None
-        self._process: int | None = None
+        self._process: WorkerProcess | None = None
+        self._waiter = ThreadPoolExecutor(1)
 
     def _submit(self, call: methodcaller) -> Future[Any]:
-        if self._executor is None:
-            # This context neither copies a process that has threads nor reruns the user's script.
-            context: Any = get_context("loky")
-            self._executor = ProcessPoolExecutor(1, context, _serve, (os.getpid(),))
+        if self._process is None:
             try:
-                self._process = self._executor.submit(os.getpid).result()
-                self._executor.submit(_install, self._bench).result()
+                self._process = WorkerProcess()
+                self._process.call(partial(_install, self._bench))
             except BrokenExecutor as error:
                 raise ExecutionError("the process that measures candidates cannot start") from error
-        return self._executor.submit(_run_locally, call)
+        return self._waiter.submit(self._process.call, partial(_run_locally, call))
 
     def _abandon(self, futures: Sequence[Future[Any]]) -> None:
-        self.close()
+        if self._process is not None:
+            self._process.close()
+        self._process = None
 
     def close(self) -> None:
-        if self._process is not None:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(self._process, signal.SIGKILL)
-        if self._executor is not None:
-            self._executor.shutdown(cancel_futures=True)
-        self._executor = self._process = None
+        self._abandon([])
+        self._waiter.shutdown()
 
 
 _local_bench: Bench
-
-
-def _serve(parent: int) -> None:
-    """Ctrl-C is for the search to handle, and a worker must not outlive it."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(1)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
 
 
 def _install(bench: Bench) -> None:
