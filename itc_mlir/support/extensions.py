@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import xxhash
 
 from itc_mlir.support.errors import InputError, ItcError
+from itc_mlir.support.user_code import run_as_module
 
 OPS: dict[str, Any] = {}
 PASSES: dict[str, Any] = {}
@@ -30,10 +30,9 @@ def load_plugin(name: str | os.PathLike[str]) -> None:
         if not name.lower().endswith(".py"):
             importlib.import_module(name)
             return
-        # Under its own name, the file could be taken for an installed module.
         alias = f"itc_plugin_{xxhash.xxh3_64_hexdigest(Path(name).read_bytes())}"
         if alias not in sys.modules:
-            _run_as_module(name, alias)
+            run_as_module(name, alias)
 
 
 @cache
@@ -62,17 +61,6 @@ def note_source(registered: Any) -> None:
 def plugin_digests() -> list[tuple[str, str]]:
     load_installed()
     return [*_source_digests.items()]
-
-
-def _run_as_module(path: str, alias: str) -> None:
-    module = sys.modules[alias] = ModuleType(alias)
-    module.__file__ = os.path.abspath(path)
-    try:
-        # Cached bytecode would miss an edit that keeps the file's size and second.
-        exec(compile(Path(path).read_bytes(), module.__file__, "exec"), vars(module))
-    except BaseException:
-        del sys.modules[alias]
-        raise
 
 
 @contextmanager

@@ -12,8 +12,8 @@ from support.outliers import Cnn, Transformer, seeded
 import itc_mlir as itc
 from itc_mlir.analysis.comparing.difference import Difference
 from itc_mlir.cli.main import main
-from itc_mlir.cli.user_code import load_user_code
 from itc_mlir.support.metrics import mean_cosine, sqnr
+from itc_mlir.support.user_code import load_user_code
 
 UNEQUALIZED = itc.Recipe("w8a8", [{"equalize": False}])
 WRONG_PASS = """\
@@ -169,7 +169,11 @@ def test_memory_does_not_grow_with_the_samples():
 
 def test_a_wrong_pass_is_named(cnn, folder):
     _, module, data = cnn
-    passes = ["simplify", load_user_code("wrong.py:Wrong")(), "fuse-and-lay-out,convert-to-kernels"]
+    passes = [
+        "simplify",
+        load_user_code("wrong.py:Wrong", "pass")(),
+        "fuse-and-lay-out,convert-to-kernels",
+    ]
     found = itc.compare(module, data[0], passes=passes)
     assert [step.sqnr > 100 for step in found.passes] == [True, False, True, True]
     assert (found.faulty_pass, found.first_divergence.name) == ("relu-to-abs", "blocks.0.relu#2")

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import itc_mlir as itc
 from itc_mlir.cli.options import add_machine_arguments, add_model_arguments
-from itc_mlir.cli.user_code import load_user_code, names_user_code
 from itc_mlir.support.errors import InputError, MismatchError
+from itc_mlir.support.user_code import load_user_code, names_user_code
 
 if TYPE_CHECKING:
     from itc_mlir.cli.models import Subject
@@ -83,7 +83,7 @@ def profile_of(subject: "Subject", options: argparse.Namespace) -> Any:
 def _pass(text: str) -> Any:
     if not names_user_code(text):
         return text
-    found = load_user_code(text)
+    found = load_user_code(text, "pass")
     try:
         return found() if isinstance(found, type) else found
     except TypeError as error:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import itc_mlir as itc
 from itc_mlir.cli.commands.compare import profile_of
 from itc_mlir.cli.options import add_machine_arguments, add_model_arguments, seconds
-from itc_mlir.cli.user_code import load_user_code
 from itc_mlir.support.errors import MissedTargetError
+from itc_mlir.support.user_code import load_user_code
 
 if TYPE_CHECKING:
     from itc_mlir.cli.models import Subject
@@ -49,7 +49,7 @@ def run(options: argparse.Namespace) -> None:
     try:
         recipe: Any = itc.tune(
             *(subject.model, subject.args, subject.kwargs, options.quantize, subject.calibration),
-            metric=options.metric and load_user_code(options.metric),
+            metric=options.metric and load_user_code(options.metric, "function"),
             history=options.history or f"{Path(options.output).with_suffix('')}.history.json",
             **given,
         )

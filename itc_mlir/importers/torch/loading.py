@@ -1,9 +1,6 @@
 """A PyTorch model and its example inputs, from a `.pt2`, `file.py:function` or `hf:org/name`."""
 
-import importlib.util
 import inspect
-import sys
-import traceback
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,6 +13,7 @@ import torch
 from itc_mlir.importers.torch.exporting import Model, example_inputs, reporting_failures
 from itc_mlir.support.errors import FormatError, InputError, ItcError, summary
 from itc_mlir.support.files import has_suffix
+from itc_mlir.support.user_code import blaming, load_user_code, names_user_code
 
 _TOKENS = 128
 _PIXELS = 224
@@ -34,9 +32,8 @@ def load_model(name: str) -> ModelWithInputs:
         return _from_hub(name.removeprefix("hf:"))
     if has_suffix(name, ".pt2"):
         return _from_archive(_existing(name))
-    file, _, function = name.rpartition(":")
-    if file.endswith(".py") and function:
-        return _from_function(_existing(file), function)
+    if names_user_code(name):
+        return _from_function(name)
     raise InputError(f"{name!r} is not a .pt2, a .onnx, a .mlir, file.py:function or hf:org/name")
 
 
@@ -67,17 +64,9 @@ def _from_archive(path: Path) -> ModelWithInputs:
     return ModelWithInputs(program, *example_inputs(*(program.example_inputs or ((), {}))))
 
 
-def _from_function(path: Path, name: str) -> ModelWithInputs:
-    spec = importlib.util.spec_from_file_location(f"itc_model_{path.stem}", path)
-    assert spec and spec.loader
-    source = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    # As when Python runs the file, it can import its neighbours.
-    sys.path.insert(0, str(path.resolve().parent))
-    with _users_code(path):
-        spec.loader.exec_module(source)
-    if not callable(function := getattr(source, name, None)):
-        raise InputError(f"{path} has no function {name!r}")
-    with _users_code(path):
+def _from_function(name: str) -> ModelWithInputs:
+    function = load_user_code(name, "function")
+    with blaming(name.rpartition(":")[0]):
         returned = function()
     match returned:
         case torch.nn.Module():
@@ -89,20 +78,9 @@ def _from_function(path: Path, name: str) -> ModelWithInputs:
         case (torch.nn.Module() as model, args, kwargs):
             return ModelWithInputs(model, *example_inputs(args, kwargs))
     raise InputError(
-        f"{path}:{name} must return a model, (model, args) or (model, args, kwargs), "
+        f"{name} must return a model, (model, args) or (model, args, kwargs), "
         f"not {type(returned).__name__}"
     )
-
-
-@contextmanager
-def _users_code(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if Path(frame.filename) == path.absolute()]
-        place = f"{path}:{lines[-1]}" if lines else path
-        raise InputError(f"{place}: {type(error).__name__}: {summary(error)}") from error
 
 
 def _from_hub(repository: str) -> ModelWithInputs:
