@@ -12,9 +12,9 @@ class Answer:
         self._prompt_tokens, self._tokens, self._shown = prompt_tokens, list[int](), 0
         self._times = [time.perf_counter()]
 
-    def ends_with(self, token: int) -> bool:
-        """Add the token, and tell whether the text has reached a stop."""
-        self._times.append(time.perf_counter())
+    def ends_with(self, token: int, made_at: float | None = None) -> bool:
+        """Add the token, by default made just now, and tell whether the text has reached a stop."""
+        self._times.append(made_at or time.perf_counter())
         self._tokens.append(token)
         text = self._tokenizer.decode(self._tokens, skip_special_tokens=True)
         ends = [text.index(stop) for stop in self._stops if stop in text]

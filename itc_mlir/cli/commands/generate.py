@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -157,17 +158,20 @@ def _translator(checkpoint: Checkpoint, options: argparse.Namespace, given: _Set
     def respond(prompt: str) -> Answer:
         ids = checkpoint.ids_of((options.system or "") + prompt)
         answer = Answer(checkpoint.tokenizer, len(ids), stops)
+        beam_times = list[float]()
 
         def is_over(so_far: torch.Tensor, *_: Any, **__: Any) -> bool:
-            return answer.ends_with(int(so_far[0, -1]))
+            if not has_beams:
+                return answer.ends_with(int(so_far[0, -1]))
+            beam_times.append(time.perf_counter())  # Which beam wins is known only at the end.
+            return False
 
-        watchers = [] if has_beams else [is_over]  # Which beam wins is known only at the end.
         try:
-            best = model.generate(torch.tensor([ids]), stopping_criteria=watchers, **settings)[0]
+            best = model.generate(torch.tensor([ids]), stopping_criteria=[is_over], **settings)[0]
         except (TypeError, ValueError) as error:
             raise InputError(f"transformers refuses to generate: {error}") from error
-        for token in best[1:].tolist() if has_beams else ():
-            if answer.ends_with(token):
+        for token, made_at in zip(best[1:].tolist(), beam_times, strict=False):
+            if answer.ends_with(token, made_at):
                 break
         return answer
 
