@@ -10,11 +10,13 @@ TRANSFORMERS ?= transformers
 OLDEST := VENV=.venv-oldest TORCH='torch==2.13.0' TRANSFORMERS='transformers==5.27.0'
 NEWEST := VENV=.venv-newest TORCH='torch>=2.14'
 
-# Where a new torch is likeliest to break ITC, in about three minutes on two cores.
+# Where a new torch is likeliest to break ITC, in under three minutes on two cores.
 TORCH_TESTS := \
 	test/importers/torch/test_converters.py \
+	test/importers/torch/test_program.py \
 	test/pytorch/accelerating/test_forward.py \
 	test/pytorch/llm/test_generation.py \
+	test/pytorch/llm/test_settings.py \
 	test/pytorch/test_backend.py \
 	test/pytorch/test_cache.py \
 	test/pytorch/test_dynamic.py
