@@ -31,6 +31,7 @@ PASSES = {
     "equalize": "compiler.calibration.passes:Equalize",
     "quantize": "compiler.calibration.passes:Quantize",
     "lower-quantization": "transforms.quantization.integers:LowerQuantization",
+    "propagate-nan": "transforms.quantization.non_finite:PropagateNan",
     "convert-to-integers": "transforms.quantization.integers:ConvertToIntegers",
     "fold-requantization": "transforms.quantization.folding:FoldRequantization",
     "rms-norm-to-l2": "transforms.npu.l2_norm:RmsNormToL2",

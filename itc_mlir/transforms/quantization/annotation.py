@@ -69,7 +69,7 @@ def _round_to_bf16(layer: Layer, input_name: str, rounded: dict[SSAValue, SSAVal
         if (value := op.input) not in rounded:
             rounded[value] = (cast := itc.CastOp(value, BF16)).result
             cast.attributes[TENSOR_NAME] = StringAttr(input_name)
-            _place(cast.result, _after(value), value.op if isinstance(value, OpResult) else op)
+            _place(cast.result, op_after(value), value.op if isinstance(value, OpResult) else op)
         op.operands[0] = rounded[value]
 
 
@@ -163,7 +163,7 @@ def _quantize_input(
     others = [use for use in value.uses if use.operation not in ops]
     equalized = _equalized(value, input, ops[0])
     restored = _round_trip(equalized, input, ops[0])
-    anchor, origin = _after(value), value.op if isinstance(value, OpResult) else ops[0]
+    anchor, origin = op_after(value), value.op if isinstance(value, OpResult) else ops[0]
     _place(restored, anchor, origin)
     for op in ops:
         op.operands[0] = restored
@@ -178,7 +178,7 @@ def _quantize_input(
         _place(original, anchor, others[0].operation)
 
 
-def _after(value: SSAValue) -> Operation:
+def op_after(value: SSAValue) -> Operation:
     owner = value.owner
     following = owner.next_op if isinstance(owner, Operation) else owner.first_op
     assert following is not None

@@ -29,6 +29,7 @@ from itc_mlir.support.remarking import remarks
 from itc_mlir.transforms.channel_affine import channel_axis
 from itc_mlir.transforms.driver import Declined, apply_rules
 from itc_mlir.transforms.quantization.folding import FoldRequantization
+from itc_mlir.transforms.quantization.non_finite import PropagateNan
 from itc_mlir.transforms.simplify import Simplify
 from itc_mlir.transforms.values import (
     derived,
@@ -58,7 +59,10 @@ class ConvertToIntegers(ModulePass):
 
 @dataclass(frozen=True)
 class LowerQuantization(ModulePass):
-    """`convert-to-integers`, then `fold-requantization`, if any layer has dequantized weights."""
+    """`propagate-nan`, `convert-to-integers`, then `fold-requantization`.
+
+    It does nothing unless a layer has dequantized weights.
+    """
 
     name = "lower-quantization"
 
@@ -66,6 +70,7 @@ class LowerQuantization(ModulePass):
         if any(
             isinstance(inner, itc.WeightedOp) and _has_integer_weight(inner) for inner in op.walk()
         ):
+            PropagateNan().apply(ctx, op)
             ConvertToIntegers().apply(ctx, op)
             FoldRequantization().apply(ctx, op)
 
