@@ -75,7 +75,7 @@ def outcome(case: Any, folder: Path, interpret: bool) -> tuple[str, str]:
         if interpret:
             results = itc.interpret(module, *inputs.values())
         else:
-            results = itc.compile(module, threads=1, cache=False)(*inputs.values())
+            results = itc.compile(module, threads=1, cache=False, verify=False)(*inputs.values())
     except itc.UnsupportedError as error:
         return "refused", " ".join(str(error).split())
     results = results if isinstance(results, tuple) else (results,)

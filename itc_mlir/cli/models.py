@@ -8,20 +8,19 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute
 
 import itc_mlir as itc
 from itc_mlir.cli.arrays import GivenInputs, read_inputs
+from itc_mlir.compiler.made_up import made_up_inputs
 from itc_mlir.dialects.module import input_names, input_types
-from itc_mlir.dialects.types import FLOATS, Array, dtype_of, shape_of, tensor_type
+from itc_mlir.dialects.types import Array, dtype_of, shape_of
 from itc_mlir.dialects.varying import axes_of
 from itc_mlir.ir.interpreter import as_array
-from itc_mlir.runtime import Executable, load
+from itc_mlir.runtime import Executable, TensorSpec, load
 from itc_mlir.runtime.model import LoadedModel
 from itc_mlir.support.errors import InputError
 from itc_mlir.support.files import has_suffix
 from itc_mlir.support.progress import progress
-from itc_mlir.support.targets import missing_features
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ class Subject:
             name: getattr(options, name)
             for name in ("threads", "target", "verify", "cache", "dump_dir")
         }
-        fast = itc.compile(
+        return itc.compile(
             self.model,
             self.args,
             self.kwargs,
@@ -63,15 +62,6 @@ class Subject:
             dynamic=self.dynamic,
             **settings,
         )
-        if self.onnx_file and options.verify:
-            from itc_mlir.cli.onnx_runtime import check_against_runtime
-
-            is_as_in_file = self.quantize is None and not missing_features(
-                fast.executable.program.target
-            )
-            ours = self.call_of(fast if is_as_in_file else partial(itc.interpret, self.model))
-            check_against_runtime(self.onnx_file, self.model, self.args, ours)
-        return fast
 
     def call_of(self, model: Callable[..., Any]) -> Callable[[], Any]:
         return partial(model, *self.args, **self.kwargs)
@@ -114,7 +104,7 @@ def load_artifact(options: argparse.Namespace) -> tuple[Executable, Callable[[],
     if not isinstance(model, LoadedModel):
         raise InputError(f"{options.model} is a language model: load it with itc_mlir.runtime")
     specs = model.executable.program.example_inputs[: len(model.inputs)]
-    given = _inputs(model.input_names, [tensor_type(x.shape, x.dtype) for x in specs], options)
+    given = _inputs(model.input_names, specs, options)
     if len(given) != len(specs):
         raise InputError(f"the model takes {len(specs)} inputs, not {len(given)}")
     executable = model.executable_for(inputs := model.with_state(given))
@@ -151,30 +141,21 @@ def _float_subject(options: argparse.Namespace) -> Subject:
 
 def _inputs_of(module: ModuleOp, options: argparse.Namespace) -> tuple[Array, ...]:
     typical = axes_of(module).typical_shape
-    types = [tensor_type(typical(shape_of(t)), dtype_of(t)) for t in input_types(module)]
-    return tuple(_inputs(input_names(module), types, options))
+    specs = [TensorSpec(typical(shape_of(t)), dtype_of(t)) for t in input_types(module)]
+    return tuple(_inputs(input_names(module), specs, options))
 
 
 def _inputs(
-    names: Sequence[str], types: Sequence[Attribute], options: argparse.Namespace
+    names: Sequence[str], specs: Sequence[TensorSpec], options: argparse.Namespace
 ) -> list[Array]:
     if not (given := read_inputs(options.inputs)):
-        return _made_up(types)
+        return list(made_up_inputs(specs))
     arrays, rest = given.arranged(names)
     if rest and any(names):
         raise InputError(
             f"cannot place {', '.join(rest)}: the model's inputs are {', '.join(names)}"
         )
     return [*arrays, *rest.values()]
-
-
-def _made_up(types: Sequence[Attribute]) -> list[Array]:
-    """Seeded floats, and ones for the rest: a full mask, a likely index, a safe divisor."""
-    rng = np.random.default_rng(0)
-    return [
-        (rng.standard_normal if dtype_of(t) in FLOATS else np.ones)(shape_of(t)).astype(dtype_of(t))
-        for t in types
-    ]
 
 
 def _torch_subject(name: str, given: GivenInputs) -> Subject:

@@ -88,7 +88,10 @@ def add_compile_arguments(parser: argparse.ArgumentParser) -> None:
         help="neither read nor write the disk cache",
     )
     parser.add_argument(
-        "--no-verify", dest="verify", action="store_false", help="do not compare with eager PyTorch"
+        "--no-verify",
+        dest="verify",
+        action="store_false",
+        help="do not compare with eager PyTorch, ONNX Runtime or the interpreter",
     )
 
 

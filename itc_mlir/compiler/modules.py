@@ -1,17 +1,29 @@
 """What `itc.compile` does with a module."""
 
+from functools import partial
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
+from itc_mlir.compiler import onnx_runtime
 from itc_mlir.compiler.driver import Driver
+from itc_mlir.compiler.made_up import trial_run
 from itc_mlir.compiler.model import CompiledModule
+from itc_mlir.compiler.pipeline import run_pipeline
+from itc_mlir.compiler.rounding_check import check_against_interpreter
+from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import input_names, require_weights
+from itc_mlir.dialects.types import Array
 from itc_mlir.dialects.varying import axes_of
+from itc_mlir.importers.provenance import unchanged_source
 from itc_mlir.ir import storage
+from itc_mlir.ir.interpreter import interpret
+from itc_mlir.runtime import Executable
 from itc_mlir.runtime.signature import in_order
 from itc_mlir.support.arrays import as_array
 from itc_mlir.support.errors import InputError
+from itc_mlir.support.progress import progress
+from itc_mlir.transforms.values import made_by
 
 
 def compile_module(
@@ -25,7 +37,30 @@ def compile_module(
         args = tuple(in_order(input_names(module), args or (), kwargs))
     storage.verify(module)
     require_weights(module)
-    example = list(map(as_array, args)) if driver.quantization and isinstance(args, tuple) else None
+    example = list(map(as_array, args)) if isinstance(args, tuple) else None
     with driver.working():
         executable = driver.build(module.clone(), example)
+        if driver.verify:
+            _verify(module, executable, example, driver)
     return CompiledModule(executable, input_names(module), driver.report)
+
+
+def _verify(
+    module: ModuleOp, executable: Executable, example: list[Array] | None, driver: Driver
+) -> None:
+    """The quantizer has already checked what `quantize=` made."""
+    is_own_code = driver.runs_here and not driver.quantization
+    if (path := unchanged_source(module)) and onnx_runtime.is_installed():
+        run = executable if is_own_code else partial(interpret, module)
+        with progress("Checking against ONNX Runtime"):
+            if trial := trial_run(run, example, executable.program.example_inputs):
+                onnx_runtime.check_against_runtime(path, module, *trial)
+    elif is_own_code and _has_quantized_layers(module):
+        # The code comes from the integer form, whose folded scales round differently.
+        run_pipeline(lowered := module.clone(), "lower-quantization")
+        check_against_interpreter(lowered, executable, example)
+
+
+def _has_quantized_layers(module: ModuleOp) -> bool:
+    layers = (op for op in module.walk() if isinstance(op, itc.WeightedOp))
+    return any(made_by(op.weight, itc.DequantizeOp) for op in layers)

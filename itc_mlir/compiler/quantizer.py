@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from itc_mlir.compiler.calibration.entry import as_calibration, checked_if_saved, simplified
 from itc_mlir.compiler.calibration.float_program import FloatProgram
 from itc_mlir.compiler.pipeline import run_pipeline
+from itc_mlir.compiler.rounding_check import check_against_interpreter
 from itc_mlir.compiler.settings import Settings
 from itc_mlir.dialects.types import Array
 from itc_mlir.ir.interpreter import interpret
@@ -59,10 +60,14 @@ class Quantizer:
         assert self.plan is not None
         annotate(module, self.plan)
         run_pipeline(module, "lower-quantization")
-        # The interpreter stands in for code that this CPU cannot run.
-        stand_in = None if runs_here else partial(interpret, module.clone())
+        # Generating code consumes the module.
+        reference = module.clone() if settings.verify or not runs_here else None
         shares, executable = narrow_shares(module), generate(module)
-        run = stand_in or executable
+        # The interpreter stands in for code that this CPU cannot run.
+        run = partial(interpret, reference) if reference and not runs_here else executable
+        if reference and runs_here:
+            real = next((inputs for trial in trials for inputs, _ in trial), None)
+            check_against_interpreter(reference, executable, real)
         on_samples, on_example = (
             worst_sqnr([(expected, run(*x)) for x, expected in trial]) for trial in trials
         )

@@ -28,7 +28,7 @@ class ExecutionError(ItcError):
 
 
 class MismatchError(ItcError):
-    """The compiled model disagrees with eager PyTorch."""
+    """The compiled model disagrees with eager PyTorch, ONNX Runtime or the interpreter."""
 
 
 class MissedTargetError(ItcError):

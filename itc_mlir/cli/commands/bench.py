@@ -41,8 +41,8 @@ def _calls(options: argparse.Namespace) -> dict[str, Callable[[], object]]:
     if subject.is_torch:
         calls["eager"] = subject.eager_call(threads)
     elif subject.onnx_file:
-        from itc_mlir.cli.onnx_runtime import runtime_call
+        from itc_mlir.compiler.onnx_runtime import runtime_call
 
         if peer := runtime_call(subject.onnx_file, subject.model, subject.args, threads):
-            calls["ort"] = peer
+            calls["ort"], _ = peer
     return calls

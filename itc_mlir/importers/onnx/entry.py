@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -21,6 +22,7 @@ from itc_mlir.importers.onnx.model_file import ModelFile, read_model
 from itc_mlir.importers.onnx.registry import dtype_for, supported, widened
 from itc_mlir.importers.onnx.scopes import Scope
 from itc_mlir.importers.onnx.shapes import SizeIsSettled
+from itc_mlir.importers.provenance import note_source
 from itc_mlir.runtime.signature import in_order
 from itc_mlir.support.collector import collecting_late
 from itc_mlir.support.errors import InputError, UnsupportedError
@@ -72,6 +74,7 @@ def import_onnx(
     module = _imported(model, axes)
     if any(isinstance(op, itc.ScaledOp) for op in module.walk()):
         _report(float_layers(module))
+    note_source(module, [Path(path), *model.external_files])
     return module
 
 

@@ -30,6 +30,8 @@ class ModelFile:
     weights: dict[str, Array]
     opset: int
     functions: Functions
+    external_files: list[Path]
+    """Those that hold its initializers."""
 
 
 def read_model(path: PathLike) -> ModelFile:
@@ -53,6 +55,9 @@ def _checked(model: onnx.ModelProto, folder: str) -> ModelFile:
         raise UnsupportedError(
             f"the sparse weight {graph.sparse_initializer[0].values.name} is not supported"
         )
+    # Reading a tensor clears its reference to its file.
+    entries = (entry for tensor in graph.initializer for entry in tensor.external_data)
+    locations = {entry.value for entry in entries if entry.key == "location"}
     weights = {tensor.name: array_of(tensor, folder) for tensor in graph.initializer}
     if len(weights) < len(graph.initializer):
         raise ValueError("two initializers have one name")
@@ -78,7 +83,7 @@ def _checked(model: onnx.ModelProto, folder: str) -> ModelFile:
         raise UnsupportedError(
             f"the model has opset {opset}, but only {OLDEST_OPSET} to {newest} can be read"
         )
-    return ModelFile(graph, inputs, weights, opset, functions)
+    return ModelFile(graph, inputs, weights, opset, functions, [Path(folder, x) for x in locations])
 
 
 def array_of(tensor: onnx.TensorProto, folder: str = "") -> Array:

@@ -1,4 +1,4 @@
-"""ONNX Runtime, where it is installed, as the commands' reference for a `.onnx` file."""
+"""ONNX Runtime, where it is installed, as the reference for a `.onnx` file."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -13,6 +13,7 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import input_names
 from itc_mlir.dialects.types import F64, HALVES, Array, dtype_of
 from itc_mlir.support.errors import MismatchError, summary
+from itc_mlir.support.files import PathLike
 from itc_mlir.support.metrics import sqnr
 from itc_mlir.support.progress import say
 
@@ -23,10 +24,10 @@ _MOST_DIFFERENT_INTEGERS = 0.02
 
 
 def runtime_call(
-    path: str, module: ModuleOp, inputs: Sequence[Array], threads: int = 0
-) -> Callable[[], Any] | None:
-    """None, if it is not installed or cannot run the file."""
-    if find_spec("onnxruntime") is None:
+    path: PathLike, module: ModuleOp, inputs: Sequence[Array], threads: int = 0
+) -> tuple[Callable[[], Any], Any] | None:
+    """A call and its first result. None, if it is not installed or cannot run the file."""
+    if not is_installed():
         return None
     import onnxruntime
 
@@ -38,26 +39,28 @@ def runtime_call(
     try:
         session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         call = partial(session.run, None, dict(zip(input_names(module), inputs, strict=True)))
-        call()
+        return call, call()
     except Exception as error:  # Its errors have no base class of their own.
         warnings.warn(f"ONNX Runtime cannot run {path}: {summary(error)}", stacklevel=1)
         return None
-    return call
+
+
+def is_installed() -> bool:
+    return find_spec("onnxruntime") is not None
 
 
 def check_against_runtime(
-    path: str, module: ModuleOp, inputs: Sequence[Array], ours: Callable[[], Any]
+    path: PathLike, module: ModuleOp, inputs: Sequence[Array], results: Sequence[Array]
 ) -> None:
-    results = ours()
+    """`results` are ITC's for the inputs."""
     if (theirs := runtime_call(path, module, inputs)) is None:
         return
     kind = _precision(module)
-    results = results if isinstance(results, tuple | list) else [results]
-    for number, (got, expected) in enumerate(zip(results, theirs(), strict=True)):
+    for number, (got, expected) in enumerate(zip(results, theirs[1], strict=True)):
         if difference := _difference(np.asarray(expected), got, kind):
             raise MismatchError(
                 f"output {number} of {path} differs from ONNX Runtime's: {difference}\n"
-                "hint: --no-verify skips this check"
+                "hint: verify=False or --no-verify skips this check"
             )
     say("itc: the result agrees with ONNX Runtime")
 
