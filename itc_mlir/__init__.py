@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from itc_mlir.importers.torch.entry import import_torch
     from itc_mlir.ir.interpreter import interpret
     from itc_mlir.ir.storage import load, save
-    from itc_mlir.pytorch.accelerating import accelerate
+    from itc_mlir.pytorch.accelerating.entry import accelerate
     from itc_mlir.pytorch.compilation import compile
     from itc_mlir.pytorch.llm import compile_llm
     from itc_mlir.support.extensions import load_plugin
@@ -79,7 +79,7 @@ _HOME_OF = {
     "Calibration": "transforms.quantization.calibration",
     "CompiledModel": "compiler.model",
     "Recipe": "transforms.quantization.recipe",
-    "accelerate": "pytorch.accelerating",
+    "accelerate": "pytorch.accelerating.entry",
     "apply_encodings": "exporters.encodings.applying",
     "calibrate": "compiler.calibration.entry",
     "compare": "analysis.comparing.entry",

@@ -66,3 +66,25 @@ def pytest_collection_modifyitems(config, items):
 def pytest_collection_finish():
     """Every full pass of the garbage collector would visit all the tests, and all of PyTorch."""
     gc.freeze()
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """The executable of each native call."""
+    from itc_mlir.runtime.executable import Executable
+
+    seen, run = [], Executable.run
+    monkeypatch.setattr(
+        Executable, "run", lambda self, *args: seen.append(self) or run(self, *args)
+    )
+    return seen
+
+
+@pytest.fixture
+def compiles(monkeypatch):
+    """An item for each compile, even one that the disk cache answers."""
+    from itc_mlir.pytorch.warm_start.entry import Entry
+
+    seen, recall = [], Entry.recall
+    monkeypatch.setattr(Entry, "recall", lambda *args: seen.append(1) or recall(*args))
+    return seen

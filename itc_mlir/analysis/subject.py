@@ -44,9 +44,11 @@ def example_of(model: Any, args: Any, kwargs: Keywords) -> Sample:
         names = input_names(model) if isinstance(model, ModuleOp) else model.input_names
         return tuple(map(as_array, in_order(names, given, kwargs) if kwargs else given))
 
-    from torch.utils._pytree import tree_leaves
+    from itc_mlir.importers.torch.private import pytree
 
-    return tuple(as_array(leaf) for leaf in tree_leaves((args, kwargs)) if hasattr(leaf, "shape"))
+    return tuple(
+        as_array(leaf) for leaf in pytree.tree_leaves((args, kwargs)) if hasattr(leaf, "shape")
+    )
 
 
 def is_data(calibration: Any) -> bool:

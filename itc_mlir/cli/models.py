@@ -77,9 +77,9 @@ class Subject:
     def arrays_in(self, value: Any) -> list[Array]:
         """The tensors and arrays in the model's arguments or in its result, in order."""
         if self.is_torch:
-            from torch.utils._pytree import tree_leaves
+            from itc_mlir.importers.torch.private import pytree
 
-            return [as_array(leaf) for leaf in tree_leaves(value) if hasattr(leaf, "shape")]
+            return [as_array(leaf) for leaf in pytree.tree_leaves(value) if hasattr(leaf, "shape")]
         return list(value) if isinstance(value, tuple) else [value]
 
     def input_arrays(self) -> list[Array]:
@@ -161,9 +161,9 @@ def _inputs(
 def _torch_subject(name: str, given: GivenInputs) -> Subject:
     """Given arrays take the place of the example's tensors. Its other arguments stay."""
     from torch import Tensor
-    from torch.utils import _pytree as pytree
 
     from itc_mlir.importers.torch.loading import load_model
+    from itc_mlir.importers.torch.private import pytree
     from itc_mlir.pytorch.calls import positional_names
     from itc_mlir.pytorch.tensors import dense_tensor
     from itc_mlir.pytorch.variant_building import eager_module

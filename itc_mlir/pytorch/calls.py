@@ -3,17 +3,45 @@
 import inspect
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from itc_mlir.importers.torch.copying import WRAPPED
 from itc_mlir.importers.torch.examples import eager_result
+from itc_mlir.importers.torch.private import pytree
 from itc_mlir.pytorch.tensors import ArrayValue, dense_tensor
+from itc_mlir.runtime.signature import by_name
 from itc_mlir.support.errors import InputError
+
+_TENSORS = Tensor | ArrayValue
+_FLAT = frozenset({Tensor, bool, int, float, str, type(None)})
+
+
+class Structure(NamedTuple):
+    """Of `(args, kwargs)`."""
+
+    spec: pytree.TreeSpec
+    key: Hashable
+    """It is quicker to hash and to compare than `spec`."""
+
+
+def flattened(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], Structure]:
+    leaves = [*args, *kwargs.values()]
+    if _FLAT.issuperset(map(type, leaves)):
+        return leaves, _flat_structure(len(args), *kwargs)
+    leaves, spec = pytree.tree_flatten((tuple(args), dict(kwargs)))
+    is_flat = spec == (flat := _flat_structure(len(args), *kwargs)).spec
+    return leaves, flat if is_flat else Structure(spec, spec)
+
+
+@lru_cache(maxsize=256)
+def _flat_structure(count: int, *keywords: str) -> Structure:
+    spec = pytree.tree_structure(((0,) * count, dict.fromkeys(keywords, 0)))
+    return Structure(spec, (count, *keywords))
 
 
 @dataclass(frozen=True)
@@ -21,20 +49,30 @@ class Arguments:
     """Flattened arguments, in which every array has become a dense tensor."""
 
     leaves: list[Any]
-    structure: pytree.TreeSpec
+    structure: Structure
     wants_arrays: bool
+    fixed: Hashable
+    """All but the shapes. Leaves that are not tensors are compiled in by value."""
 
     @classmethod
     def of(cls, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Arguments":
-        leaves, structure = pytree.tree_flatten((tuple(args), dict(kwargs)))
-        wants_arrays = not any(isinstance(leaf, Tensor) for leaf in leaves) and any(
-            isinstance(leaf, ArrayValue) for leaf in leaves
-        )
+        return cls.of_leaves(*flattened(args, kwargs))
+
+    @classmethod
+    def of_leaves(cls, leaves: list[Any], structure: Structure) -> "Arguments":
+        given = [leaf for leaf in leaves if isinstance(leaf, _TENSORS)]
+        wants_arrays = bool(given) and not any(isinstance(leaf, Tensor) for leaf in given)
         dense = [
-            dense_tensor(leaf, f"input {index}") if isinstance(leaf, Tensor | ArrayValue) else leaf
+            dense_tensor(leaf, f"input {index}") if isinstance(leaf, _TENSORS) else leaf
             for index, leaf in enumerate(leaves)
         ]
-        return cls(dense, structure, wants_arrays)
+        kinds = [(x.dim(), x.dtype) if isinstance(x, Tensor) else repr(x) for x in dense]
+        return cls(dense, structure, wants_arrays, (structure.key, *kinds))
+
+    def cloned(self) -> "Arguments":
+        return replace(
+            self, leaves=[x.clone() if isinstance(x, Tensor) else x for x in self.leaves]
+        )
 
     def tensors(self) -> list[Tensor]:
         return [leaf for leaf in self.leaves if isinstance(leaf, Tensor)]
@@ -43,15 +81,10 @@ class Arguments:
         return [tensor.data_ptr() for tensor in self.tensors()]
 
     def unflattened(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        return pytree.tree_unflatten(self.leaves, self.structure)
+        return pytree.tree_unflatten(self.leaves, self.structure.spec)
 
     def shapes(self) -> tuple[tuple[int, ...], ...]:
         return tuple([tuple(tensor.shape) for tensor in self.tensors()])
-
-    def fixed(self) -> Hashable:
-        """All but the shapes. Leaves that are not tensors are compiled in by value."""
-        leaves = ((x.dim(), x.dtype) if isinstance(x, Tensor) else repr(x) for x in self.leaves)
-        return self.structure, tuple(leaves)
 
     def tensor_places(self) -> list[str]:
         return [place for place, kind in self.kinds().items() if kind.startswith("a tensor")]
@@ -73,9 +106,11 @@ class CallForm:
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
         """The call, with each argument passed in the way and the order of the example's."""
         if len(args) != self._count and max(len(args), self._count) <= len(self._positional):
-            named = dict(zip(self._positional, args, strict=False)) | dict(kwargs)
-            leading = self._positional[: self._count]
-            if len(named) == len(args) + len(kwargs) and named.keys() >= set(leading):
+            named, leading = (
+                by_name(self._positional, args, kwargs),
+                self._positional[: self._count],
+            )
+            if named.keys() >= set(leading):
                 args, kwargs = [named.pop(name) for name in leading], named
         order = [name for name in self._keywords if name in kwargs]
         return Arguments.of(args, dict.fromkeys(order) | dict(kwargs))

@@ -63,7 +63,7 @@ def compile(
     from itc_mlir.pytorch.torch_model import CompiledTorchModel
 
     with suppress(StateError):
-        return CompiledTorchModel(model, args, kwargs, driver, verify, dynamic)
+        return CompiledTorchModel(model, args, kwargs, driver, dynamic)
     from itc_mlir.pytorch.stateful import StatefulModel
 
-    return StatefulModel(model, args, kwargs, driver, verify, dynamic, quantize, calibration)
+    return StatefulModel(model, args, kwargs, driver, dynamic, quantize, calibration)

@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
-from torch.utils import _pytree as pytree
-
 from itc_mlir.importers.torch.examples import COMPLEX, TENSOR
+from itc_mlir.importers.torch.private import pytree
 from itc_mlir.runtime.signature import Signature, Tree, distinct_names
 from itc_mlir.support.errors import UnsupportedError
 

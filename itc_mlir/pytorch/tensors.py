@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from itc_mlir.importers.torch.private import wraps_a_tensor
 from itc_mlir.support.arrays import as_tensor
 from itc_mlir.support.errors import InputError
 
@@ -27,7 +28,7 @@ def dense_tensor(value: Any, name: str) -> Tensor:
         raise InputError(f"{name} must be a tensor or an array, not {type(value).__name__}")
     if not value.is_cpu:
         raise InputError(f"{name} must be on the CPU, not on {value.device}")
-    wraps = torch._C._dispatch_keys(value).has(torch._C.DispatchKey.Python)
+    wraps = wraps_a_tensor(value)
     if wraps or value.layout != torch.strided or value.is_nested:
         raise InputError(f"{name} must be a plain dense tensor, not sparse, nested or wrapped")
     plain = value.detach().resolve_neg().contiguous()

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from itc_mlir.importers.torch.examples import COMPLEX, TENSOR
+from itc_mlir.importers.torch.private import pytree
 from itc_mlir.pytorch.calls import Arguments
 from itc_mlir.pytorch.signatures import saved_signature
 from itc_mlir.pytorch.tensors import torch_dtype
 from itc_mlir.runtime import Executable
 from itc_mlir.runtime.signature import Signature
+from itc_mlir.support.errors import InputError
 
 _CPU = torch.device("cpu")
 
@@ -33,8 +34,7 @@ def form_of(value: Any) -> Form:
 
 class Variant:
     def __init__(self, call: Arguments, result: Form, executable: Executable) -> None:
-        self.executable, self.fixed = executable, call.fixed()
-        self.last_use = 0
+        self.executable = executable
         self._dtypes = [torch_dtype(spec.dtype) for spec in executable.outputs]
         self._arguments, (self._structure, self._leaves) = form_of(call.unflattened()), result
         self._is_one_tensor = self._structure.is_leaf() and self._leaves[0] is TENSOR
@@ -47,6 +47,12 @@ class Variant:
         """It raises InputError if it does not serve those shapes."""
         sizes, outputs, is_small = self.executable.call_for(shapes)
         return SizedVariant(self, sizes, list(zip(outputs, self._dtypes, strict=True)), is_small)
+
+    def serving(self, shapes: tuple[tuple[int, ...], ...]) -> "SizedVariant | None":
+        try:
+            return self.at(shapes)
+        except InputError:
+            return None
 
     def run(self, call: Arguments) -> list[Tensor]:
         return self.at(call.shapes()).run(call.addresses())

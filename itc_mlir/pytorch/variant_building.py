@@ -4,109 +4,114 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.export import ExportedProgram
-from torch.utils import _pytree as pytree
 
 from itc_mlir.compiler.backend.workers import start_workers
 from itc_mlir.compiler.driver import Driver
-from itc_mlir.importers.torch.copying import stand_in
+from itc_mlir.importers.torch import probes
+from itc_mlir.importers.torch.copying import snapshot
 from itc_mlir.importers.torch.dynamic import Wishes
 from itc_mlir.pytorch.calls import Arguments
 from itc_mlir.pytorch.variant import Variant, form_of
-from itc_mlir.pytorch.verification import NamedTensors, named_tensors, run_eager, verify_call
+from itc_mlir.pytorch.verification import run_eager, verify_call
 from itc_mlir.pytorch.warm_start.entry import Entry, Executables
 from itc_mlir.runtime import Executable
 from itc_mlir.support.arrays import as_array, as_tensor
-from itc_mlir.support.errors import InputError, MismatchError, UnsupportedError
+from itc_mlir.support.errors import InputError, MismatchError, StateError, UnsupportedError
 from itc_mlir.support.progress import progress
 
 _MODULES_PER_WORKER = 60
 """A smaller model has been built before a worker is ready."""
+_MOST_BOUNDARY_WORK = 10**11
+"""In multiply-adds and bytes."""
+
+Model = torch.nn.Module | ExportedProgram
+_Eager = Callable[[], Any]
+
+
+class Built(NamedTuple):
+    variant: Variant
+    notes: Sequence[str]
+    """On the axes that an op kept from varying."""
+    eager_result: _Eager
 
 
 class VariantBuilder:
-    def __init__(
-        self, model: torch.nn.Module | ExportedProgram, driver: Driver, verify: bool
-    ) -> None:
-        self._model = model if isinstance(model, ExportedProgram) else stand_in(model)
-        self._driver, self._verify = driver, verify
-        self.eager = eager_module(self._model)
-        self._witness: tuple[Arguments, NamedTensors] | None = None
+    """Builds the variants of one model, which share their weights and their quantization."""
+
+    def __init__(self, driver: Driver) -> None:
+        self.driver = driver
         self._first_key: str | None = None
 
-    def build(self, call: Arguments, wishes: Wishes) -> tuple[Variant, Sequence[str]]:
-        """Also notes on the axes that an op kept from varying."""
+    def general(self, model: Model, call: Arguments, wishes: Wishes) -> Variant:
+        """With those axes varying if that can be, and otherwise for exactly this call."""
+        if wishes and all(map(all, call.shapes())):
+            try:
+                return self.build(model, call, wishes).variant
+            except StateError:
+                raise
+            except (InputError, MismatchError, UnsupportedError):
+                pass
+        return self.build(model, call, {}).variant
+
+    def build(self, model: Model, call: Arguments, wishes: Wishes) -> Built:
+        driver = self.driver
         # Whatever mode the caller is in, every variant computes as the model does on its own.
         with torch.autocast("cpu", enabled=False):
-            self._require_same_behaviour()
-            entry = self._entry(call, wishes)
-            variant = entry.recall(partial(self._adopted, call, entry.eager_result))
+            build = _Build(driver, model, call, wishes, self._first_key)
+            variant, entry = build.recalled(), build.entry
             if variant is None:
-                with self._driver.working():
-                    variant, entry.notes = self._compiled(call, wishes, entry.eager_result)
+                with driver.working():
+                    variant, entry.notes = build.compiled()
                     entry.keep({"model": variant.executable})
-            if self._verify and not self._witness:
-                example = pytree.tree_map_only(Tensor, torch.clone, call.unflattened())
-                self._witness = Arguments.of(*example), named_tensors(entry.eager_result())
         self._first_key = self._first_key or entry.key
         # Without the first variant's key, nothing names the quantization plan that later ones use.
-        is_named = self._first_key is not None or not self._driver.quantization
-        self._driver = replace(self._driver, dump_dir=None, cache=self._driver.cache and is_named)
-        return variant, entry.notes
+        is_named = self._first_key is not None or not driver.quantization
+        self.driver = replace(driver, dump_dir=None, cache=driver.cache and is_named)
+        return Built(variant, entry.notes, entry.eager_result)
 
-    def _require_same_behaviour(self) -> None:
-        """The copy still reads what lies outside the model, such as a global variable."""
-        if self._witness:
-            call, expected = self._witness
-            try:
-                result = named_tensors(run_eager(self.eager, call))
-                torch.testing.assert_close(result, expected, rtol=1e-3, atol=1e-5, equal_nan=True)
-            except AssertionError:
-                raise InputError(
-                    "these inputs need a new variant, but the model's result on the example has "
-                    "changed since it was compiled\nhint: call itc.compile again"
-                ) from None
 
-    def _entry(self, call: Arguments, wishes: Wishes) -> Entry:
-        quantization = self._driver.quantization
+class _Build:
+    def __init__(
+        self, driver: Driver, model: Model, call: Arguments, wishes: Wishes, first_key: str | None
+    ) -> None:
+        self._driver, self._model, self._call, self._wishes = driver, model, call, wishes
+        self._eager, quantization = eager_module(model), driver.quantization
         leaves = [(tuple(x.shape), x.dtype) if isinstance(x, Tensor) else x for x in call.leaves]
-        return Entry(
-            self._driver,
-            self.eager,
-            request=(str(call.structure), leaves, self._verify, repr(wishes)),
+        self.entry = Entry(
+            driver,
+            self._eager,
+            request=(str(call.structure.spec), leaves, repr(wishes)),
             data=quantization.sources if quantization else (),
-            run_eager=partial(run_eager, self.eager, call),
+            run_eager=partial(run_eager, self._eager, call),
             inputs=call.tensors(),
-            after=self._first_key if quantization else None,
+            after=first_key if quantization else None,
+            run_at_bounds=self._run_at_bounds,
         )
 
-    def _adopted(self, call: Arguments, eager: Callable[[], Any], found: Executables) -> Variant:
-        variant = Variant(call, form_of(eager()), found["model"])
-        if self._is_checked_natively():
-            self._check(call, eager, variant, variant.run(call))
-        return variant
+    def recalled(self) -> Variant | None:
+        return self.entry.recall(self._adopted)
 
-    def _compiled(
-        self, call: Arguments, wishes: Wishes, eager: Callable[[], Any]
-    ) -> tuple[Variant, tuple[str, ...]]:
-        start_workers(sum(1 for _ in self.eager.modules()) // _MODULES_PER_WORKER)
+    def compiled(self) -> tuple[Variant, tuple[str, ...]]:
+        start_workers(sum(1 for _ in self._eager.modules()) // _MODULES_PER_WORKER)
         from itc_mlir.importers.torch.entry import import_program
 
+        call, verify = self._call, self._driver.verify
         try:
             with progress("Tracing"):
-                program = import_program(self._model, *call.unflattened(), wishes=wishes)
+                program = import_program(self._model, *call.unflattened(), wishes=self._wishes)
         except UnsupportedError as error:
             if error.__cause__:  # The trace failed. This raises if the inputs are at fault.
-                run_eager(self.eager, call)
+                run_eager(self._eager, call)
             raise
-        calls = [(call, eager), *(self._probes(program.module, call) if self._verify else ())]
+        calls = [(call, self.entry.eager_result), *(self._probes(program.module) if verify else ())]
         executable, floats = self._built(program.module, [one for one, _ in calls])
         variant = Variant(call, (program.output_spec, program.output_leaves), executable)
-        for number, (one, its_eager) in enumerate(calls if self._verify else ()):
+        for number, (one, its_eager) in enumerate(calls if verify else ()):
             outputs = map(as_tensor, floats[number]) if floats else variant.run(one)
             try:
                 self._check(one, its_eager, variant, list(outputs))
@@ -117,17 +122,34 @@ class VariantBuilder:
                 ) from None
         return variant, program.notes
 
-    def _probes(
-        self, module: Any, call: Arguments
-    ) -> Iterator[tuple[Arguments, Callable[[], Any]]]:
-        """The example at another size of each axis that varies, and at the smallest sizes."""
-        from itc_mlir.importers.torch.probes import verification_calls
+    def _adopted(self, found: Executables) -> Variant:
+        variant = Variant(self._call, form_of(self.entry.eager_result()), found["model"])
+        if self._is_checked_natively():
+            self._check(self._call, self.entry.eager_result, variant, variant.run(self._call))
+        return variant
 
-        for args, kwargs in verification_calls(module, call.unflattened()):
-            probe = Arguments.of(args, kwargs)
+    def _run_at_bounds(self, executables: Executables) -> None:
+        """Run the model just inside each bound that the trace has found for a size."""
+        program = executables["model"].program
+        shapes, call = [spec.shape for spec in program.inputs], self._call.unflattened()
+        for sizes in probes.boundary_sizes(program.axes):
+            if not program.is_within(_MOST_BOUNDARY_WORK, sizes):
+                raise UnsupportedError("checking its largest size takes as long as compiling it")
+            with suppress(InputError):
+                run_eager(self._eager, Arguments.of(*probes.at_sizes(call, shapes, sizes)))
+
+    def _probes(self, module: Any) -> Iterator[tuple[Arguments, _Eager]]:
+        """The example at another size of each axis that varies, and at the smallest sizes."""
+        from itc_mlir.dialects.module import input_types
+        from itc_mlir.dialects.types import shape_of
+        from itc_mlir.dialects.varying import axes_of
+
+        shapes = [*map(shape_of, input_types(module))]
+        for resized in probes.verification_calls(axes_of(module), shapes, self._call.unflattened()):
+            probe = Arguments.of(*resized)
             # An input that holds indices or lengths may not survive being cut.
             with suppress(InputError):
-                yield probe, partial(lambda result: result, run_eager(self.eager, probe))
+                yield probe, partial(lambda result: result, run_eager(self._eager, probe))
 
     def _built(self, module: Any, calls: Sequence[Arguments]) -> tuple[Executable, list[Any]]:
         """Also the float model's results on each call, where they are checked in its place."""
@@ -140,19 +162,24 @@ class VariantBuilder:
         if quantization := self._driver.quantization:
             executable = self._driver.build(module, example)
             return executable, [quantization.quantizer().float_results, *floats]
-        first = interpret(module, *example) if self._verify else None
+        first = interpret(module, *example) if self._driver.verify else None
         return self._driver.build(module), [first, *floats]
 
     def _check(
-        self, call: Arguments, eager: Callable[[], Any], variant: Variant, outputs: list[Tensor]
+        self, call: Arguments, eager: _Eager, variant: Variant, outputs: list[Tensor]
     ) -> None:
         with progress("Comparing with PyTorch"):
-            verify_call(self.eager, call, variant.structured(outputs), eager())
+            verify_call(self._eager, call, variant.structured(outputs), eager())
 
     def _is_checked_natively(self) -> bool:
         """Integers cannot match eager, and code for another CPU cannot run."""
         return not self._driver.quantization and self._driver.runs_here
 
 
-def eager_module(model: torch.nn.Module | ExportedProgram) -> torch.nn.Module:
+def frozen(model: Model) -> Model:
+    """A model that later changes to this one's attributes do not reach."""
+    return model if isinstance(model, ExportedProgram) else snapshot(model)
+
+
+def eager_module(model: Model) -> torch.nn.Module:
     return model.module() if isinstance(model, ExportedProgram) else model

@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import keystr, tree_flatten_with_path, tree_map_only
 
 from itc_mlir.importers.torch.examples import as_real, eager_result
+from itc_mlir.importers.torch.private import name_of, pytree, schema_of
 from itc_mlir.pytorch.calls import Arguments
 from itc_mlir.pytorch.watching import Watcher
 from itc_mlir.support.errors import InputError, MismatchError
@@ -34,8 +34,10 @@ def run_eager(model: torch.nn.Module, call: Arguments) -> Any:
 
 
 def named_tensors(result: Any) -> NamedTensors:
-    leaves, _ = tree_flatten_with_path(result)
-    return {f"output{keystr(path)}": as_real(x) for path, x in leaves if isinstance(x, Tensor)}
+    leaves, _ = pytree.tree_flatten_with_path(result)
+    return {
+        f"output{pytree.keystr(path)}": as_real(x) for path, x in leaves if isinstance(x, Tensor)
+    }
 
 
 def verify_call(model: torch.nn.Module, call: Arguments, result: Any, eager: Any = None) -> None:
@@ -93,12 +95,12 @@ class _TieFinder(Watcher):
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
-        if func._opname in _RANKINGS and isinstance(result, tuple):
+        if name_of(func) in _RANKINGS and isinstance(result, tuple):
             x, chosen = args[0], result[0]
             values, counts = x.unique(return_counts=True)
             if torch.isin(chosen, values[counts > 1]).any():
                 self.hint = (
-                    f"{func._opname} has a tie among equal values, where PyTorch leaves the index "
+                    f"{name_of(func)} has a tie among equal values, where PyTorch leaves the index "
                     "open and ITC takes the first; try an example without ties"
                 )
         return result
@@ -170,9 +172,9 @@ class _RoundingNoise(Watcher):
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         # Views and in-place ops must get the very tensor that they alias.
-        aliased = {i for i, argument in enumerate(func._schema.arguments) if argument.alias_info}
+        aliased = {i for i, argument in enumerate(schema_of(func).arguments) if argument.alias_info}
         noisy = [
-            arg if i in aliased else tree_map_only(Tensor, self._moved, arg)
+            arg if i in aliased else pytree.tree_map_only(Tensor, self._moved, arg)
             for i, arg in enumerate(args)
         ]
         result = func(*noisy, **(kwargs or {}))

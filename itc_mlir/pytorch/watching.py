@@ -1,6 +1,6 @@
 """The base of all that watches the operators of an eager run."""
 
-from torch.utils._python_dispatch import TorchDispatchMode
+from itc_mlir.importers.torch.private import TorchDispatchMode
 
 
 class Watcher(TorchDispatchMode):

@@ -83,22 +83,22 @@ class Signature(msgspec.Struct, frozen=True):
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Every argument by name. One that holds no tensor may be left out."""
-        by_name = f"; pass {', '.join(self.names[self.positional :])} by name"
+        keywords = f"; pass {', '.join(self.names[self.positional :])} by name"
         if len(args) > self.positional:
-            hint = by_name if self.positional < len(self.names) else ""
+            hint = keywords if self.positional < len(self.names) else ""
             raise InputError(
                 f"the model takes {self.positional} inputs by position, not {len(args)}{hint}"
             )
-        given = dict(zip(self.names, args, strict=False))
-        for name in kwargs:
-            if name in given or name not in self.names:
-                fault = "is given twice" if name in given else "is unknown"
-                raise InputError(f"input {name} {fault}: the model takes {', '.join(self.names)}")
+        given = by_name(self.names, args, kwargs)
+        if unknown := [name for name in kwargs if name not in self.names]:
+            raise InputError(
+                f"input {unknown[0]} is unknown: the model takes {', '.join(self.names)}"
+            )
         trees = dict(zip(self.names, self.arguments, strict=True))
         fixed = {
             name: tree.build(iter(())) for name, tree in trees.items() if not tree.tensor_count
         }
-        bound = fixed | given | dict(kwargs)
+        bound = fixed | given
         if missing := [name for name in self.names if name not in bound]:
             raise InputError(f"the call lacks the input {', '.join(missing)}")
         return bound
@@ -122,6 +122,18 @@ def distinct_names(names: Sequence[str], count: int) -> tuple[str, ...]:
     """`count` names. The position stands in for one that is missing or repeated."""
     padded = [*names, *[""] * count][:count]
     return tuple(n if n and padded.count(n) == 1 else str(i) for i, n in enumerate(padded))
+
+
+def by_name(
+    parameters: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A call's arguments. Those that come by position are named by `distinct_names`."""
+    given = dict(zip(distinct_names(parameters, len(args)), args, strict=True))
+    if twice := [name for name in kwargs if name in given]:
+        raise InputError(
+            f"input {twice[0]} is given twice: the model takes {', '.join(parameters)}"
+        )
+    return given | dict(kwargs)
 
 
 def in_order(names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:

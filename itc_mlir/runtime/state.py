@@ -1,7 +1,5 @@
 """Runs a stateful model as a pure function whose extra results feed its next call."""
 
-import threading
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -14,10 +12,10 @@ from numpy.typing import NDArray
 
 from itc_mlir.runtime.artifact import Artifact
 from itc_mlir.runtime.model import LoadedModel
-from itc_mlir.runtime.signature import distinct_names
+from itc_mlir.runtime.signature import by_name
 from itc_mlir.support.arrays import as_array
 from itc_mlir.support.errors import InputError
-from itc_mlir.support.forking import at_fork
+from itc_mlir.support.forking import new_lock
 
 KEYWORD = "itc_state"
 """The pure model's last argument. Its result is `(result, written inputs, next state)`."""
@@ -45,10 +43,7 @@ class State:
     written: Sequence[Place]
     initial: Arrays
     current: Arrays
-    _turn: threading.Lock = field(default_factory=threading.Lock, init=False)
-
-    def __post_init__(self) -> None:
-        _LIVE.add(self)
+    _turn: Any = field(default_factory=new_lock, init=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return State, (self.parameters, self.written, self.initial, self.current)
@@ -59,14 +54,11 @@ class State:
 
     def advance(self, pure: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Run one call under a lock, and update the state unless the call raises."""
-        targets = tensors_at(self.written, self.parameters, args, kwargs)
-        if targets:
-            _require_writable(targets, [*args, *kwargs.values()])
+        targets = writable_at(self.written, self.parameters, args, kwargs)
         with self._turn:
             result, written, state = pure(*args, **kwargs, **{KEYWORD: self.current})
             self.current = list(map(as_array, state))
-        for target, value in zip(targets, written, strict=True):
-            (target if isinstance(target, np.ndarray) else target.detach())[...] = value
+        overwrite(targets, written)
         return result
 
     def added_to(self, artifact: Artifact) -> Artifact:
@@ -101,10 +93,6 @@ class LoadedModelWithState(LoadedModel):
         self._state.reset()
 
 
-def named_arguments(parameters: Sequence[str], args: Any, kwargs: Any) -> dict[str, Any]:
-    return dict(zip(distinct_names(parameters, len(args)), args, strict=True)) | kwargs
-
-
 def tensors_at(
     places: Sequence[Place], parameters: Sequence[str], args: Any, kwargs: Any
 ) -> list[Any]:
@@ -112,9 +100,22 @@ def tensors_at(
         return value[key] if isinstance(value, Mapping | Sequence) else getattr(value, key)
 
     try:
-        return [reduce(member, at, named_arguments(parameters, args, kwargs)) for at in places]
+        return [reduce(member, at, by_name(parameters, args, kwargs)) for at in places]
     except (AttributeError, LookupError, TypeError) as error:
         raise InputError(f"the call lacks an input that the model writes to: {error}") from error
+
+
+def writable_at(
+    places: Sequence[Place], parameters: Sequence[str], args: Any, kwargs: Any
+) -> list[Any]:
+    if targets := tensors_at(places, parameters, args, kwargs):
+        _require_writable(targets, [*args, *kwargs.values()])
+    return targets
+
+
+def overwrite(targets: Sequence[Any], values: Sequence[Any]) -> None:
+    for target, value in zip(targets, values, strict=True):
+        (target if isinstance(target, np.ndarray) else target.detach())[...] = value
 
 
 def _require_writable(targets: Sequence[Any], arguments: Sequence[Any]) -> None:
@@ -128,7 +129,3 @@ def _require_writable(targets: Sequence[Any], arguments: Sequence[Any]) -> None:
     pairs = [*combinations(targets, 2), *((x, y) for x in targets for y in others)]
     if any(np.shares_memory(as_array(x), as_array(y)) for x, y in pairs):
         raise InputError("an input that the model writes to must not share memory with another")
-
-
-_LIVE = weakref.WeakSet[State]()
-at_fork(after_in_child=lambda: [setattr(state, "_turn", threading.Lock()) for state in _LIVE])

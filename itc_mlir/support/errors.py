@@ -1,5 +1,7 @@
 """The errors that ITC raises for whatever a user can get wrong."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -42,6 +44,20 @@ class MissedTargetError(ItcError):
 def summary(error: BaseException) -> str:
     """The first line of an exception. PyTorch's run on for pages."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+@contextmanager
+def as_refusal(but: Any = ()) -> Iterator[None]:
+    """For a compile that PyTorch can stand in for: whatever stops it is an UnsupportedError."""
+    try:
+        yield
+    except (UnsupportedError, Warning):
+        raise
+    except Exception as error:
+        if isinstance(error, but):
+            raise
+        reason = error if isinstance(error, ItcError) else f"ITC failed with {error!r:.200}"
+        raise UnsupportedError(str(reason)) from error
 
 
 class FallbackWarning(UserWarning):

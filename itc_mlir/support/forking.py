@@ -2,8 +2,10 @@
 
 import os
 import threading
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 _LONGEST_WAIT_SECONDS = 30
 """The compile may itself be waiting for the thread that forks."""
@@ -35,3 +37,14 @@ at_fork(
     after_in_parent=_release,
     after_in_child=_release_in_child,
 )
+
+_LOCKS = weakref.WeakSet[Any]()
+
+
+def new_lock() -> Any:
+    """A re-entrant lock that is free in a forked child, whichever thread of the parent held it."""
+    _LOCKS.add(lock := threading.RLock())
+    return lock
+
+
+at_fork(after_in_child=lambda: [lock._at_fork_reinit() for lock in _LOCKS])

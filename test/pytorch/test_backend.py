@@ -1,3 +1,5 @@
+import gc
+import weakref
 from pathlib import Path
 
 import pytest
@@ -6,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
-from itc_mlir.pytorch.dynamo import dispatch
+from itc_mlir.pytorch import table
 from itc_mlir.runtime import Executable
 from itc_mlir.torch_backend import FallbackWarning
 
@@ -158,7 +160,7 @@ def test_models_that_share_a_graph_keep_their_own_weights():
 
 
 def test_compiling_stops_when_numbers_never_settle(monkeypatch):
-    monkeypatch.setattr(dispatch, "MOST_VARIANTS", 1)
+    monkeypatch.setattr(table, "MOST_FORMS", 1)
     fast = compiled(lambda x, n: x + n, dynamic=True)
     fast(torch.ones(2), 5)
     with pytest.warns(FallbackWarning, match="keep changing"):
@@ -199,3 +201,22 @@ def test_an_unused_draw_moves_the_generator():
 def test_a_mode_is_accepted(native_calls):
     assert compiled(lambda x: x + 1, mode="reduce-overhead")(torch.ones(2)).tolist() == [2, 2]
     assert native_calls
+
+
+@pytest.mark.parametrize("write", [lambda w: w.data, lambda w: w.detach().numpy()])
+def test_a_small_write_to_a_large_weight_is_noticed(write):
+    model, x = nn.Sequential(nn.Linear(256, 256)).eval(), torch.randn(3, 256)
+    fast = compiled(model)
+    for value in (9, -9):
+        fast(x), fast(x)
+        write(model[0].weight)[5, 20:30] = value
+        assert_close(fast(x), model(x))
+
+
+def test_variants_are_freed_with_their_model(native_calls):
+    compiled(model := small_cnn())(torch.randn(2, 3, 6, 5))
+    held = [weakref.ref(native_calls.pop()), weakref.ref(model[0].weight.untyped_storage())]
+    del model, native_calls[:]
+    gc.collect()
+    gc.collect()  # The first has let go of the variants, which are cyclic too.
+    assert [reference() for reference in held] == [None, None]

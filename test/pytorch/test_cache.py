@@ -167,3 +167,17 @@ print("xdsl" in sys.modules)
 """
     runs = [subprocess.check_output([sys.executable, "-c", script], text=True) for _ in range(2)]
     assert runs == ["True\n", "False\n"]
+
+
+@pytest.mark.parametrize("options", [{}, {"quantize": "w8a8-dynamic"}])
+def test_a_size_that_the_model_tests_against_a_file(options, traces, tmp_path):
+    class Limited(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) * (2 if x.shape[0] > int(limit.read_text()) else 1)
+
+    limit, model, x = tmp_path / "limit", Limited(8, 8).eval(), torch.randn(20, 8)
+    for rows in ("100", "100", "10"):
+        limit.write_text(rows)
+        fast = itc.compile(model, (X,), dynamic=True, **options)
+    assert len(traces) == 2
+    torch.testing.assert_close(fast(x), model(x).detach(), rtol=0, atol=0.1)

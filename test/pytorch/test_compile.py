@@ -15,7 +15,7 @@ from torch.testing import assert_close
 import itc_mlir as itc
 from itc_mlir.compiler.driver import Driver
 from itc_mlir.lowering.kernels import ConvertToKernels
-from itc_mlir.pytorch import torch_model
+from itc_mlir.pytorch import table
 
 Pair = namedtuple("Pair", "low high")
 
@@ -172,7 +172,7 @@ def test_padded_transformer_encoders_verify():
 
 
 def test_the_least_recently_used_variant_is_dropped(builds, monkeypatch):
-    monkeypatch.setattr(torch_model, "MOST_VARIANTS", 2)
+    monkeypatch.setattr(table, "MOST_FORMS", 2)
     fast = itc.compile(nn.ReLU().eval(), (torch.ones(1),), dynamic=False, cache=False)
     for size in (2, 1, 3, 1, 2):
         assert fast(torch.ones(size)).tolist() == [1] * size

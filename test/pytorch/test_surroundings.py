@@ -175,7 +175,7 @@ import itc_mlir as itc, itc_mlir.cli.opt, itc_mlir.ir.interpreter
 import itc_mlir.runtime, itc_mlir.support.targets
 sys.platform = "win32"
 try:
-    itc.targets.host_target()
+    itc.support.targets.host_target()
 except itc.UnsupportedError as error:
     print(error)
 """)

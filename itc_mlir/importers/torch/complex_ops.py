@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils import _pytree as pytree
 
 from itc_mlir.dialects import itc
 from itc_mlir.importers.graph.fourier import Complex, transform
@@ -15,6 +14,7 @@ from itc_mlir.importers.graph.refusals import refuse_if
 from itc_mlir.importers.graph.values import Value
 from itc_mlir.importers.torch.converters import CONVERTERS
 from itc_mlir.importers.torch.converters.registry import Call
+from itc_mlir.importers.torch.private import overload_of, pytree
 
 Rule = Callable[..., Any]
 _RULES: dict[str, Rule] = {}
@@ -44,7 +44,7 @@ def convert_complex(call: Call, args: Sequence[Any], kwargs: Any) -> Any:
         return _RULES[call.name](real, *args, **kwargs)
     if call.name not in _ON_EACH_PART or call.op not in CONVERTERS:
         return None
-    refuse_if(call.op._overloadname == "dtype", "it reads a complex tensor's bits")
+    refuse_if(overload_of(call.op) == "dtype", "it reads a complex tensor's bits")
     refuse_if(
         call.name == "constant_pad_nd" and any(args[2:]), "it pads with another number than 0"
     )

@@ -1,4 +1,4 @@
-"""A copy of a PyTorch model that shares its weights.
+"""A snapshot of a PyTorch model: a copy that shares its weights.
 
 Tracing and `forward` change the copy, so the user's model stays as it was and other threads can go
 on running it. Nor does a later change to the model's attributes reach the copy.
@@ -15,19 +15,39 @@ from typing import Any
 from torch import Tensor
 from torch.nn import Module, Parameter
 
+from itc_mlir.importers.torch.private import HOOKS, REGISTRIES
+
 WRAPPED = "itc_wrapped"
 """The name under which a wrapper of ours holds the user's model. Paths leave it out."""
+
+ORIGINAL = "itc_original"
+"""The slot in which a stand-in holds its model."""
 
 Slot = tuple[Any, Any]
 """A container, and a key in it."""
 
 _MAPPINGS, _SEQUENCES = (dict, OrderedDict, defaultdict), (list, deque)
-_REGISTRIES = ("_modules", "_parameters", "_buffers")
 
 
-def stand_in(model: Module, own_tensors: bool = False) -> Module:
+def snapshot(model: Module, own_tensors: bool = False) -> Module:
     """With `own_tensors` it shares only the parameters, so it may write to the rest."""
     return _Copier(own_tensors).copy(model)
+
+
+def without_own_hooks(model: Module) -> Module:
+    """A snapshot of what `model.forward` does, since whoever calls that runs the hooks."""
+    vars(twin := snapshot(model)).update({name: OrderedDict() for name in HOOKS})
+    return twin
+
+
+def original_of(value: Any) -> Any:
+    """The model that a stand-in stands for, and any other value as it is."""
+    is_stand_in = issubclass(kind := type(value), Module) and hasattr(kind, ORIGINAL)
+    return getattr(value, ORIGINAL) if is_stand_in else value
+
+
+def users_path(path: str) -> str:
+    return ".".join(name for name in path.split(".") if name != WRAPPED)
 
 
 def slots_of(model: Module) -> dict[str, Slot]:
@@ -39,7 +59,7 @@ def slots_of(model: Module) -> dict[str, Slot]:
         if id(value) not in seen:
             seen.add(id(value))
             for key in _keys(members):
-                is_registry = isinstance(value, Module) and key in _REGISTRIES
+                is_registry = isinstance(value, Module) and key in REGISTRIES
                 inner = path if is_registry else f"{path}.{key}".lstrip(".")
                 if not is_registry:
                     found[inner] = members, key
@@ -71,7 +91,7 @@ class _Copier:
         self._own_tensors, self._copies = own_tensors, dict[int, Any]()
 
     def copy(self, value: Any) -> Any:
-        kind = type(value)
+        kind = type(value := original_of(value))
         if id(value) in self._copies:
             return self._copies[id(value)]
         if kind in _MAPPINGS:

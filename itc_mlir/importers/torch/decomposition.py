@@ -8,14 +8,19 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._decomp import decomposition_table
-from torch._ops import OpOverload
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils import _pytree as pytree
 
+from itc_mlir.importers.torch.private import (
+    FakeTensorMode,
+    FunctionalTensorMode,
+    OpOverload,
+    decomposition_table,
+    dispatch_functionalize,
+    is_composite,
+    pytree,
+    schema_of,
+)
 from itc_mlir.support.errors import UnsupportedError
 
 NEVER_DECOMPOSED = {
@@ -29,13 +34,8 @@ NEVER_DECOMPOSED = {
 Traced = torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool
 
 
-def is_composite(op: OpOverload) -> bool:
-    """Whether eager PyTorch itself runs the op as other ops."""
-    return op._can_decompose()
-
-
 def is_mutating(op: Any) -> bool:
-    return isinstance(op, OpOverload) and op._schema.is_mutable
+    return isinstance(op, OpOverload) and schema_of(op).is_mutable
 
 
 class Decomposer:

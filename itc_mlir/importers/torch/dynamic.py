@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 from torch.export import Dim, ExportedProgram
-from torch.utils import _pytree as pytree
 
+from itc_mlir.importers.torch.private import pytree
 from itc_mlir.support.errors import InputError
 from itc_mlir.support.sizes import is_from_data, is_name
 
@@ -39,7 +39,7 @@ def wishes_of(dynamic: Any, model: Any, args: tuple[Any, ...], kwargs: dict[str,
     if dynamic is None or (dynamic is True and isinstance(model, ExportedProgram)):
         wishes = _exported_with(model) if len(tensors) == len(_traced_tensors(model)) else {}
     elif dynamic is True:
-        wishes = {(n, axis): Wish() for n, x in enumerate(tensors) for axis in range(x.dim())}
+        wishes = all_axes([x.shape for x in tensors])
     else:
         numbers = {id(tensor): number for number, tensor in enumerate(tensors)}
         found = _in_call(dynamic, model, args, kwargs)
@@ -48,6 +48,16 @@ def wishes_of(dynamic: Any, model: Any, args: tuple[Any, ...], kwargs: dict[str,
         (n, a): wish
         for (n, a), wish in wishes.items()
         if a < tensors[n].dim() and tensors[n].shape[a]
+    }
+
+
+def all_axes(shapes: Sequence[Sequence[int]]) -> Wishes:
+    """But for the empty ones, which cannot vary."""
+    return {
+        (n, axis): Wish()
+        for n, shape in enumerate(shapes)
+        for axis, size in enumerate(shape)
+        if size
     }
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils import _pytree as pytree
 
-from itc_mlir.importers.torch.copying import stand_in
+from itc_mlir.importers.torch.copying import snapshot
+from itc_mlir.importers.torch.private import pytree
 from itc_mlir.support.errors import InputError, summary
 
 
@@ -56,7 +56,7 @@ def register_dataclasses(value: Any) -> None:
 def eager_result(model: torch.nn.Module, args: Any, kwargs: Any) -> Any:
     """It runs on copies of the model and of the tensors, which `forward` may change."""
     args, kwargs = pytree.tree_map_only(torch.Tensor, torch.clone, (args, kwargs))
-    return run_in_place(stand_in(model, own_tensors=True), args, kwargs)
+    return run_in_place(snapshot(model, own_tensors=True), args, kwargs)
 
 
 def run_in_place(model: torch.nn.Module, args: Any, kwargs: Any) -> Any:
@@ -90,3 +90,8 @@ def _distinct(leaf: Any) -> Any:
 def as_real(tensor: torch.Tensor) -> torch.Tensor:
     """A complex tensor as the pairs that a module gives for it."""
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def other_values(tensor: torch.Tensor) -> torch.Tensor:
+    """Another input of that shape, in which indices and masks stay valid."""
+    return tensor * 0.75 + 0.125 if tensor.is_floating_point() else tensor.roll(1)

@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind, OutputSpec
-from torch.utils import _pytree as pytree
 
 from itc_mlir.importers.torch.dynamic import Axis
 from itc_mlir.importers.torch.examples import example_inputs, require_eval_mode
@@ -19,6 +18,7 @@ from itc_mlir.importers.torch.isolation import isolated, refuse_history
 from itc_mlir.importers.torch.loops import KeepLoops
 from itc_mlir.importers.torch.masks import MasksAsIndices
 from itc_mlir.importers.torch.mutation import copied_from, direct_writers, functionalized
+from itc_mlir.importers.torch.private import pytree
 from itc_mlir.importers.torch.provenance import users_line
 from itc_mlir.importers.torch.quiet import quiet
 from itc_mlir.importers.torch.shortcuts import shape_shortcuts

@@ -7,11 +7,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as pytree
 
-from itc_mlir.importers.torch.copying import WRAPPED, attributes_of, stand_in
-from itc_mlir.importers.torch.examples import eager_result, register_dataclasses, run_in_place
+from itc_mlir.importers.torch.copying import attributes_of, snapshot, users_path
+from itc_mlir.importers.torch.examples import (
+    eager_result,
+    other_values,
+    register_dataclasses,
+    run_in_place,
+)
+from itc_mlir.importers.torch.private import BUFFERS, PARAMETERS, TensorBase, pytree
 from itc_mlir.support.errors import InputError, StateError, UnsupportedError
 
 _PLAIN = (bool, int, float, str)
@@ -27,8 +33,14 @@ class Isolated:
 
 @contextmanager
 def isolated(model: torch.nn.Module) -> Iterator[Isolated]:
-    twin, before = Isolated(stand_in(model)), dict[str, Any]()
+    twin, before = Isolated(snapshot(model)), dict[str, Any]()
+    aliases = dict[int, Tensor]()
     for attributes in map(vars, twin.model.modules()):
+        # Export leaves a weak reference to each tensor, which would forbid `swap_tensors` on it.
+        for registry in attributes[PARAMETERS], attributes[BUFFERS]:
+            for name, tensor in [*registry.items()]:
+                if type(tensor) in (Tensor, Parameter):
+                    registry[name] = aliases.setdefault(id(tensor), _alias(tensor))
         # Export swaps parameters and buffers for fakes, but would write to plain tensors.
         attributes.update(
             {n: x.detach().clone() for n, x in attributes.items() if torch.is_tensor(x)}
@@ -44,15 +56,22 @@ def isolated(model: torch.nn.Module) -> Iterator[Isolated]:
         yield twin
 
 
+def _alias(tensor: Tensor) -> Tensor:
+    alias = tensor.detach()
+    alias = Parameter(alias, tensor.requires_grad) if isinstance(tensor, Parameter) else alias
+    vars(alias).update(vars(tensor))
+    return alias
+
+
 def refuse_history(model: torch.nn.Module, args: Any, kwargs: Any) -> None:
     """Refuse a model if an attribute of it counts, or if a call changes the next one's result.
 
     A cached table, or a result that is kept for inspection, does neither.
     """
-    used = stand_in(model, own_tensors=True)
+    used = snapshot(model, own_tensors=True)
     start, expected = attributes_of(used), eager_result(model, args, kwargs)
     try:
-        run_in_place(used, *pytree.tree_map_only(Tensor, _another, (args, kwargs)))
+        run_in_place(used, *pytree.tree_map_only(Tensor, other_values, (args, kwargs)))
     except InputError:
         run_in_place(used, *pytree.tree_map_only(Tensor, torch.clone, (args, kwargs)))
     between = attributes_of(used)
@@ -65,7 +84,7 @@ def refuse_history(model: torch.nn.Module, args: Any, kwargs: Any) -> None:
         changed = [*_overwritten(attributes_of(model), start), *_changed(start, between)]
         state = [path for path in changed if path in start] or changed
     if state:
-        names = ", ".join(repr(path.removeprefix(f"{WRAPPED}.")) for path in state[:3])
+        names = ", ".join(repr(users_path(path)) for path in state[:3])
         raise StateError(
             f"the model keeps its state {names} between calls\n"
             "hint: itc.compile follows state that is a tensor of one shape from the start, such as "
@@ -90,10 +109,6 @@ def _overwritten(originals: dict[str, Any], copies: dict[str, Any]) -> list[str]
     return [p for p, x in tensors.items() if not x.isclose(originals[p], 0, 0, True).all()]
 
 
-def _another(tensor: Tensor) -> Tensor:
-    return tensor * 0.75 + 0.125 if tensor.is_floating_point() else tensor.roll(1)
-
-
 def _tensors(result: Any) -> list[Tensor]:
     return [leaf for leaf in pytree.tree_leaves(result) if isinstance(leaf, Tensor)]
 
@@ -104,7 +119,7 @@ class _DataAttribute(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if getattr(func, "__self__", None) is torch._C.TensorBase.data:
+        if getattr(func, "__self__", None) is TensorBase.data:
             if func.__name__ == "__set__":
                 raise UnsupportedError("the model assigns to a tensor's .data: use copy_() instead")
             return args[0].detach()

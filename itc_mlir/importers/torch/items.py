@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from torch.fx import Node
-from torch.utils import _pytree as pytree
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import BOOL, F64, I64
@@ -18,6 +17,7 @@ from itc_mlir.importers.graph.control import counted, require
 from itc_mlir.importers.graph.data_sizes import upper_bound
 from itc_mlir.importers.graph.values import GraphBuilder, Value
 from itc_mlir.importers.torch.numbers import as_operand
+from itc_mlir.importers.torch.private import pytree
 from itc_mlir.importers.torch.symbols import Symbols, symbols_of
 from itc_mlir.support.errors import UnsupportedError
 from itc_mlir.support.sizes import Dim, least

@@ -4,11 +4,18 @@ import copy
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
-from itc_mlir.importers.torch.decomposition import is_composite, is_mutating
+from itc_mlir.importers.torch.decomposition import is_mutating
+from itc_mlir.importers.torch.private import (
+    OpOverload,
+    is_composite,
+    name_of,
+    overload_of,
+    schema_of,
+    with_graph,
+)
 
 _IN_PLACE = """
     add_ sub_ mul_ div_ clamp_ relu_ relu6_ hardtanh_ leaky_relu_ elu_ gelu_ silu_ mish_ sigmoid_
@@ -40,7 +47,7 @@ def functionalized(program: ExportedProgram) -> ExportedProgram:
             node.target, node.args = torch.ops.aten.alias.default, node.args[:1]
     for part in _graph_modules(module):
         part.recompile()
-    return program._update(module, program.graph_signature).run_decompositions({})
+    return with_graph(program, module).run_decompositions({})
 
 
 def direct_writers(program: ExportedProgram) -> list[str]:
@@ -49,7 +56,7 @@ def direct_writers(program: ExportedProgram) -> list[str]:
         str(node.target.overloadpacket)
         for node in program.graph.nodes
         if isinstance(node.target, OpOverload)
-        for formal, arg in zip(node.target._schema.arguments, node.args, strict=False)
+        for formal, arg in zip(schema_of(node.target).arguments, node.args, strict=False)
         if formal.is_write and isinstance(arg, Node) and arg.op == "placeholder"
     }
     return sorted(names)
@@ -79,13 +86,13 @@ def pure_target(node: Node) -> Any:
     op = node.target
     if op is torch.ops.aten.detach_.default:
         return torch.ops.aten.detach.default
-    if not isinstance(op, OpOverload) or op.namespace != "aten" or op._opname not in _IN_PLACE:
+    if not isinstance(op, OpOverload) or op.namespace != "aten" or name_of(op) not in _IN_PLACE:
         return op
     written = node.args[0]
     dtypes = {getattr(source.meta.get("val"), "dtype", None) for source in node.all_input_nodes}
     if not (isinstance(written, Node) and _is_private(written) and len(dtypes) == 1):
         return op
-    return getattr(getattr(torch.ops.aten, op._opname[:-1]), op._overloadname, op)
+    return getattr(getattr(torch.ops.aten, name_of(op)[:-1]), overload_of(op), op)
 
 
 def _is_private(node: Node) -> bool:
@@ -94,7 +101,7 @@ def _is_private(node: Node) -> bool:
     if len(node.users) != 1 or not isinstance(op, OpOverload) or op.namespace != "aten":
         return False
     # An earlier in-place op is judged on its own, and is then as good as its pure form.
-    if op._opname in _IN_PLACE or op._opname in _COMPOSITES_THAT_ALLOCATE:
+    if name_of(op) in _IN_PLACE or name_of(op) in _COMPOSITES_THAT_ALLOCATE:
         return True
-    aliases = any(result.alias_info for result in op._schema.returns)
+    aliases = any(result.alias_info for result in schema_of(op).returns)
     return not (aliases or is_composite(op) or op is torch.ops.aten._unsafe_view.default)

@@ -6,10 +6,8 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
-from torch.utils import _pytree as pytree
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import BOOL, I64, tensor_type
@@ -27,6 +25,7 @@ from itc_mlir.importers.torch.items import (
 )
 from itc_mlir.importers.torch.mutation import pure_target
 from itc_mlir.importers.torch.numbers import as_operand, is_about_memory, is_about_sizes, number_for
+from itc_mlir.importers.torch.private import HigherOrderOperator, OpOverload, pytree, schema_of
 from itc_mlir.importers.torch.provenance import origin_of
 from itc_mlir.importers.torch.symbols import Symbols, symbols_of
 from itc_mlir.importers.torch.tensors import computed_array, computed_dtype
@@ -277,8 +276,8 @@ def _has_effect(node: Node) -> bool:
     if op is torch.ops.aten._assert_scalar.default:
         return not is_about_memory(node)
     if isinstance(op, OpOverload):
-        return is_mutating(op) or not op._schema.returns
-    return isinstance(op, torch._ops.HigherOrderOperator)
+        return is_mutating(op) or not schema_of(op).returns
+    return isinstance(op, HigherOrderOperator)
 
 
 def _name(node: Node) -> str:

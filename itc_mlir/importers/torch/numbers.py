@@ -5,12 +5,12 @@ from operator import add, mul
 from typing import Any
 
 import torch
-from torch._ops import OperatorBase
 from torch.fx import Node
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import F64, I64
 from itc_mlir.importers.graph.values import GraphBuilder, Value
+from itc_mlir.importers.torch.private import OperatorBase
 from itc_mlir.importers.torch.symbols import Symbols, symbols_of
 from itc_mlir.support.sizes import Dim, NeedsFixedSize, is_from_data
 

@@ -1,22 +1,21 @@
 """The example call at other sizes, on which a model whose axes vary is checked."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
-from xdsl.dialects.builtin import ModuleOp
 
-from itc_mlir.dialects.module import input_types
-from itc_mlir.dialects.types import shape_of
-from itc_mlir.dialects.varying import axes_of
+from itc_mlir.importers.torch.private import pytree
 from itc_mlir.support.sizes import Axes, Sizes, substitute
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 _SMALL = 37
 """Large enough for a whole tile and a tail, and quick to run."""
 _FURTHEST_SEARCH = 600
+_LARGEST_BOUND = 1 << 24
+"""A larger one comes from the range of an index, and not from a test in the model."""
 
 
 def tensors_of(call: Call) -> list[Tensor]:
@@ -42,8 +41,7 @@ def at_sizes(call: Call, shapes: Sequence[Sequence[int]], sizes: Sizes) -> Call:
     return resized(call, [[substitute(dim, sizes) for dim in shape] for shape in shapes])
 
 
-def verification_calls(module: ModuleOp, call: Call) -> list[Call]:
-    axes, shapes = axes_of(module), list(map(shape_of, input_types(module)))
+def verification_calls(axes: Axes, shapes: Sequence[Sequence[int]], call: Call) -> list[Call]:
     other = other_sizes(axes)
     chosen = [
         other,
@@ -51,6 +49,17 @@ def verification_calls(module: ModuleOp, call: Call) -> list[Call]:
     ]
     distinct = [s for n, s in enumerate(chosen) if s not in (axes.example, *chosen[:n])]
     return [at_sizes(call, shapes, sizes) for sizes in distinct]
+
+
+def boundary_sizes(axes: Axes) -> list[dict[str, int]]:
+    """Each symbol at each end of a range that the model has set, with the others at their least."""
+    least = smallest(axes, axes.example, axes.example)
+    ends = [least] * any(size > 2 for size in least.values())
+    for name in axes.example:
+        if (high := axes.range_of(name)[1]) < _LARGEST_BOUND:
+            downwards = range(int(high), max(int(high) - _FURTHEST_SEARCH, 0), -1)
+            ends += islice(_moves(axes, least, name, downwards), 1)
+    return [sizes for sizes in ends if sizes != axes.example]
 
 
 def other_sizes(axes: Axes) -> dict[str, int]:
@@ -67,7 +76,7 @@ def other_sizes(axes: Axes) -> dict[str, int]:
     return sizes
 
 
-def smallest(axes: Axes, sizes: Mapping[str, int], names: Sequence[str]) -> dict[str, int]:
+def smallest(axes: Axes, sizes: Mapping[str, int], names: Iterable[str]) -> dict[str, int]:
     """The sizes, with these symbols as small as they may be."""
     sizes = dict(sizes)
     for name in names:

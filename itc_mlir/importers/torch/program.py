@@ -7,7 +7,6 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind, TensorArgument
 from torch.fx import Node
-from torch.utils import _pytree as pytree
 from xdsl.dialects.builtin import ModuleOp
 
 from itc_mlir.dialects.origin import Origin
@@ -20,6 +19,7 @@ from itc_mlir.importers.torch.dynamic import Wishes
 from itc_mlir.importers.torch.examples import COMPLEX, TENSOR
 from itc_mlir.importers.torch.items import is_read_from_data
 from itc_mlir.importers.torch.nodes import NodeImporter, live_nodes
+from itc_mlir.importers.torch.private import pytree
 from itc_mlir.importers.torch.symbols import Symbols, symbols_of
 from itc_mlir.importers.torch.tensors import computed_array, computed_dtype, stored_dtype
 from itc_mlir.support.arrays import as_array

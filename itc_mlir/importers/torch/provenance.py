@@ -10,7 +10,7 @@ import torch
 from torch.fx import Node
 
 from itc_mlir.dialects.origin import Origin
-from itc_mlir.importers.torch.copying import WRAPPED
+from itc_mlir.importers.torch.copying import users_path
 
 _FRAME = re.compile(r'^\s*File "(.+)", line (\d+)', re.MULTILINE)
 _INTERNAL = (
@@ -25,7 +25,7 @@ def origin_of(node: Node) -> Origin:
     modules = list((node.meta.get("nn_module_stack") or {}).values())
     path = modules[-1][0] if modules else ""
     file, line = users_line(node.meta.get("stack_trace") or "")
-    return Origin(path.removeprefix(WRAPPED).removeprefix("."), _within_package(file), line)
+    return Origin(users_path(path), _within_package(file), line)
 
 
 @lru_cache(maxsize=1024)

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_impls import get_fast_op_impls
+
+from itc_mlir.importers.torch.private import fast_fake_ops
 
 _ATEN = torch.ops.aten
 
@@ -40,7 +41,7 @@ _SHORTCUTS = {
 
 @contextmanager
 def shape_shortcuts() -> Iterator[None]:
-    table = get_fast_op_impls()
+    table = fast_fake_ops()
     added = {op: shortcut for op, shortcut in _SHORTCUTS.items() if op not in table}
     table.update(added)
     try:

@@ -11,12 +11,12 @@ from typing import Any
 
 import sympy
 import torch
-from torch.utils import _pytree as pytree
 
 from itc_mlir.dialects.types import Shape
 from itc_mlir.importers.graph.assumptions import Assumptions
 from itc_mlir.importers.graph.values import GraphBuilder
 from itc_mlir.importers.torch.dynamic import Wish, Wishes
+from itc_mlir.importers.torch.private import pytree
 from itc_mlir.support.errors import UnsupportedError
 from itc_mlir.support.sizes import (
     Axes,

@@ -39,5 +39,6 @@ def computed_array(tensor: torch.Tensor, copy: bool) -> Array:
     """The tensor's values in their computed dtype. Without `copy`, it may share their memory."""
     Symbols().shape(tensor)
     dtype = computed_dtype(tensor.dtype)
-    widened = tensor.detach().float() if dtype == types.F32 else tensor
-    return np.array(widened.numpy(force=True), dtype, order="C", copy=copy or None)
+    plain = (tensor.detach().float() if dtype == types.F32 else tensor.detach()).cpu()
+    # `numpy()` would mark the user's weight for good as one that NumPy may write to.
+    return np.array(np.from_dlpack(plain.resolve_neg()), dtype, order="C", copy=copy or None)

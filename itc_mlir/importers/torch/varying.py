@@ -21,6 +21,7 @@ from itc_mlir.importers.torch import probes
 from itc_mlir.importers.torch.dynamic import Axis, Wishes
 from itc_mlir.importers.torch.examples import as_real, eager_result
 from itc_mlir.importers.torch.exporting import export, trace
+from itc_mlir.importers.torch.private import original_expression
 from itc_mlir.importers.torch.probes import Call, tensors_of
 from itc_mlir.importers.torch.program import ImportedProgram, Pinned, imported, input_symbols
 from itc_mlir.importers.torch.symbols import Symbols
@@ -180,5 +181,5 @@ def _is_close(expected: Tensor, got: Any) -> bool:
 def _fixer(extent: Any) -> str:
     """PyTorch notes where the size of a symbol was settled."""
     node = getattr(extent, "node", None)
-    place = node and node.shape_env.replacements_slocs.get(node._expr)
+    place = node and node.shape_env.replacements_slocs.get(original_expression(node))
     return f"the model needs that size, at {place}" if place else "the model needs that size"

@@ -1,5 +1,1 @@
-"""`itc.accelerate`: a copy of a model whose modules run as native code when they are called."""
-
-from itc_mlir.pytorch.accelerating.entry import accelerate
-
-__all__ = ["accelerate"]
+"""`itc.accelerate`: a stand-in for a model, whose modules run as native code."""

@@ -1,23 +1,32 @@
 """Key-value caches that turn into transformers' own as soon as anything looks inside them."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
+from torch.nn import Module
 from transformers import Cache
+
+from itc_mlir.importers.torch.copying import WRAPPED
+from itc_mlir.importers.torch.examples import eager_result
+from itc_mlir.importers.torch.private import pytree
+from itc_mlir.pytorch.accelerating.fallbacks import is_cache
+from itc_mlir.pytorch.calls import Arguments
+from itc_mlir.pytorch.guard.model import Guard
+from itc_mlir.support.errors import InputError
+
+_MARK = "a key-value cache"
 
 
 class Deferred(Cache):
-    """`make` gives the real cache, whose class and attributes this object then takes on."""
+    """It takes on the class and the attributes of the real cache, which `_real` gives."""
 
     is_compileable = False  # pyright: ignore[reportAssignmentType, reportIncompatibleMethodOverride]
 
-    def __init__(self, make: Callable[[], Any]) -> None:
-        self._make = make
+    def _real(self) -> Any:
+        raise NotImplementedError
 
     def become_real(self) -> None:
-        real = self._make()
+        real = self._real()
         self.__class__, self.__dict__ = type(real), vars(real)
 
     def __getattribute__(self, name: str) -> Any:
@@ -38,20 +47,37 @@ class Deferred(Cache):
         return f"{type(self).__name__}()"
 
 
-def with_deferred_cache(code: Callable[..., Any], model: Any) -> Callable[..., Any]:
-    """`code` gives no cache. Few callers of `forward` read it, and PyTorch computes it for them."""
+class WithoutCaches(Module):
+    """It gives a mark for each cache. The model still fills them, since its masks may differ."""
 
-    def call(*args: Any, **kwargs: Any) -> Any:
-        result = code(*args, **kwargs | {"use_cache": False, "return_dict": True})
-        kept_args, kept = pytree.tree_map_only(torch.Tensor, torch.clone, (args, kwargs))
-        make = torch.no_grad()(lambda: model(*kept_args, **kept | {"return_dict": True}).cache)
-        deferred = Deferred(make)
-        result = type(result)(**result, cache=deferred)
-        as_dict = kwargs.get("return_dict")
-        return (
-            result
-            if (model.config.return_dict if as_dict is None else as_dict)
-            else result.to_tuple()
-        )
+    def __init__(self, model: Module) -> None:
+        super().__init__()
+        self.add_module(WRAPPED, model)
+        self.training = False
 
-    return call
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        result = self.get_submodule(WRAPPED)(*args, **kwargs)
+        return pytree.tree_map(lambda x: _MARK if is_cache(x) else x, result, is_leaf=is_cache)
+
+
+def with_deferred_caches(result: Any, guard: Guard, call: Arguments) -> Any:
+    """Few callers of `forward` read its cache, and PyTorch computes it for them."""
+    leaves, structure = pytree.tree_flatten(result)
+    past = guard, guard.snapshot(), call.cloned()
+    caches = [_Recomputed(n, *past) if x is _MARK else x for n, x in enumerate(leaves)]
+    return structure.unflatten(caches)
+
+
+class _Recomputed(Deferred):
+    def __init__(self, leaf: int, guard: Guard, model: Module, call: Arguments) -> None:
+        self._leaf, self._guard, self._model, self._call = leaf, guard, model, call
+
+    @torch.autocast("cpu", enabled=False)
+    def _real(self) -> Any:
+        if not self._guard.has_same_weights():
+            raise InputError(
+                "this key-value cache is computed when it is first read, but the model's weights "
+                "have changed since the call that gave it\nhint: run that call again"
+            )
+        result = eager_result(self._model, *self._call.unflattened())
+        return pytree.tree_leaves(result, is_cache)[self._leaf]

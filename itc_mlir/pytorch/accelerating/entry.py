@@ -1,15 +1,13 @@
-"""Makes the copy, and decides which of its modules are compiled by themselves."""
+"""`itc.accelerate`."""
 
-import copy
-import sys
+import warnings
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from torch.nn import Embedding, Module, Parameter
+from torch.nn import Module
 
-from itc_mlir.pytorch.accelerating.options import Options
-from itc_mlir.pytorch.accelerating.parts import Part
-from itc_mlir.pytorch.accelerating.patching import bare
-from itc_mlir.support.errors import InputError
+from itc_mlir.support.errors import FallbackWarning, InputError, UnsupportedError
+from itc_mlir.support.files import PathLike
 
 if TYPE_CHECKING:
     from itc_mlir.transforms.quantization.recipe import RecipeLike
@@ -22,48 +20,34 @@ def accelerate(
     quantize: "RecipeLike | None" = None,
     calibration: Any = None,
     threads: int | None = None,
+    *,
+    cache: bool = True,
+    target: str | Sequence[str] | None = None,
+    verify: bool = True,
+    dump_dir: PathLike | None = None,
 ) -> _Model:
-    """A stand-in for `model`, of the same class, which runs as native code. `model` is not changed.
+    """A stand-in for `model` that runs as native code. `model` itself goes on running in PyTorch.
 
-    It compiles at its first call, for all shapes, and checks the result against eager PyTorch. What
-    cannot be compiled runs in PyTorch, with a warning. `generate` is transformers' own.
+    The two are one model: a change to either is a change to both, and each call gives what eager
+    PyTorch would give at that moment. The first call compiles for all shapes. What cannot be
+    compiled runs in PyTorch, with a warning. `generate` is transformers' own.
 
     `quantize` is a preset such as "w8a8-dynamic", a Recipe or a recipe file's path. `calibration`
-    is an iterable of the model's inputs, or of texts if the model has `encode` or `predict`.
+    is an iterable of the model's inputs, or of texts if the model has `encode` or `predict`. The
+    other options are `itc.compile`'s. `dump_dir` gets a numbered folder for each compile.
     """
     if not isinstance(model, Module):
         raise InputError(f"accelerate takes a torch.nn.Module, not {type(model).__name__}")
-    twin = bare(model)
-    _own_parameters(twin)
-    options = Options.checked(twin, quantize, calibration, threads)
-    is_inside = set[Module]()
-    for path, module in twin.named_modules():
-        if _is_pretrained(module):
-            is_inside.update(module.modules())
-        # Code around a model of transformers, such as a SentenceTransformer's, stays in Python.
-        is_wrapper = module not in is_inside and any(map(_is_pretrained, module.modules()))
-        if not is_wrapper and (not path or _has_matrices(module)) and "forward" not in vars(module):
-            Part(path, options).attach_to(module)
-    return twin
+    try:
+        from itc_mlir.importers.torch.copying import original_of
+        from itc_mlir.pytorch.accelerating.options import Options
+        from itc_mlir.pytorch.accelerating.stand_in import can_have_stand_in, stand_in_for
 
-
-def _own_parameters(twin: Module) -> None:
-    """They share their memory with the original's, but `twin.to(...)` does not reach those."""
-    own = {
-        id(x): Parameter(x.detach(), x.requires_grad)
-        for x in twin.parameters()
-        if type(x) is Parameter
-    }
-    for module in twin.modules():
-        module._parameters |= {name: own.get(id(x), x) for name, x in module._parameters.items()}
-        if "generation_config" in vars(module):
-            module.generation_config = copy.deepcopy(module.generation_config)
-
-
-def _is_pretrained(module: Module) -> bool:
-    modeling = sys.modules.get("transformers.modeling_utils")
-    return modeling is not None and isinstance(module, modeling.PreTrainedModel)
-
-
-def _has_matrices(module: Module) -> bool:
-    return not isinstance(module, Embedding) and any(x.dim() > 1 for x in module.parameters())
+        if not can_have_stand_in(model):
+            raise UnsupportedError("it is TorchScript, or its class has __slots__")
+    except UnsupportedError as error:
+        warnings.warn(f"ITC leaves to PyTorch the whole model: {error}", FallbackWarning, 2)
+        return model
+    model = original_of(model)
+    settings = {"threads": threads, "cache": cache, "target": target, "verify": verify}
+    return stand_in_for(model, Options(model, quantize, calibration, dump_dir, settings))

@@ -2,99 +2,104 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import wraps
+from types import MethodType
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from transformers.modeling_outputs import CausalLMOutputWithPast, Seq2SeqLMOutput
 
-from itc_mlir.compiler.driver import Driver
 from itc_mlir.pytorch.accelerating import token_loop
 from itc_mlir.pytorch.accelerating.caches import Deferred
-from itc_mlir.pytorch.accelerating.options import Options
-from itc_mlir.pytorch.accelerating.patching import ModuleWatch, bare, patch
+from itc_mlir.pytorch.accelerating.forms import Refusal
+from itc_mlir.pytorch.accelerating.parts import Part, compiling
 from itc_mlir.pytorch.llm.compilation import compile_steps, context_length
 from itc_mlir.pytorch.llm.interception import ids_keyword, position_keyword
 from itc_mlir.pytorch.llm.verification import cache_of
 from itc_mlir.runtime.llm.decoding import Ids, Pages, Steps
 from itc_mlir.support.arrays import as_tensor
-from itc_mlir.support.errors import MismatchError, UnsupportedError, summary
-from itc_mlir.support.forking import COMPILING
+from itc_mlir.support.errors import UnsupportedError, summary
 
 _PROGRAMS = "token", "prompt", "batch"
 _SETTINGS = {"cache", "use_cache", "return_dict", "logits_to_keep", "attention_mask"}
 
 
-class Generation:
-    def __init__(self, path: str, options: Options) -> None:
-        self._path, self._options = path, options
-        self._compiled = WeakKeyDictionary[Any, tuple[ModuleWatch, "Engine | str"]]()
+def overrides_of(base: type) -> dict[str, Callable[..., Any]]:
+    """The methods that the stand-in of such a model replaces, as far as the model has them."""
 
-    def attach_to(self, model: Any) -> None:
-        patch(model, "generate", token_loop.generate)
-        patch(model, "_get_logits_processor", token_loop.logits_processors)
-        patch(model, "_prepare_cache_for_generation", self._prepare)
+    def override(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(getattr(base, name))
+        def overriding(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return method(self, MethodType(getattr(base, name), self), *args, **kwargs)
 
-    def _prepare(
-        self,
-        model: Any,
-        original: Callable[..., Any],
-        config: Any,
-        inputs: dict[str, Any],
-        *rest: Any,
-        **more: Any,
-    ) -> Any:
-        """In the place of the method of `generate` that puts a cache among the model's inputs."""
-        is_usual = config.use_cache and config.cache_implementation in (None, "dynamic", "hybrid")
-        if is_usual and inputs.get("cache") is None:
-            with self._options.reporting() as left:
-                if isinstance(engine := self._engine(model), Engine):
-                    inputs["cache"] = PagedCache(engine)
-                    token_loop.keep_pytorch_to_this_thread()
-                    return None
-                left[self._path] = engine
-            self._options.say_no_more(self._path)
-        return original(config, inputs, *rest, **more)
+        return overriding
 
-    def _engine(self, model: Any) -> "Engine | str":
-        known = self._compiled.get(model)
-        if known is None or not known[0].is_current():
-            with COMPILING:
-                if self._compiled.get(model) is known:
-                    watch = ModuleWatch(model)
-                    engine = (
-                        "it is in training mode; call eval() first"
-                        if watch.is_training
-                        else self._compile(bare(model))
-                    )
-                    self._compiled[model] = watch, engine
-        return self._compiled[model][1]
+    methods = {
+        "generate": token_loop.generate,
+        "_get_logits_processor": token_loop.logits_processors,
+        "_prepare_cache_for_generation": _prepare_cache,
+    }
+    return {name: override(name, one) for name, one in methods.items() if hasattr(base, name)}
 
-    def _compile(self, model: Any) -> "Engine | str":
-        options, recipe = self._options, self._options.recipe
-        if recipe is not None:
-            from itc_mlir.transforms.quantization.recipe import for_part
 
-            recipe = for_part(recipe, self._path)
-        # The cache is never less precise than the model's own, unless the model is quantized.
-        is_half = model.dtype in (torch.float16, torch.bfloat16)
-        dtype = str(model.dtype).removeprefix("torch.") if is_half else "float32"
-        data = None if model.config.is_encoder_decoder else options.calibration
-        driver = Driver(options.threads, None, in_place=True)
+def _prepare_cache(
+    model: Any,
+    original: Callable[..., Any],
+    config: Any,
+    inputs: dict[str, Any],
+    *rest: Any,
+    **more: Any,
+) -> Any:
+    """In the place of the method of `generate` that puts a cache among the model's inputs."""
+    is_usual = config.use_cache and config.cache_implementation in (None, "dynamic", "hybrid")
+    if is_usual and inputs.get("cache") is None:
+        part: Part = model.itc_part
         try:
-            steps = compile_steps(
-                model,
-                driver,
-                _PROGRAMS,
-                context_length(model),
-                recipe,
-                data,
-                "float16" if recipe else dtype,
-            )
-        except (UnsupportedError, MismatchError) as error:
-            return summary(error)
-        return Engine(model, steps)
+            inputs["cache"] = PagedCache(_engine(part))
+            token_loop.keep_pytorch_to_this_thread()
+            return None
+        except UnsupportedError as error:
+            with part.options.fallbacks.leaving(part.path, str(error)):
+                part.options.fallbacks.say_no_more(part.path)
+    return original(config, inputs, *rest, **more)
+
+
+def _engine(part: Part) -> "Engine":
+    if (found := _known_engine(part)) is None:
+        with compiling():
+            if (found := _known_engine(part)) is None:
+                guard = part.guard()
+                if not part.table.is_worth_adding(guard.key(_PROGRAMS)):
+                    raise UnsupportedError("it keeps changing")
+                try:
+                    with part.refusing():
+                        found = _compile(part, guard.snapshot())
+                except UnsupportedError as error:
+                    found = Refusal(summary(error))
+                part.keep(guard, _PROGRAMS, found)
+    if isinstance(found, Refusal):
+        raise UnsupportedError(found.reason)
+    return found
+
+
+def _known_engine(part: Part) -> "Engine | Refusal | None":
+    def fit(form: Engine | Refusal) -> Engine | Refusal | None:
+        is_fit = isinstance(form, Refusal) or part.has_threads_enough(form.steps.programs["token"])
+        return form if is_fit else None
+
+    return part.table.find(part.guard().key(_PROGRAMS), fit)
+
+
+def _compile(part: Part, model: Any) -> "Engine":
+    recipe, driver = part.options.recipe_for(part.path), part.options.driver(in_place=True)
+    # The cache is never less precise than the model's own, unless the model is quantized.
+    is_half = model.dtype in (torch.float16, torch.bfloat16)
+    own = str(model.dtype).removeprefix("torch.") if is_half else "float32"
+    data = None if model.config.is_encoder_decoder else part.options.calibration
+    length, dtype = context_length(model), "float16" if recipe else own
+    return Engine(model, compile_steps(model, driver, _PROGRAMS, length, recipe, data, dtype))
 
 
 class Engine:
@@ -116,7 +121,6 @@ class PagedCache(Deferred):
     """Only tokens take slots, and not the padding to their left."""
 
     def __init__(self, engine: Engine) -> None:
-        super().__init__(self._as_tensors)
         self._engine, self._columns = engine, 0
         self._pages, self._source = Pages(engine.steps.pools, 0), None
         self._source_mask: Any = None
@@ -136,13 +140,25 @@ class PagedCache(Deferred):
         self._columns += int(tokens_to_remove)
         self._pages.lengths += int(tokens_to_remove)
 
-    def step(self, call: Mapping[str, Any]) -> Any:
+    def native_step(self, part: Part, call: Mapping[str, Any]) -> Any:
         """The result of `forward`, or None if the call is not of a kind that steps can serve."""
+        with suppress(UnsupportedError):
+            if self._take_engine_of(part) and (read := self._read(call)):
+                return self._step(call, *read)
+        self.become_real()
+        return None
+
+    def _take_engine_of(self, part: Part) -> bool:
+        """The cache may come from another model, or from this one before it changed."""
+        engine = _engine(part)
+        if engine is not self._engine:
+            if engine.has_encoder or engine.steps.pools != self._engine.steps.pools:
+                return False
+            self._engine = engine
+        return True
+
+    def _step(self, call: Mapping[str, Any], ids: Ids, mask: Any, positions: Ids) -> Any:
         engine = self._engine
-        if (read := self._read(call)) is None:
-            self.become_real()
-            return None
-        ids, mask, positions = read
         width, copies = ids.shape[1], None
         kept = min(call.get("logits_to_keep") or width, width)
         if not self._columns:
@@ -229,7 +245,7 @@ class PagedCache(Deferred):
             self._source.select(rows)
             self._source_mask = self._source_mask[rows]
 
-    def _as_tensors(self) -> Any:
+    def _real(self) -> Any:
         is_real = np.arange(self._columns, 0, -1) <= self._pages.lengths[:, None]
         own = self._gathered(self._pages, is_real) if self._columns else []
         cross = self._gathered(self._source, self._source_mask) if self._source else []

@@ -1,107 +1,65 @@
-"""What all the parts of one accelerated model share: its options, and its warnings."""
+"""What all the parts of one accelerated model share: its options and its calibration data."""
 
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from functools import wraps
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch.nn import Module
 
-from itc_mlir.pytorch.accelerating.patching import bare
+from itc_mlir.compiler.driver import Driver
+from itc_mlir.importers.torch.copying import snapshot
+from itc_mlir.pytorch.accelerating.fallbacks import Fallbacks
 from itc_mlir.pytorch.calls import Arguments
+from itc_mlir.runtime.memory import PackedWeights
 from itc_mlir.runtime.threads import thread_count
-from itc_mlir.support.errors import FallbackWarning, InputError
-
-if TYPE_CHECKING:
-    from itc_mlir.transforms.quantization.recipe import Recipe
-
-TAKES_A_CACHE = "it is called with transformers' own cache, or with inputs that need one"
-
-_left = ContextVar[dict[str, str] | None]("left", default=None)
+from itc_mlir.support.errors import InputError
+from itc_mlir.support.files import PathLike
+from itc_mlir.support.targets import missing_features, resolve_targets
 
 
-@dataclass
 class Options:
-    model: Module
-    recipe: "Recipe | None"
-    calibration: Any
-    threads: int | None
-    _reported: set[str] = field(default_factory=set)
+    def __init__(
+        self,
+        model: Module,
+        quantize: Any,
+        calibration: Any,
+        dump_dir: PathLike | None,
+        settings: Mapping[str, Any],
+    ) -> None:
+        """`settings` are the driver's. It raises if any option is wrong."""
+        thread_count(settings["threads"])
+        if missing := missing_features(target := resolve_targets(settings["target"])[0]):
+            raise InputError(f"this CPU cannot run {target.name}: it lacks {', '.join(missing)}")
+        if quantize is None and calibration is not None:
+            raise InputError('calibration data has no use without a preset: add quantize="w8a8"')
+        self.model, self.settings = model, settings
+        self.fallbacks = Fallbacks(type(model).__name__)
+        self._dump_dir, self._dumps, self._weights = dump_dir, 0, PackedWeights()
+        self._recipe = self.calibration = None
+        if quantize is not None:
+            self._take_recipe(quantize, calibration)
 
-    @staticmethod
-    def checked(model: Module, quantize: Any, calibration: Any, threads: int | None) -> "Options":
-        thread_count(threads)
-        if quantize is None:
-            if calibration is not None:
-                raise InputError(
-                    'calibration data has no use without a preset: add quantize="w8a8"'
-                )
-            return Options(model, None, None, threads)
-        from itc_mlir.transforms.quantization.recipe import as_recipe
-        from itc_mlir.transforms.quantization.samples import items_of
+    def driver(self, **more: Any) -> Driver:
+        """For the next compile. All share their packed weights, as under two adapters."""
+        self._dumps += 1
+        folder = None if self._dump_dir is None else Path(self._dump_dir, str(self._dumps))
+        return Driver(**self.settings, dump_dir=folder, weights=self._weights, **more)
 
-        recipe = as_recipe(quantize)
-        recipe.check_paths([path for path, _ in model.named_modules(remove_duplicate=False)])
-        if calibration is None and recipe.needs_data:
-            raise InputError(
-                f"{recipe.preset} needs calibration data\n"
-                "hint: give a few dozen real inputs, or use w8a8-dynamic, which needs none"
-            )
-        return Options(
-            model, recipe, None if calibration is None else [*items_of(calibration)], threads
-        )
-
-    def for_part(self, path: str, call: Arguments) -> dict[str, Any]:
-        """The options of `itc.compile`, for such a call of the submodule at `path`."""
-        if self.recipe is None:
-            return {"threads": self.threads}
+    def recipe_for(self, path: str) -> Any:
+        if self._recipe is None:
+            return None
         from itc_mlir.transforms.quantization.recipe import for_part
 
-        data = None if self.calibration is None else self._inputs_of(path, call)
-        return {
-            "threads": self.threads,
-            "quantize": for_part(self.recipe, path),
-            "calibration": data,
-        }
-
-    def say_no_more(self, path: str) -> None:
-        """The part's failure to generate is reported, so its use of a plain cache is no news."""
-        self._reported.add(f"{path or type(self.model).__name__}: {TAKES_A_CACHE}")
-
-    @contextmanager
-    def reporting(self) -> Iterator[dict[str, str]]:
-        """Gathers why each part is left to PyTorch. The outermost call then warns once."""
-        if (left := _left.get()) is not None:
-            yield left
-            return
-        reset = _left.set(left := {})
-        try:
-            yield left
-        finally:
-            _left.reset(reset)
-        # A module that fails because of one inside it is no news.
-        causes = [
-            f"{path or type(self.model).__name__}: {reason}"
-            for path, reason in left.items()
-            if not any(other != path and other.startswith(f"{path}.".lstrip(".")) for other in left)
-        ]
-        if news := [cause for cause in causes if cause not in self._reported]:
-            self._reported.update(news)
-            more = f"; and {len(news) - 3} more" * (len(news) > 3)
-            warnings.warn(
-                f"ITC leaves to PyTorch {'; '.join(news[:3])}{more}", FallbackWarning, stacklevel=1
-            )
+        return for_part(self._recipe, path)
 
     @torch.no_grad()
-    def _inputs_of(self, path: str, call: Arguments) -> list[tuple[Any, ...]]:
+    def calibration_for(self, path: str, call: Arguments) -> list[Any] | None:
         """What reaches the part, in the order of `call`, as the model runs on the data."""
-        if not path:
+        if not path or self.calibration is None:
             return self.calibration
-        model: Any = bare(self.model).eval()
+        model: Any = snapshot(self.model, own_tensors=True).eval()
         seen, keywords = list[tuple[Any, ...]](), call.unflattened()[1]
         forward = (part := model.get_submodule(path)).forward
 
@@ -124,6 +82,19 @@ class Options:
             else:
                 model(*(item if isinstance(item, tuple) else (item,)))
         return seen
+
+    def _take_recipe(self, quantize: Any, calibration: Any) -> None:
+        from itc_mlir.transforms.quantization.recipe import as_recipe
+        from itc_mlir.transforms.quantization.samples import items_of
+
+        self._recipe = recipe = as_recipe(quantize)
+        recipe.check_paths([path for path, _ in self.model.named_modules(remove_duplicate=False)])
+        if calibration is None and recipe.needs_data:
+            raise InputError(
+                f"{recipe.preset} needs calibration data\n"
+                "hint: give a few dozen real inputs, or use w8a8-dynamic, which needs none"
+            )
+        self.calibration = None if calibration is None else [*items_of(calibration)]
 
 
 def _is_text(item: Any) -> bool:

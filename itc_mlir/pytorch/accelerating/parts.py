@@ -1,150 +1,181 @@
 """The `forward` of one module: native code for each form of call, or else PyTorch."""
 
-import sys
-import warnings
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from functools import cached_property, partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
-from torch import Tensor
-from torch.nn import Module
-from torch.utils import _pytree as pytree
+from torch.nn import Embedding, Module
 
-from itc_mlir.importers.torch.examples import eager_result
-from itc_mlir.pytorch.accelerating.options import TAKES_A_CACHE, Options
-from itc_mlir.pytorch.accelerating.patching import ModuleWatch, bare, in_pytorch, patch
-from itc_mlir.pytorch.calls import Arguments
-from itc_mlir.pytorch.compilation import compile
-from itc_mlir.pytorch.torch_model import MOST_VARIANTS
-from itc_mlir.pytorch.weight_watch import is_watchable
-from itc_mlir.support.errors import (
-    ExecutionError,
-    InputError,
-    MismatchError,
-    UnsupportedError,
+from itc_mlir.pytorch.accelerating.effects import Rehearsal
+from itc_mlir.pytorch.accelerating.fallbacks import (
+    AllInPyTorch,
+    require_known_leaves,
+    require_plain_call,
+    require_plain_module,
 )
-from itc_mlir.support.forking import COMPILING
+from itc_mlir.pytorch.accelerating.forms import Form, Refusal, compile_form
+from itc_mlir.pytorch.accelerating.options import Options
+from itc_mlir.pytorch.accelerating.pretrained import is_around_pretrained
+from itc_mlir.pytorch.calls import Arguments, flattened
+from itc_mlir.pytorch.guard.model import Guard
+from itc_mlir.pytorch.table import Table
+from itc_mlir.runtime import Executable
+from itc_mlir.runtime.threads import available_cpus, thread_limit
+from itc_mlir.support.errors import ExecutionError, InputError, UnsupportedError, as_refusal
+from itc_mlir.support.forking import COMPILING, new_lock
 
 _Forward = Callable[..., Any]
-
-
-@dataclass
-class _Compiled:
-    watch: ModuleWatch
-    forms: dict[Hashable, _Forward | str] = field(default_factory=dict)
-    """For each form of call, its code or why there is none."""
-
-
-class Part:
-    def __init__(self, path: str, options: Options) -> None:
-        self._path, self._options = path, options
-        # A deep copy of the module has the same `forward`.
-        self._compiled = WeakKeyDictionary[Module, _Compiled]()
-
-    def attach_to(self, module: Any) -> None:
-        patch(module, "forward", self._forward)
-        if hasattr(type(module), "_prepare_cache_for_generation") and module.can_generate():
-            from itc_mlir.pytorch.accelerating.generation import Generation
-
-            Generation(self._path, self._options).attach_to(module)
-
-    def _forward(self, module: Module, eager: _Forward, /, *args: Any, **kwargs: Any) -> Any:
-        step = getattr(type(cache := kwargs.get("cache")), "step", None)
-        if step and not args and (result := step(cache, kwargs)) is not None:
-            return result
-        with self._options.reporting() as left:
-            leaves, compiled = pytree.tree_leaves((args, kwargs)), self._current(module)
-            if reason := _why_all_in_pytorch(compiled.watch, leaves):
-                with in_pytorch():
-                    result = eager(*args, **kwargs)
-            else:
-                try:
-                    code = self._code_for(module, compiled, args, kwargs, leaves)
-                    with _refusing():  # Another shape may need another variant.
-                        return code(*args, **kwargs)
-                except ExecutionError:
-                    with in_pytorch():  # It raises what the caller's code expects.
-                        eager(*args, **kwargs)
-                    raise
-                except UnsupportedError as error:
-                    reason = " ".join(str(error).partition("\nhint:")[0].split())
-                # The submodules now get their own chance. The results have no gradients either way.
-                with torch.no_grad():
-                    result = eager(*args, **kwargs)
-            left.setdefault(self._path, reason)
-            return result
-
-    def _current(self, module: Module) -> _Compiled:
-        compiled = self._compiled.get(module)
-        if compiled is None or not compiled.watch.is_current():
-            compiled = self._compiled[module] = _Compiled(ModuleWatch(module))
-        return compiled
-
-    def _code_for(
-        self, module: Module, compiled: _Compiled, args: Any, kwargs: Any, leaves: list[Any]
-    ) -> _Forward:
-        for leaf in leaves:
-            if not isinstance(leaf, Tensor | int | float | str | None):
-                raise UnsupportedError(f"it takes a {type(leaf).__name__}")
-        call = Arguments.of(args, kwargs)
-        if (form := call.fixed()) not in compiled.forms:
-            with COMPILING:
-                if len(compiled.forms) >= MOST_VARIANTS:
-                    raise UnsupportedError("the Python values among its arguments keep changing")
-                if form not in compiled.forms:
-                    compiled.forms[form] = self._compile(module, call)
-        if isinstance(code := compiled.forms[form], str):
-            raise UnsupportedError(code)
-        return code
-
-    def _compile(self, module: Module, call: Arguments) -> _Forward | str:
-        model, (args, kwargs) = bare(module), call.unflattened()
-        # The caller's `__call__` runs the module's own hooks.
-        model._forward_hooks.clear()
-        model._forward_pre_hooks.clear()
-        # An error here is the call's fault, and says nothing about later calls of this form.
-        with _refusing():
-            has_cache = any(map(_is_cache, pytree.tree_leaves(eager_result(model, args, kwargs))))
-        options = self._options.for_part(self._path, call)
-        given = kwargs | {"use_cache": False, "return_dict": True} if has_cache else kwargs
-        try:
-            with warnings.catch_warnings():
-                # An axis that stays fixed only means another compile at another size.
-                warnings.filterwarnings("ignore", r"axis \d+ of input")
-                code = compile(model, args, given, dynamic=True, **options)
-        except (UnsupportedError, MismatchError) as error:
-            return str(error)
-        if not has_cache:
-            return code
-        from itc_mlir.pytorch.accelerating.caches import with_deferred_cache
-
-        return with_deferred_cache(code, model)
+_Found = Refusal | tuple[Form, Any]
+"""A form comes with its variant at the call's sizes."""
+_MOST_FORMS = 64
+_is_compiling = ContextVar("is_compiling", default=False)
 
 
 @contextmanager
-def _refusing() -> Iterator[None]:
-    """PyTorch then gets the call, and raises its own error if the inputs are at fault."""
-    try:
-        yield
-    except (InputError, MismatchError) as error:
-        raise UnsupportedError(str(error)) from error
+def compiling() -> Iterator[None]:
+    """A stand-in that the block meets, as in a closure, is then just its model."""
+    with COMPILING:
+        reset = _is_compiling.set(True)
+        try:
+            yield
+        finally:
+            _is_compiling.reset(reset)
 
 
-def _why_all_in_pytorch(watch: ModuleWatch, leaves: list[Any]) -> str | None:
-    """What would stop each submodule too."""
-    tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
-    if watch.is_training:
-        return "it is in training mode; call eval() first"
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-        return "an input needs a gradient; call it under torch.no_grad() if it does not"
-    if torch.is_autocast_enabled("cpu") or not all(map(is_watchable, tensors)):
-        return "autocast is on, or an input is not a plain dense tensor on the CPU"
-    return TAKES_A_CACHE if any(map(_is_cache, leaves)) else None
+class Part:
+    def __init__(self, module: Module, path: str, options: Options) -> None:
+        self.module, self.path, self.options = module, path, options
+        self.table = Table[Any](_MOST_FORMS)
+        self._guard: Guard | None = None
+        self._state, self._turn = set[str](), new_lock()
+        """The paths of the tensors that calls write to, and the lock that such a call holds."""
+        self._restless = dict[Hashable, str]()
+        """The refused kinds of call that change what the guard sees, so that no key comes twice."""
 
+    @cached_property
+    def is_compiled(self) -> bool:
+        """If not, its Python code runs, and calls its submodules' stand-ins."""
+        has_matrices = any(weight.dim() > 1 for weight in self.module.parameters())
+        is_worth = not self.path or (has_matrices and not isinstance(self.module, Embedding))
+        return is_worth and not is_around_pretrained(self.module, self.options.model)
 
-def _is_cache(value: Any) -> bool:
-    caches = sys.modules.get("transformers.cache_utils")
-    return caches is not None and isinstance(value, caches.Cache)
+    def guard(self) -> Guard:
+        """Of the module as it is now. It raises if that cannot be compiled."""
+        if self.module.training or (guard := self._guard) is None or not guard.holds():
+            self._guard = None
+            require_plain_module(self.module)
+            with as_refusal():
+                guard = self._guard = Guard(self.module, self._state)
+        return guard
+
+    def refusing(self) -> AbstractContextManager[None]:
+        """Surrounds a compile. Only a fault in the calibration data is the user's to mend."""
+        return as_refusal(but=() if self.options.calibration is None else InputError)
+
+    def keep(self, guard: Guard, kind: Hashable, form: Any) -> Guard:
+        """File a form that was compiled under `guard`, and give the guard that now names it."""
+        # A compile may settle a library's own settings, or find more state. Both change the key.
+        if not guard.holds() and guard.changes():
+            raise UnsupportedError("it changed while it was being compiled")
+        if not self._state <= guard.state_paths:
+            self._guard = None
+        self.table.add((guard := self.guard()).key(kind), form)
+        return guard
+
+    def has_threads_enough(self, executable: Executable) -> bool:
+        """Code that was tiled while PyTorch was held to fewer threads cannot use more."""
+        is_given, compiled_for = self.options.settings["threads"], executable.program.threads
+        return bool(is_given) or compiled_for >= thread_limit() or compiled_for >= self._cpus
+
+    def call(self, whole: _Forward, by_parts: _Forward, args: Any, kwargs: Any) -> Any:
+        """`whole` runs all of the module in PyTorch. `by_parts` gives each submodule its chance."""
+        if torch.compiler.is_dynamo_compiling() or _is_compiling.get():
+            return whole(*args, **kwargs)
+        if whole != self.module.forward:  # Another `forward` has taken its place, and calls it.
+            return by_parts(*args, **kwargs)
+        step = getattr(type(cache := kwargs.get("cache")), "native_step", None)
+        if step and not args and (result := step(cache, self, kwargs)) is not None:
+            return result
+        try:
+            return self._natively(whole, args, kwargs)
+        except UnsupportedError as error:
+            reason, is_whole = str(error), isinstance(error, AllInPyTorch)
+        with self.options.fallbacks.leaving(self.path, reason):
+            if is_whole:
+                return whole(*args, **kwargs)
+            with torch.no_grad():  # As with native code, the results have no gradients.
+                return by_parts(*args, **kwargs)
+
+    @cached_property
+    def _cpus(self) -> int:
+        return available_cpus()
+
+    def _natively(self, whole: _Forward, args: Any, kwargs: Any) -> Any:
+        leaves, structure = flattened(args, kwargs)
+        require_plain_call(leaves)
+        try:
+            call = Arguments.of_leaves(leaves, structure)
+        except InputError as error:
+            raise AllInPyTorch(str(error)) from error
+        require_known_leaves(leaves, self.module)
+        if self._restless and (reason := self._restless.get(call.fixed)):
+            require_plain_module(self.module)
+            raise UnsupportedError(reason)
+        if (found := self._find(guard := self.guard(), call)) is None:
+            with compiling():
+                if (found := self._find(guard := self.guard(), call)) is None:
+                    if not self.table.is_worth_adding(guard.key(call.fixed)):
+                        raise UnsupportedError("it, or the kind of its calls, keeps changing")
+                    rehearsal = Rehearsal(guard, call, leaves, partial(whole, *args, **kwargs))
+                    guard, found = self._add(guard, rehearsal)
+                    if isinstance(found, Refusal) and not rehearsal.can_be_repeated:
+                        with self.options.fallbacks.leaving(self.path, found.reason):
+                            return rehearsal.result
+                    if not isinstance(found, Refusal) and found[0].writes:
+                        return rehearsal.result
+        if isinstance(found, Refusal):
+            raise UnsupportedError(found.reason)
+        form, sized = found
+        try:
+            with self._turn if form.writes else nullcontext():
+                return form.run(sized, guard, call, args, kwargs)
+        except (ExecutionError, InputError) as error:
+            # PyTorch then raises what the caller's code expects, if the inputs are at fault.
+            raise AllInPyTorch(str(error)) from error
+
+    def _find(self, guard: Guard, call: Arguments) -> _Found | None:
+        def fit(form: Form | Refusal) -> _Found | None:
+            if isinstance(form, Refusal):
+                return form if form.shapes in (None, call.shapes()) else None
+            is_wide = self.has_threads_enough(form.variant.executable)
+            return (form, sized) if is_wide and (sized := form.at(call)) else None
+
+        return self.table.find(guard.key(call.fixed), fit)
+
+    def _add(self, guard: Guard, rehearsal: Rehearsal) -> tuple[Guard, _Found]:
+        """Compile the module as the rehearsal has left it."""
+        call, sibling = rehearsal.example, None
+        try:
+            rehearsal.require_effects_within(self.module)
+            if found := self._find(guard := self.guard(), call):
+                return guard, found
+            siblings = self.table.under(guard.key(call.fixed))
+            sibling = next((one for one in siblings if isinstance(one, Form)), None)
+            with self.refusing():
+                form = compile_form(
+                    self.module, rehearsal, self.options, self.path, self._state, sibling
+                )
+        except UnsupportedError as error:
+            form = Refusal(str(error), sibling and call.shapes())
+            rehearsal.undo_later_draws()
+            if rehearsal.changes and not sibling:
+                self._restless[call.fixed] = form.reason
+                return guard, form
+        try:
+            guard = self.keep(guard, call.fixed, form)
+        except UnsupportedError as error:
+            form = Refusal(str(error))
+        return guard, form if isinstance(form, Refusal) else (form, form.at(call))

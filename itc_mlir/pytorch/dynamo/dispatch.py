@@ -6,7 +6,7 @@ when it is called, once for each set of those. The axes that Dynamo made symboli
 
 import itertools
 import warnings
-from collections import Counter
+import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum, auto
@@ -23,19 +23,24 @@ from itc_mlir.compiler.model import CompiledModel
 from itc_mlir.importers.torch.dynamic import Axis
 from itc_mlir.importers.torch.examples import example_inputs
 from itc_mlir.importers.torch.exporting import export, trace
+from itc_mlir.importers.torch.private import address_of, is_dynamo_weight, set_grad_enabled
 from itc_mlir.importers.torch.program import input_symbols
 from itc_mlir.pytorch.compilation import compile
 from itc_mlir.pytorch.dynamo.partition import partition
-from itc_mlir.pytorch.torch_model import MOST_VARIANTS
-from itc_mlir.pytorch.weight_watch import WeightWatch, is_watchable
+from itc_mlir.pytorch.guard.weights import Weights, is_plain
+from itc_mlir.pytorch.table import Key, Table
 from itc_mlir.runtime.executable import MOST_KNOWN_SHAPES
-from itc_mlir.support.errors import FallbackWarning, InputError, UnsupportedError, summary
+from itc_mlir.support.errors import (
+    FallbackWarning,
+    InputError,
+    UnsupportedError,
+    as_refusal,
+    summary,
+)
 from itc_mlir.support.files import PathLike
 from itc_mlir.support.forking import COMPILING
 from itc_mlir.support.sizes import Axes, bind
 
-# Layers of one class share a graph, so one graph can serve many sets of weights.
-_MOST_PLANS = 256
 _PART_NUMBERS = itertools.count(1)
 
 
@@ -52,10 +57,26 @@ _Serves = Callable[[Any], bool]
 
 
 class _Plan(NamedTuple):
-    watch: WeightWatch
     serves: _Serves
     """Whether the trace holds for inputs of these shapes."""
     run: _Run
+
+
+class _Owner:
+    """The plans for one model's weights, which go when any of those does."""
+
+    def __init__(self, weights: Sequence[Tensor], forget: Callable[[Any], object]) -> None:
+        self.table = Table[_Plan]()
+        self._references = [weakref.ref(weight, forget) for weight in weights]
+        self._seen: tuple[Weights, str] | None = None
+
+    def name_of(self, weights: Sequence[Tensor]) -> str:
+        """With where they lie, since a plan's own ops go on reading that memory."""
+        if (seen := self._seen) is None or not seen[0].are_unchanged(weights):
+            now = Weights(weights, seal=True)
+            places = hash(tuple(address_of(weight.untyped_storage()) for weight in weights))
+            seen = self._seen = now, f"{now.digest} {places}"
+        return seen[1]
 
 
 class Dispatcher:
@@ -79,8 +100,8 @@ class Dispatcher:
         for index in self._sizes:
             self._roles[index] = _Role.SIZE
         self._obstacle = _obstacle(graph)
-        self._plans: dict[Hashable, _Plan] = {}
-        self._compilations = Counter[Hashable]()
+        self._owners = dict[Hashable, _Owner]()
+        """Layers of one class share a graph, so one graph can serve many sets of weights."""
         self._reported = set[str]()
 
     def run(self, *args: Any) -> Any:
@@ -89,35 +110,35 @@ class Dispatcher:
 
     def _plan(self, args: Sequence[Any]) -> _Run:
         weights, inputs = self._having(_Role.WEIGHT, args), self._having(_Role.INPUT, args)
-        owner = tuple(map(id, weights))
+        if (owner := self._owners.get(ids := tuple(map(id, weights)))) is None:
+            owner = self._owners[ids] = _Owner(weights, partial(self._owners.pop, ids))
         numbers = [x.item() if torch.is_tensor(x) else x for x in self._having(_Role.NUMBER, args)]
-        exact = tuple((x.shape, x.stride()) for x in inputs)
+        name, exact = owner.name_of(weights), tuple((x.shape, x.stride()) for x in inputs)
         varies = self._varying and all(x.is_contiguous() for x in inputs)
         for layouts in (None, exact) if varies else (exact,):
-            key = owner, layouts, repr(numbers)
-            if (known := self._plans.get(key)) is None or not known.watch.matches(weights):
+            key = Key(name, (layouts, repr(numbers)))
+            if (plan := owner.table.find(key, lambda plan: plan)) is None:
                 with COMPILING:
-                    if (
-                        self._compilations[owner] >= MOST_VARIANTS
-                        or len(self._plans) >= _MOST_PLANS
-                    ):
+                    if not owner.table.is_worth_adding(key):
                         break
-                    self._compilations[owner] += 1
-                    planned = self._partitioned(args, layouts is None)
-                    known = self._plans[key] = _Plan(WeightWatch(weights), *planned)
-            if known.serves(tuple([tuple(x.shape) for x in inputs])):
-                return known.run
+                    owner.table.add(key, plan := _Plan(*self._partitioned(args, layouts is None)))
+            if plan.serves(tuple([tuple(x.shape) for x in inputs])):
+                return plan.run
         return self._in_pytorch("its numbers, layouts or weights keep changing")
 
     def _partitioned(self, args: Sequence[Any], varies: bool) -> tuple[_Serves, _Run]:
         model = _WithWeights(self._graph, self._roles, self._sizes, args)
         inputs, _ = example_inputs(self._having(_Role.INPUT, args), None)
         try:
-            program = (
-                trace(model, inputs, {}, self._varying) if varies else export(model, inputs, None)
-            )
-            symbols, fakes, _ = input_symbols(program, {})
-            needed, above_one = symbols.conditions()
+            with as_refusal():
+                program = (
+                    trace(model, inputs, {}, self._varying)
+                    if varies
+                    else export(model, inputs, None)
+                )
+                symbols, fakes, _ = input_symbols(program, {})
+                needed, above_one = symbols.conditions()
+                parts = partition(program, symbols, self._compile, self._report)
         except UnsupportedError as error:
             return lambda _: not varies, (lambda _: None) if varies else self._in_pytorch(
                 summary(error)
@@ -126,7 +147,6 @@ class Dispatcher:
             Axes(symbols.example).requiring(needed + above_one),
             [*map(symbols.shape, fakes)],
         )
-        parts = partition(program, symbols, self._compile, self._report)
 
         @lru_cache(maxsize=MOST_KNOWN_SHAPES)
         def serves(given: Any) -> bool:
@@ -161,8 +181,7 @@ def _role(placeholder: Node) -> _Role:
     unwrapped = placeholder.users and all(user.target == "item" for user in placeholder.users)
     if unwrapped or not isinstance(value, Tensor):
         return _Role.NUMBER
-    is_held_by_module = placeholder.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
-    return _Role.WEIGHT if is_held_by_module else _Role.INPUT
+    return _Role.WEIGHT if is_dynamo_weight(placeholder) else _Role.INPUT
 
 
 def _obstacle(graph: GraphModule) -> str | None:
@@ -170,13 +189,13 @@ def _obstacle(graph: GraphModule) -> str | None:
     results = (node.meta.get("example_value") for node in graph.graph.output_node().all_input_nodes)
     if any(isinstance(result, Tensor) and result.requires_grad for result in results):
         return "its results need gradients; call it under torch.no_grad() if they do not"
-    switches = graph.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
+    switches = graph.graph.find_nodes(op="call_function", target=set_grad_enabled)
     if switches and switches[-1].args[0] != torch.is_grad_enabled():
         return "it changes the gradient mode"
     if torch.is_autocast_enabled("cpu"):
         return "autocast is on"
     arguments = (node.meta["grapharg"].example for node in graph.graph.find_nodes(op="placeholder"))
-    if not all(is_watchable(value) for value in arguments if isinstance(value, Tensor)):
+    if not all(is_plain(value) for value in arguments if isinstance(value, Tensor)):
         return "it takes a tensor that is not a plain dense one on the CPU"
     return None
 

@@ -1,12 +1,12 @@
 """`torch.compile(model, backend="itc")`: ITC runs what it supports, and PyTorch the rest."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch.fx import GraphModule
 
-from itc_mlir.pytorch.dynamo.dispatch import Dispatcher
-from itc_mlir.support.errors import InputError
+from itc_mlir.support.errors import FallbackWarning, InputError, UnsupportedError, as_refusal
 
 _OPTIONS = ("threads", "target", "verify", "cache", "dump_dir", "quantize")
 
@@ -30,4 +30,11 @@ def backend(
                 "hint: use w8a8-dynamic, or itc.accelerate"
             )
         settings["quantize"] = for_part(recipe, "")
-    return Dispatcher(graph, settings).run
+    try:
+        from itc_mlir.pytorch.dynamo.dispatch import Dispatcher
+
+        with as_refusal():
+            return Dispatcher(graph, settings).run
+    except UnsupportedError as error:
+        warnings.warn(f"ITC leaves to PyTorch a whole graph: {error}", FallbackWarning, 1)
+        return graph.forward

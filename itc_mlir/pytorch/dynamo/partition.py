@@ -14,16 +14,16 @@ import torch
 from torch import Tensor
 from torch.export import Dim, ExportedProgram
 from torch.fx import Graph, GraphModule, Node
-from torch.utils._pytree import tree_leaves
 
 from itc_mlir.compiler.model import CompiledModel
 from itc_mlir.importers.torch.decomposition import is_mutating
 from itc_mlir.importers.torch.mutation import pure_target
 from itc_mlir.importers.torch.nodes import live_nodes, why_unsupported
 from itc_mlir.importers.torch.numbers import is_about_sizes
+from itc_mlir.importers.torch.private import address_of, pytree
 from itc_mlir.importers.torch.provenance import origin_of
 from itc_mlir.importers.torch.symbols import Symbols
-from itc_mlir.support.errors import MismatchError, UnsupportedError
+from itc_mlir.support.errors import InputError, UnsupportedError, as_refusal
 
 Compile = Callable[..., CompiledModel]
 Report = Callable[[str], None]
@@ -179,8 +179,8 @@ def _is_view(node: Node) -> bool:
 
 
 def _storages(nodes: Iterable[Node]) -> set[int]:
-    values = tree_leaves([node.meta.get("val") for node in nodes])
-    return {value.untyped_storage()._cdata for value in values if isinstance(value, Tensor)}
+    values = pytree.tree_leaves([node.meta.get("val") for node in nodes])
+    return {address_of(value.untyped_storage()) for value in values if isinstance(value, Tensor)}
 
 
 class _Segment:
@@ -196,8 +196,9 @@ class _Segment:
     def run(self, *inputs: Tensor) -> list[Tensor]:
         if self._runner is None:
             try:
-                self._runner = self._compile(self._model, inputs)
-            except (UnsupportedError, MismatchError) as error:
+                with as_refusal(but=InputError):
+                    self._runner = self._compile(self._model, inputs)
+            except UnsupportedError as error:
                 self._report(f"a part of a graph: {error}")
                 self._runner = self._model
         return list(map(_in_layout, self._runner(*inputs), self._layouts))

@@ -19,6 +19,7 @@ from transformers.integrations.moe import ExpertsInterface
 from transformers.modeling_outputs import BaseModelOutput
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
+from itc_mlir.importers.torch.private import BUFFERS
 from itc_mlir.pytorch.llm.widening import Widened
 from itc_mlir.support.errors import UnsupportedError
 
@@ -123,7 +124,7 @@ def _rescaled_rotary(self: Any, x: Tensor, position_ids: Tensor) -> Any:
     else:
         inverse, _ = frequencies(self.config, seq_len=length)
     scaled = copy.copy(self)
-    scaled._buffers = {"inv_freq": inverse}
+    vars(scaled)[BUFFERS] = {"inv_freq": inverse}
     return inspect.unwrap(type(self).forward)(scaled, x, position_ids)
 
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as pytree
 
-from itc_mlir.importers.torch.copying import stand_in
+from itc_mlir.importers.torch.copying import snapshot
+from itc_mlir.importers.torch.private import BUFFERS, PARAMETERS, pytree
 
 _ABOUT_THE_TYPE = ("__get__", "size", "dim", "numel", "is_floating_point")
 
@@ -22,7 +22,7 @@ class Widened(TorchFunctionMode):
 
     def __init__(self, original: Any, attention: str) -> None:
         super().__init__()
-        self.model: Any = stand_in(original, own_tensors=True)
+        self.model: Any = snapshot(original, own_tensors=True)
         self.halves: dict[int, Tensor] = {}
         """The real weight behind each hollow one, by the latter's `id`."""
         wide = dict[int, Parameter]()
@@ -31,9 +31,9 @@ class Widened(TorchFunctionMode):
                 if weight.is_floating_point() and weight.dtype != torch.float32:
                     if id(weight) not in wide:
                         wide[id(weight)] = self._wide(weight.detach())
-                    module._parameters[name] = wide[id(weight)]
+                    vars(module)[PARAMETERS][name] = wide[id(weight)]
             buffers = module.named_buffers(recurse=False)
-            module._buffers |= {name: x.float() for name, x in buffers if x.is_floating_point()}
+            vars(module)[BUFFERS] |= {n: x.float() for n, x in buffers if x.is_floating_point()}
             if hasattr(config := getattr(module, "config", None), "_attn_implementation"):
                 config._attn_implementation = config._experts_implementation = attention  # pyright: ignore[reportOptionalMemberAccess]
 

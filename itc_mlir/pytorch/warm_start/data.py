@@ -12,7 +12,7 @@ import torch
 import xxhash
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from itc_mlir.pytorch.warm_start.fingerprint import Fingerprint
+from itc_mlir.pytorch.guard.fingerprint import Fingerprint
 
 
 def data_digest(data: Any) -> str:
@@ -20,14 +20,21 @@ def data_digest(data: Any) -> str:
     if isinstance(data, str | os.PathLike):
         return _file_digest(data)
     if hasattr(data, "shape") or isinstance(data, Mapping) or not _has_samples(data):
-        return Fingerprint().of(data)
+        return _digest(data)
     if not _is_repeatable(data):
         raise TypeError("the data may not be there for a second reading")
     hashed = xxhash.xxh3_128()
     with _same_chances_after(data):
         for sample in data:
-            hashed.update(Fingerprint().of(sample).encode())
+            hashed.update(_digest(sample).encode())
     return hashed.hexdigest()
+
+
+def _digest(value: Any) -> str:
+    digest = (fingerprint := Fingerprint()).of(value)
+    if not fingerprint.is_portable:
+        raise TypeError("the data holds an object that cannot be read")
+    return digest
 
 
 def _file_digest(name: str | os.PathLike[str]) -> str:

@@ -12,12 +12,12 @@ import msgspec
 import torch
 import xxhash
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from itc_mlir.compiler.driver import Driver
 from itc_mlir.compiler.quantization import Announcement
+from itc_mlir.importers.torch.private import pytree
+from itc_mlir.pytorch.guard.fingerprint import Fingerprint
 from itc_mlir.pytorch.warm_start.data import data_digest
-from itc_mlir.pytorch.warm_start.fingerprint import Fingerprint
 from itc_mlir.pytorch.warm_start.tape import Tape
 from itc_mlir.runtime import Executable
 from itc_mlir.runtime.artifact import Artifact, read_artifact, write_artifact
@@ -63,6 +63,8 @@ class Entry:
     """
     after: str | None = None
     """The key of the model's first entry, whose quantization plan this one uses."""
+    run_at_bounds: Callable[[Executables], None] | None = None
+    """More runs of the model, whose operations must be the same too."""
     notes: tuple[str, ...] = ()
     """Warnings of the compile, which a warm start repeats."""
     _fingerprint: Fingerprint = field(default_factory=Fingerprint, init=False)
@@ -70,13 +72,14 @@ class Entry:
     def __post_init__(self) -> None:
         self.key, driver = None, self.driver
         if driver.cache and not driver.search and driver.dump_dir is None:
-            options = resolve_targets(driver.target), thread_count(driver.threads)
+            options = resolve_targets(driver.target), thread_count(driver.threads), driver.verify
             versions = sys.version, str(torch.__version__)
             # Reading runs the user's own methods. A fault in the data is reported by calibration.
             with suppress(Exception), progress("Looking in the cache"):
                 data = self.after or [*map(data_digest, self.data)]
                 model = self._fingerprint.of(self.model, self.request)
-                self.key = cache_key(model, data, options, versions)
+                if self._fingerprint.is_portable:
+                    self.key = cache_key(model, data, options, versions)
 
     def recall(self, adopt: Callable[[Executables], _Compiled]) -> _Compiled | None:
         """What `adopt` makes of the stored programs, unless it raises because they are wrong."""
@@ -88,7 +91,7 @@ class Entry:
         if record.key != self.key or record.plan != (plan and _key_of(plan)):
             return None
         try:
-            if record.tape != self._taped[1]:
+            if record.tape != self._tape_for(executables):
                 return None
             compiled = adopt(executables)
         except ItcError:
@@ -104,7 +107,7 @@ class Entry:
         if self.key is None or sum(sizes.values()) > MODELS.most_bytes // 2:
             return
         with suppress(ItcError), progress("Writing the cache"):
-            if tape := self._taped[1]:
+            if tape := self._tape_for(executables):
                 record = _Record(self.key, tape, *self._keep_plan(), self.notes)
                 artifact = Artifact("cache", executables, record)
                 MODELS.write(
@@ -117,6 +120,15 @@ class Entry:
         """The model runs once, for both the cache and verification."""
         return self._taped[0]
 
+    def _tape_for(self, executables: Executables) -> str | None:
+        """A user's code may test a size against what no fingerprint sees, such as a file."""
+        digest = self._taped[1]
+        if not (digest and self.run_at_bounds and self._fingerprint.code.has_met_users_code):
+            return digest
+        with Tape(()) as tape:
+            self.run_at_bounds(executables)
+        return digest + tape.digest_of_steps()
+
     @cached_property
     def _taped(self) -> tuple[Any, str | None]:
         with progress("Running the model in PyTorch"):
@@ -128,7 +140,8 @@ class Entry:
         if self.inputs is not None:
             leaves = tape.named(leaves)
         with suppress(Exception):
-            return result, tape.digest(self._fingerprint, str(structure), leaves)
+            digest = tape.digest(self._fingerprint, str(structure), leaves)
+            return result, digest if self._fingerprint.is_portable else None
         return result, None
 
     def _read(self, path: Path) -> tuple[Executables, _Record]:

@@ -6,10 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C._dynamo import eval_frame
-from torch._compile import _disable_dynamo
 
-from itc_mlir.pytorch.warm_start.fingerprint import Fingerprint
+from itc_mlir.importers.torch.private import HigherOrderOperator, hide_from_dynamo
+from itc_mlir.pytorch.guard.fingerprint import Fingerprint
 from itc_mlir.pytorch.watching import Watcher
 
 
@@ -30,9 +29,9 @@ class Tape(Watcher):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        if isinstance(func, torch._ops.HigherOrderOperator):
+        if isinstance(func, HigherOrderOperator):
             self._has_gaps = True
-            return _disable_dynamo(func)(*args, **(kwargs or {}))
+            return torch.compiler.disable(func)(*args, **(kwargs or {}))
         self._steps.append(f"{func}{self.named(args)}{self.named(kwargs or {})}")
         result = func(*args, **(kwargs or {}))
         for position, value in enumerate(result if isinstance(result, list | tuple) else [result]):
@@ -47,6 +46,10 @@ class Tape(Watcher):
         There is none for a model with branches or loops, since one run does not show those.
         """
         return None if self._has_gaps else fingerprint.of(self._steps, self._constants, *results)
+
+    def digest_of_steps(self) -> str:
+        """Without the value of any tensor."""
+        return Fingerprint().of(self._steps)
 
     def named(self, value: Any) -> Any:
         """The value with each tensor replaced by where it came from."""
@@ -64,7 +67,5 @@ class Tape(Watcher):
 
 
 # In eager mode `torch.while_loop` starts Dynamo, which must not trace the tape.
-_SKIP = eval_frame._FrameAction.SKIP
-eval_frame.set_code_exec_strategy(
-    Tape.__torch_dispatch__.__code__, eval_frame._FrameExecStrategy(_SKIP, _SKIP)
-)
+if not hide_from_dynamo(Tape.__torch_dispatch__):
+    Tape.__torch_dispatch__ = torch.compiler.disable(Tape.__torch_dispatch__)  # pyright: ignore[reportAttributeAccessIssue]

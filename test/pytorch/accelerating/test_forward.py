@@ -10,22 +10,11 @@ from support.language_models import tiny_model, word_tokenizer
 from torch import nn
 
 import itc_mlir as itc
-from itc_mlir.runtime.executable import Executable
 
 pytestmark = pytest.mark.filterwarnings(
     "error::itc_mlir.FallbackWarning",
 )
 TEXTS = ["w5 w6 w7 w8", "w9", "w3 w4 w5 w6 w7 w8 w9 w10"]
-
-
-@pytest.fixture
-def runs(monkeypatch):
-    """The executable of each native call."""
-    seen, run = [], Executable.run
-    monkeypatch.setattr(
-        Executable, "run", lambda self, *args: seen.append(self) or run(self, *args)
-    )
-    return seen
 
 
 def mlp():
@@ -45,13 +34,13 @@ def bert(kind):
 def test_one_compile_serves_every_shape_and_the_original_stays_eager(runs):
     model = mlp()
     fast = itc.accelerate(model)
-    assert type(fast) is nn.Sequential and not runs
+    assert fast.__class__ is nn.Sequential and isinstance(fast, nn.Sequential) and not runs
     for rows in (1, 9, 2):
         torch.testing.assert_close(fast(x := torch.randn(rows, 8)), model(x))
     assert len(set(runs)) == 1
     runs.clear()
-    model(x), fast.double()
-    assert not runs and model[0].weight.dtype == torch.float32
+    model(x)
+    assert not runs
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def test_decoders(name):
     architecture, changes = VARIANTS[name]
     model = tiny_model(architecture, **{"num_hidden_layers": 2} | changes)
     fast = itc.accelerate(model)
-    assert type(fast) is type(model)
+    assert fast.__class__ is type(model)
     for inputs in (padded(5), padded(3, 9, 1), padded(40, 37)):
         for beams in (1, 4):
             assert_same_tokens(model, fast, inputs, num_beams=beams)

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
-from torch._ops import OpOverload
 
 from itc_mlir.dialects.types import DType, Shape
 from itc_mlir.importers.graph.values import GraphBuilder, Operand, Value
+from itc_mlir.importers.torch.private import OpOverload, name_of, schema_of
 from itc_mlir.importers.torch.symbols import symbols_of
 from itc_mlir.importers.torch.tensors import computed_dtype, stored_dtype
 from itc_mlir.support import extensions
@@ -39,7 +39,7 @@ class Call:
 
     @property
     def name(self) -> str:
-        return self.op._opname
+        return name_of(self.op)
 
     @property
     def shape(self) -> Shape:
@@ -78,7 +78,7 @@ class Call:
 
     def convert(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         positional, keywords = list(args), dict[str, Any]()
-        for argument in self.op._schema.arguments[len(args) :]:
+        for argument in schema_of(self.op).arguments[len(args) :]:
             value = kwargs.get(argument.name, argument.default_value)
             if not argument.kwarg_only:
                 positional.append(value)

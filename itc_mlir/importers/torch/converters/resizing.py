@@ -18,6 +18,7 @@ from itc_mlir.importers.graph.refusals import refuse_if
 from itc_mlir.importers.graph.resizing import interpolated, nearest, tap_weights
 from itc_mlir.importers.graph.values import Value
 from itc_mlir.importers.torch.converters.registry import Call, converts
+from itc_mlir.importers.torch.private import overload_of
 from itc_mlir.support.sizes import NeedsFixedSize, is_fixed, symbols_in
 
 _OPS = """
@@ -99,7 +100,7 @@ def _computed(call: Call, x: Value, options: Sequence[Any]) -> Value:
     if call.name.endswith("_aa") or not (is_nearest or x.is_float):
         raise NeedsFixedSize(symbols_in(*x.shape[2:], *call.shape[2:]))
     aligned, *factors = (False, *options[1:]) if is_nearest else options[1:]
-    factors = (factors[0] or [None] * rank) if call.op._overloadname == "vec" else factors
+    factors = (factors[0] or [None] * rank) if overload_of(call.op) == "vec" else factors
     real = F64 if x.dtype == F64 and not is_nearest else F32
     for axis, factor in zip(range(2, x.rank), factors, strict=True):
         extent, size = x.shape[axis], call.shape[axis]

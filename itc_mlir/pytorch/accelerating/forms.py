@@ -1,0 +1,100 @@
+"""What an accelerated module's table holds: native code for some calls, or why there is none."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch.nn import Module
+
+from itc_mlir.compiler.quantization import Quantization
+from itc_mlir.importers.torch.copying import without_own_hooks
+from itc_mlir.importers.torch.dynamic import all_axes
+from itc_mlir.importers.torch.private import pytree
+from itc_mlir.pytorch.accelerating.effects import Rehearsal
+from itc_mlir.pytorch.accelerating.fallbacks import is_cache
+from itc_mlir.pytorch.accelerating.options import Options
+from itc_mlir.pytorch.calls import Arguments
+from itc_mlir.pytorch.guard.model import Guard
+from itc_mlir.pytorch.pure import Pure, Writes, with_states, writes_of
+from itc_mlir.pytorch.variant import SizedVariant, Variant
+from itc_mlir.pytorch.variant_building import VariantBuilder
+from itc_mlir.runtime.state import KEYWORD
+from itc_mlir.support.errors import StateError
+
+
+@dataclass(frozen=True)
+class Refusal:
+    reason: str
+    shapes: Any = None
+    """Those of the calls that it is for, unless it is for all."""
+
+
+@dataclass(frozen=True)
+class Form:
+    variant: Variant
+    builder: VariantBuilder
+    """It has the quantization plan, for a variant of other shapes."""
+    writes: Writes | None
+    has_caches: bool
+
+    def at(self, call: Arguments) -> SizedVariant | None:
+        return self.variant.serving(call.shapes() + (self.writes.shapes if self.writes else ()))
+
+    def run(
+        self, sized: SizedVariant, guard: Guard, call: Arguments, args: Any, kwargs: Any
+    ) -> Any:
+        def compute(state: Sequence[Any] = ()) -> Any:
+            addresses = call.addresses() + [tensor.data_ptr() for tensor in state]
+            return self.variant.structured(sized.run(addresses))
+
+        result = (
+            self.writes.advance(compute, guard.state, args, kwargs) if self.writes else compute()
+        )
+        if not self.has_caches:
+            return result
+        from itc_mlir.pytorch.accelerating.caches import with_deferred_caches
+
+        return with_deferred_caches(result, guard, call)
+
+
+def compile_form(
+    module: Module,
+    rehearsal: Rehearsal,
+    options: Options,
+    path: str,
+    state: set[str],
+    sibling: Form | None,
+) -> Form:
+    """The paths of tensors that the call turns out to write to are added to `state`."""
+    model, example = without_own_hooks(module), rehearsal.example
+    has_caches = any(map(is_cache, pytree.tree_leaves(rehearsal.result, is_cache)))
+    recipe = None if sibling else options.recipe_for(path)
+    data = recipe and options.calibration_for(path, example)
+
+    def compiled(traced: Module, call: Arguments, data: Any, writes: Writes | None) -> Form:
+        if has_caches:
+            from itc_mlir.pytorch.accelerating.caches import WithoutCaches
+
+            traced = WithoutCaches(traced)
+        quantization = recipe and Quantization(recipe, data)
+        builder = (
+            sibling.builder
+            if sibling
+            else VariantBuilder(options.driver(quantization=quantization))
+        )
+        variant = builder.general(traced, call, all_axes(example.shapes()))
+        rehearsal.require_no_lost_attribute(model, variant.executable, state)
+        return Form(variant, builder, writes, has_caches)
+
+    try:
+        if not state:
+            return compiled(model, example, data, None)
+    except StateError:
+        pass
+    args, kwargs = example.unflattened()
+    pure = Pure(model, writes := writes_of(model, args, kwargs, state))
+    if has_caches and writes.numbers:
+        raise StateError("it keeps state, and gives a key-value cache too")
+    state.update(writes.numbers)
+    kwargs |= {KEYWORD: pure.initial}
+    return compiled(pure, Arguments.of(args, kwargs), with_states(data, pure, args, kwargs), writes)

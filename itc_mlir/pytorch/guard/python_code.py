@@ -1,0 +1,184 @@
+"""What a function, a class or a module depends on, as it is in memory.
+
+A user's code is followed into every value that it names. An installed library's is followed only
+into other code and plain settings, since its other globals are caches, sessions and the like.
+Python, NumPy, PyTorch and ITC are known by their versions, and only their patches are followed.
+"""
+
+import dis
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from enum import Enum, auto
+from functools import cached_property, lru_cache, partial, partialmethod
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+from itc_mlir.pytorch.guard.tripwire import Tripwire
+
+_FOUNDATIONS = ("torch", "numpy", "itc_mlir")
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_WRAPPERS = (staticmethod, classmethod, property, cached_property, partial, partialmethod)
+_WRAPPED = ("__func__", "func", "fget")
+_EMPTY = CellType()
+_SETTINGS = (bool, int, float, str, type(None))
+
+
+class _Author(Enum):
+    FOUNDATION = auto()
+    LIBRARY = auto()
+    USER = auto()
+
+
+class CodeReader:
+    """Gives the parts of a function or a class, and leaves the tripwire on where it found them."""
+
+    def __init__(self, tripwire: Tripwire) -> None:
+        self._tripwire = tripwire
+        self.has_met_users_code = False
+
+    def function_parts(self, function: FunctionType) -> list[Any]:
+        code, namespace = function.__code__, function.__globals__
+        author, parts = _author(namespace), [_origin(namespace), code.co_qualname]
+        held = _held_by(function)
+        if author is _Author.FOUNDATION:
+            return parts + [patch for value in held if (patch := _patch(value))]
+        names = dict.fromkeys(name for inner in _nested(code) for name in inner.co_names)
+        if author is _Author.USER:
+            self.has_met_users_code = True
+            self._tripwire.on(function, lambda: [function.__code__, *_held_by(function)])
+            named = self._read(namespace, _globals_read(code))
+            followed = [*held, *named, vars(function), *self._environment(code, names)]
+        else:
+            named = self._read(namespace, [name for name in names if name in namespace])
+            followed = [*map(_setting_or_function, (*held, *named))]
+        modules = [value for value in (*held, *named) if issubclass(type(value), ModuleType)]
+        instructions = map(_instructions, _nested(code))
+        return [*parts, *instructions, *followed, *self._members(modules, names)]
+
+    def class_parts(self, class_: type) -> list[Any]:
+        namespace = getattr(sys.modules.get(class_.__module__), "__dict__", {})
+        author, members = _author(namespace), vars(class_)
+        parts = [_origin(namespace), class_.__qualname__, class_.__bases__]
+        self._tripwire.on_mapping(members, class_ if author is _Author.USER else None)
+        for name, member in [*members.items()]:
+            if author is _Author.FOUNDATION:
+                part = _patch(member)
+            elif name.startswith(("__", "_abc_")):  # Python's own records, but for the methods.
+                part = _function(member)
+            elif author is _Author.LIBRARY:
+                part = _setting_or_function(member)
+            else:
+                part = member
+            if part is not None:
+                parts += name, part
+        return parts
+
+    def module_parts(self, module: ModuleType) -> list[Any]:
+        """Its members count for the functions that name them."""
+        return [_origin(vars(module))]
+
+    def _read(self, namespace: Mapping[str, Any], names: Iterable[str]) -> list[Any]:
+        names, is_users = [*names], _author(namespace) is _Author.USER
+        self._tripwire.on_keys(namespace, names, namespace if is_users else None, is_users)
+        return [namespace[name] for name in names if name in namespace]
+
+    def _members(self, modules: list[ModuleType], names: Mapping[str, None]) -> Iterator[Any]:
+        """What dotted names, such as `settings.scale` or `torch.nn.functional.relu`, may reach."""
+        for module in modules:
+            namespace = vars(module)
+            author = _author(namespace)
+            for member in self._read(namespace, [name for name in names if name in namespace]):
+                if issubclass(type(member), ModuleType):
+                    modules += [] if member in modules else [member]
+                elif author is _Author.USER:
+                    yield member
+                elif author is _Author.LIBRARY:
+                    yield _setting_or_function(member)
+                elif patch := _patch(member):
+                    yield patch
+
+    def _environment(self, code: CodeType, names: Mapping[str, None]) -> list[str | None]:
+        """The variables that the code names, if it reads any."""
+        if names.keys().isdisjoint(["environ", "getenv"]):
+            return []
+        texts = [x for inner in _nested(code) for x in inner.co_consts if isinstance(x, str)]
+        variables = [text for text in texts if text.isidentifier()]
+        self._tripwire.on_keys(os.environ, variables, os.environ, is_busy=True)
+        return [*map(os.environ.get, variables)]
+
+
+def wrapper_parts(value: Any) -> list[Any] | None:
+    """For the kinds of method that cannot say what they hold, as other objects do."""
+    is_opaque = isinstance(value, staticmethod | classmethod | property)
+    return [type(value), _unwrapped(value)] if is_opaque else None
+
+
+def _author(namespace: Mapping[str, Any]) -> _Author:
+    package, file = _package(namespace), str(namespace.get("__file__") or _STANDARD_LIBRARY)
+    if package in _FOUNDATIONS:
+        return _Author.FOUNDATION
+    if "site-packages" in file or "dist-packages" in file:
+        return _Author.LIBRARY
+    is_standard = package in sys.stdlib_module_names and file.startswith(_STANDARD_LIBRARY)
+    return _Author.FOUNDATION if is_standard else _Author.USER
+
+
+def _package(namespace: Mapping[str, Any]) -> str:
+    return str(namespace.get("__name__")).partition(".")[0]
+
+
+def _origin(namespace: Mapping[str, Any]) -> str:
+    version = getattr(sys.modules.get(_package(namespace)), "__dict__", {}).get("__version__")
+    return f"{namespace.get('__name__')} {version}"
+
+
+def _held_by(function: FunctionType) -> list[Any]:
+    """Its defaults and its closure, in which a variable may have no value yet."""
+    cells = (None if cell == _EMPTY else cell.cell_contents for cell in function.__closure__ or ())
+    return [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values(), *cells]
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _instructions(code: CodeType) -> tuple[Any, ...]:
+    """With the lines, which errors name. Without the folder, which a notebook changes each time."""
+    constants = tuple(None if isinstance(c, CodeType) else c for c in code.co_consts)
+    arguments = code.co_varnames, code.co_argcount, code.co_kwonlyargcount, code.co_flags
+    place = os.path.basename(code.co_filename), code.co_firstlineno
+    tables = code.co_code + code.co_exceptiontable + code.co_linetable
+    return tables, constants, repr((code.co_names, arguments, place))
+
+
+@lru_cache(maxsize=1024)
+def _globals_read(code: CodeType) -> list[str]:
+    steps = (step for inner in _nested(code) for step in dis.get_instructions(inner))
+    return [step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+
+
+def _unwrapped(value: Any) -> Any:
+    if isinstance(value, _WRAPPERS):
+        return next(getattr(value, name) for name in _WRAPPED if hasattr(value, name))
+    return value
+
+
+def _function(value: Any) -> FunctionType | None:
+    # `isinstance` would read `__class__`, which a library's stand-ins may answer with a warning.
+    function = _unwrapped(value) if type(value) in _WRAPPERS else value
+    return function if type(function) is FunctionType else None
+
+
+def _setting_or_function(value: Any) -> Any:
+    return value if type(value) in _SETTINGS else _function(value)
+
+
+def _patch(value: Any) -> FunctionType | None:
+    """The function, if it comes from outside the foundations."""
+    function = _function(value)
+    is_foreign = function and _author(function.__globals__) is not _Author.FOUNDATION
+    return function if is_foreign else None
