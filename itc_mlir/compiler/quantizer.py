@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from itc_mlir.compiler.calibration.entry import as_calibration, checked_if_saved, simplified
@@ -12,7 +13,7 @@ from itc_mlir.compiler.calibration.float_program import FloatProgram
 from itc_mlir.compiler.pipeline import run_pipeline
 from itc_mlir.compiler.rounding_check import check_against_interpreter
 from itc_mlir.compiler.settings import Settings
-from itc_mlir.dialects.types import Array
+from itc_mlir.dialects.types import FLOATS, Array
 from itc_mlir.ir.interpreter import interpret
 from itc_mlir.runtime import Executable
 from itc_mlir.support.progress import progress, say
@@ -68,8 +69,10 @@ class Quantizer:
         if reference and runs_here:
             real = next((inputs for trial in trials for inputs, _ in trial), None)
             check_against_interpreter(reference, executable, real)
+        # A NaN spreads over its whole sample, which says nothing about accuracy.
         on_samples, on_example = (
-            worst_sqnr([(expected, run(*x)) for x, expected in trial]) for trial in trials
+            worst_sqnr([(expected, run(*x)) for x, expected in trial if not _has_nan(expected)])
+            for trial in trials
         )
         self._announce(
             QuantizationReport(on_samples if trials[0] else on_example, *shares), on_example
@@ -104,3 +107,7 @@ class Quantizer:
         self.complaint = complaint(report, example_sqnr)
         if self.complaint:
             warnings.warn(self.complaint, stacklevel=2)
+
+
+def _has_nan(arrays: Sequence[Array]) -> bool:
+    return any(array.dtype in FLOATS and np.isnan(array).any() for array in arrays)

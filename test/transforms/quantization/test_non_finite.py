@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from support.c_programs import run_from_c
 from support.quantization import batches, quantized
 from torch import nn
 from torch.nn import functional
@@ -124,6 +125,18 @@ def test_a_saved_model_keeps_samples_apart_at_any_size(tmp_path):
     compiled(attend, torch.randn(TOKENS), dynamic=True)[1].save(tmp_path / "m.itc")
     got = load(tmp_path / "m.itc")(spoiled(torch.randn(3, 7, 16)).numpy())
     assert np.isnan(got).sum((1, 2)).tolist() == [0, 112, 0]
+
+
+def test_a_library_for_c_keeps_nan(tmp_path):
+    _, fast = compiled(AS_EAGER["layers"][0], x := torch.randn(ROWS))
+    (got,) = run_from_c(fast, [spoiled(x).numpy()], tmp_path)
+    assert np.isnan(got).sum(1).tolist() == [0, 16, 0, 0]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_nan_in_the_call_that_compiles_a_variant_is_no_sign_of_poor_accuracy():
+    _, fast = compiled(lambda m, x: m.conv(x), x := torch.randn(IMAGES))
+    assert fast(spoiled(x[:2])).isnan().flatten(1).all(1).tolist() == [False, True]
 
 
 def test_a_cnn_sums_only_its_input_and_still_quantizes_it_in_the_first_convolution():
