@@ -10,10 +10,11 @@ from collections.abc import Sequence
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from itc_mlir.compiler.backend.native import PackedWeights, build_program
+from itc_mlir.compiler.backend.native import build_program
 from itc_mlir.compiler.backend.objects import building
 from itc_mlir.lowering.kernels import plan_kernels
 from itc_mlir.runtime import Executable
+from itc_mlir.runtime.memory import PackedWeights
 from itc_mlir.support.errors import ExecutionError
 from itc_mlir.support.sizes import parse_dim, substitute
 from itc_mlir.support.targets import resolve_target

@@ -10,8 +10,8 @@ from xdsl.dialects.builtin import ModuleOp
 from itc_mlir.compiler.model import CompiledModule
 from itc_mlir.dialects.module import input_names
 from itc_mlir.ir import storage
-from itc_mlir.ir.interpreter import as_array
 from itc_mlir.runtime.signature import in_order
+from itc_mlir.support.arrays import as_array
 from itc_mlir.support.errors import InputError
 from itc_mlir.transforms.quantization.calibration import Calibration
 from itc_mlir.transforms.quantization.samples import Sample, is_array_file, items_of, samples_for

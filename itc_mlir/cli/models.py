@@ -15,9 +15,9 @@ from itc_mlir.compiler.made_up import made_up_inputs
 from itc_mlir.dialects.module import input_names, input_types
 from itc_mlir.dialects.types import Array, dtype_of, shape_of
 from itc_mlir.dialects.varying import axes_of
-from itc_mlir.ir.interpreter import as_array
 from itc_mlir.runtime import Executable, TensorSpec, load
 from itc_mlir.runtime.model import LoadedModel
+from itc_mlir.support.arrays import as_array
 from itc_mlir.support.errors import InputError
 from itc_mlir.support.files import has_suffix
 from itc_mlir.support.progress import progress

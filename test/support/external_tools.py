@@ -8,8 +8,8 @@ import pytest
 
 from itc_mlir.dialects.module import input_types, output_types
 from itc_mlir.dialects.types import F64, dtype_of
-from itc_mlir.ir.interpreter import as_array
 from itc_mlir.lowering.linalg.builder import signless_array
+from itc_mlir.support.arrays import as_array
 
 MLIR_OPT = "mlir-opt-22"
 

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 import itc_mlir as itc
-from itc_mlir.ir.interpreter import as_array
+from itc_mlir.support.arrays import as_array
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 

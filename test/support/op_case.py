@@ -25,7 +25,8 @@ from itc_mlir.dialects.types import (
     integer_range,
     tensor_type,
 )
-from itc_mlir.ir.interpreter import as_array, values_read
+from itc_mlir.ir.interpreter import values_read
+from itc_mlir.support.arrays import as_array
 
 NAN, INF = float("nan"), float("inf")
 

@@ -10,7 +10,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import itc_mlir as itc
-from itc_mlir.ir.interpreter import as_array
+from itc_mlir.support.arrays import as_array
 from itc_mlir.support.targets import missing_features, resolve_target
 
 

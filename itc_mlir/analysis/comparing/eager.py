@@ -22,11 +22,11 @@ from itc_mlir.dialects.types import Array, dtype_of, shape_of
 from itc_mlir.dialects.varying import sizes_of_call
 from itc_mlir.importers.torch.examples import example_call
 from itc_mlir.importers.torch.exporting import Model, example_inputs
-from itc_mlir.ir.interpreter import as_array
 from itc_mlir.pytorch.calls import Arguments
 from itc_mlir.pytorch.tensors import dense_tensor
 from itc_mlir.pytorch.variant_building import eager_module
 from itc_mlir.pytorch.verification import named_tensors, run_eager
+from itc_mlir.support.arrays import as_array
 from itc_mlir.support.sizes import Sizes, substitute
 from itc_mlir.transforms.quantization.samples import Sample
 

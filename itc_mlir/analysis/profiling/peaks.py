@@ -6,7 +6,7 @@ from functools import cache, reduce
 import numpy as np
 
 from itc_mlir.analysis.profiling.profiles import Peaks
-from itc_mlir.compiler.backend.native import PackedWeights, build_program
+from itc_mlir.compiler.backend.native import build_program
 from itc_mlir.dialects.types import F32, I32, DType, Shape, tensor_type
 from itc_mlir.lowering.kernels.builder import KernelBuilder, View
 from itc_mlir.lowering.kernels.choices import Choices
@@ -14,7 +14,7 @@ from itc_mlir.lowering.kernels.plan import Plan
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.scalar import Element
 from itc_mlir.runtime import Executable
-from itc_mlir.runtime.memory import allocate
+from itc_mlir.runtime.memory import PackedWeights, allocate
 from itc_mlir.runtime.timing import step_seconds
 from itc_mlir.support.targets import Target
 

@@ -28,8 +28,6 @@ from itc_mlir.support.sizes import Axes, describe_condition, parse_dim
 from itc_mlir.support.targets import Target, resolve_target
 from itc_mlir.transforms.driver import release_weight
 
-__all__ = ["PackedWeights", "build_program", "compile_native"]
-
 
 def compile_native(
     module: ModuleOp,

@@ -30,7 +30,8 @@ class Words:
     """The caller must keep alive the objects that the addresses lie in."""
 
     def __init__(self, addresses: Iterable[int]) -> None:
-        self._indices = np.fromiter(addresses, np.int64) // _WORD - 1
+        # In order, since a call has just pushed them out of the caches.
+        self._indices = np.unique(np.fromiter(addresses, np.int64)) // _WORD - 1
         self._seen = self._read()
 
     def are_unchanged(self) -> bool:

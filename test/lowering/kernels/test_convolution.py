@@ -6,10 +6,11 @@ import torch
 from torch import nn
 
 import itc_mlir as itc
-from itc_mlir.compiler.backend.native import PackedWeights, build_program
+from itc_mlir.compiler.backend.native import build_program
 from itc_mlir.lowering.kernels import plan_kernels
 from itc_mlir.lowering.kernels.choices import Choices
 from itc_mlir.runtime import Executable
+from itc_mlir.runtime.memory import PackedWeights
 from itc_mlir.support.targets import resolve_target
 
 TARGETS = [None, "avx2"]
