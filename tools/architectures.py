@@ -1,6 +1,7 @@
 """Networks that transformers does not provide, and realistic weights for untrained ones."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 from huggingface_hub import hf_hub_download
@@ -94,6 +95,73 @@ class LstmClassifier(nn.Module):
     def forward(self, input_ids: Tensor) -> Tensor:
         states, _ = self.lstm(self.embedding(input_ids))
         return self.head(states.mean(dim=1))
+
+
+class Recurrent(nn.Module):
+    """Two recurrent layers and a head, as in a speech recognizer or a tagger."""
+
+    def __init__(self, cell: type[nn.RNNBase], inputs: int, width: int, both_ways: bool) -> None:
+        super().__init__()
+        self.layers = cell(inputs, width, num_layers=2, batch_first=True, bidirectional=both_ways)
+        self.head = nn.Linear(width * (1 + both_ways), 64)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.layers(x)[0])
+
+
+class _DiffusionBlock(nn.Module):
+    """A residual block that is told the time, then attention to the pixels and to the text."""
+
+    def __init__(self, inputs: int, width: int, text: int) -> None:
+        super().__init__()
+        self.first, self.second = (
+            nn.Sequential(nn.GroupNorm(32, n), nn.SiLU(), nn.Conv2d(n, width, 3, padding=1))
+            for n in (inputs, width)
+        )
+        self.time, self.skip = nn.Linear(text, width), nn.Conv2d(inputs, width, 1)
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(3))
+        self.pixels, self.text = (
+            nn.MultiheadAttention(width, width // 64, kdim=n, vdim=n, batch_first=True)
+            for n in (width, text)
+        )
+        self.gated, self.out = nn.Linear(width, 8 * width), nn.Linear(4 * width, width)
+
+    def forward(self, x: Tensor, time: Tensor, text: Tensor) -> Tensor:
+        x = self.skip(x) + self.second(self.first(x) + self.time(time)[..., None, None])
+        y = x.flatten(2).transpose(1, 2)
+        y = y + self.pixels(normed := self.norms[0](y), normed, normed, need_weights=False)[0]
+        y = y + self.text(self.norms[1](y), text, text, need_weights=False)[0]
+        values, gates = self.gated(self.norms[2](y)).chunk(2, -1)
+        y = y + self.out(values * nn.functional.gelu(gates))
+        return y.transpose(1, 2).reshape(x.shape)
+
+
+class DiffusionUNet(nn.Module):
+    """The denoiser of a latent diffusion model, with one block at each level on each side."""
+
+    def __init__(self, widths: Sequence[int] = (128, 256, 512), text: int = 512) -> None:
+        super().__init__()
+        self.register_buffer("frequencies", torch.logspace(0, 3, text // 2))
+        self.time = nn.Sequential(
+            nn.Linear(text, text), nn.SiLU(), nn.Linear(text, text), nn.SiLU()
+        )
+        self.stem, self.head = nn.Conv2d(4, widths[0], 3, 1, 1), nn.Conv2d(widths[0], 4, 3, 1, 1)
+        steps = [*pairwise(widths)]
+        self.down = nn.ModuleList(_DiffusionBlock(n, n, text) for n in widths)
+        self.shrink = nn.ModuleList(nn.Conv2d(narrow, wide, 3, 2, 1) for narrow, wide in steps)
+        self.up = nn.ModuleList(_DiffusionBlock(a + b, a, text) for a, b in reversed(steps))
+
+    def forward(self, x: Tensor, time: Tensor, text: Tensor) -> Tensor:
+        angles = time[:, None] * self.frequencies
+        time, x, skips = self.time(torch.cat([angles.sin(), angles.cos()], 1)), self.stem(x), []
+        for block, shrink in zip(self.down, self.shrink, strict=False):
+            skips.append(block(x, time, text))
+            x = shrink(skips[-1])
+        x = self.down[-1](x, time, text)
+        for block in self.up:
+            x = nn.functional.interpolate(x, scale_factor=2.0)
+            x = block(torch.cat([x, skips.pop()], 1), time, text)
+        return self.head(x)
 
 
 def as_if_trained(net: nn.Module, pixels: Tensor) -> nn.Module:
