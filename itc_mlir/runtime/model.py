@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -11,9 +11,6 @@ from itc_mlir.runtime.artifact import Artifact
 from itc_mlir.runtime.executable import Executable
 from itc_mlir.runtime.signature import Signature
 from itc_mlir.support.errors import InputError
-
-if TYPE_CHECKING:
-    from itc_mlir.runtime.state import State
 
 Variant = tuple[Signature, Executable]
 
@@ -26,8 +23,6 @@ def model_artifact(variants: Sequence[Variant]) -> Artifact:
 
 class LoadedModel:
     """A loaded model on NumPy arrays. It is thread-safe, and its results are newly allocated."""
-
-    _state: "State | None" = None
 
     def __init__(self, artifact: Artifact) -> None:
         signatures = msgspec.convert(artifact.metadata, list[Signature])
@@ -62,7 +57,7 @@ class LoadedModel:
 
     def with_state(self, inputs: Sequence[Any]) -> list[Any]:
         """What a program takes: the inputs, and then the present state, if the model keeps any."""
-        return [*inputs, *(self._state.current if self._state else ())]
+        return [*inputs]
 
     def executable_for(self, inputs: Sequence[Any]) -> Executable:
         """The first program that serves these arrays with the example's constants, or the first."""

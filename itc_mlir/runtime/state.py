@@ -88,6 +88,9 @@ class LoadedModelWithState(LoadedModel):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._state.advance(super().__call__, args, kwargs)
 
+    def with_state(self, inputs: Sequence[Any]) -> list[Any]:
+        return [*inputs, *self._state.current]
+
     def reset(self) -> None:
         """Go back to the state that the model was compiled with."""
         self._state.reset()

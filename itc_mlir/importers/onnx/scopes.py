@@ -26,7 +26,6 @@ from itc_mlir.importers.onnx.registry import (
     supported,
     widened,
 )
-from itc_mlir.importers.torch.private import schema_of
 from itc_mlir.support.errors import ExecutionError, UnsupportedError, summary
 from itc_mlir.support.limits import MOST_ELEMENTS
 from itc_mlir.support.sizes import NeedsFixedSize, is_fixed, is_from_data
@@ -100,7 +99,7 @@ class Scope:
                 self.values[name] = _within_limits(widened(results[index]))
 
     def _require_known(self, node: onnx.NodeProto) -> None:
-        name, schema = _op_name(node), schema_of(self)(node)
+        name, schema = _op_name(node), self._schema(node)
         is_defined = schema and (schema.has_function or schema.has_context_dependent_function)  # pyright: ignore[reportAttributeAccessIssue]
         refuse_if(name not in CONVERTERS and not is_defined, f"ITC has no converter for {name}")
         if schema and schema.since_version > NEWEST_OPSET and not is_defined:
@@ -114,7 +113,7 @@ class Scope:
     def _convert(
         self, node: onnx.NodeProto, inputs: list[Value | None], given: dict[str, AttributeProto]
     ) -> Sequence[Value]:
-        schema: Any = schema_of(self)(node)
+        schema: Any = self._schema(node)
         defaults = {
             name: one.default_value
             for name, one in (schema.attributes.items() if schema else ())
