@@ -61,7 +61,7 @@ def is_layer(producer: Operation) -> bool:
     match producer:
         case itc.WeightedOp() if not is_fixed(*shape_of(producer.weight)):
             return False
-        case itc.MatmulOp() if not is_fixed(*shape_of(producer.rhs)[-2:]):
+        case itc.MatmulOp() if itc.constant_value(producer.rhs) is None:
             return False
         case itc.PoolOp() if not is_fixed(shape_of(producer.input)[1]):
             return False

@@ -27,7 +27,7 @@ from itc_mlir.lowering.kernels.general.copies import copy
 from itc_mlir.lowering.kernels.general.linalg_ops import lower_general
 from itc_mlir.lowering.kernels.plan import Plan
 from itc_mlir.lowering.kernels.planner import KernelPlanner
-from itc_mlir.lowering.kernels.products import dynamic_quantize, grouped, recurrent
+from itc_mlir.lowering.kernels.products import activations, dynamic_quantize, grouped, recurrent
 from itc_mlir.lowering.linalg import lower_op
 from itc_mlir.support.errors import UnsupportedError
 from itc_mlir.support.sizes import NeedsFixedSize
@@ -41,6 +41,7 @@ _TUNED: list[tuple[Callable[[Operation], bool], Callable[[KernelPlanner, Operati
     (blocks.is_attention, blocks.lower_attention),
     (dynamic_quantize.is_dynamic_quantize, dynamic_quantize.lower_dynamic_quantize),
     (grouped.is_grouped_linear, grouped.lower_grouped_linear),
+    (activations.is_product_of_activations, activations.lower_product_of_activations),
     (recurrent.is_recurrent, recurrent.lower_recurrent),
     (row_norms.is_row_norm, row_norms.lower_row_norm),
 ]

@@ -53,6 +53,7 @@ MODELS = {
         lambda: Net(lambda _, x: x @ x[:, :1, :, None].expand(-1, 1, -1, 20)[:, 0]),
         (2, 9, 24),
     ),
+    "scores": (lambda: Net(lambda _, x: (x @ x.mT).relu() @ x / x.shape[1]), (2, 9, 24)),
     "softmax": (
         lambda: Net(lambda _, x: F.layer_norm(x.mT.softmax(2), x.shape[1:2], eps=0.1)),
         (2, 9, 3),
@@ -114,6 +115,7 @@ KERNELS = {
     "attention": "attention",
     "softmax": "softmax",
     "matmul": "matmul",
+    "scores": "matmul",
 }
 
 
