@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from rich.console import Console
 
-from itc_mlir.support.progress import progress, progress_in_pipes
+from itc_mlir.support.progress import progress
 
 REPOSITORY = "microsoft/resnet-50"
 console = Console(highlight=False, markup=False)
@@ -16,7 +16,7 @@ console = Console(highlight=False, markup=False)
 def step(doing: str) -> Iterator[None]:
     console.print(f"{doing}...")
     start = time.perf_counter()
-    with progress_in_pipes(), progress(doing):
+    with progress(doing):
         yield
     console.print(f"  took {time.perf_counter() - start:.1f} s", style="dim")
 

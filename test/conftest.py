@@ -19,6 +19,12 @@ def _session_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
+def _no_progress_lines(monkeypatch):
+    """What a test finds on stderr must not depend on how long it takes."""
+    monkeypatch.setattr("itc_mlir.support.progress._LOG_PATIENCE", 3600)
+
+
+@pytest.fixture(autouse=True)
 def cache_folder(_session_cache):
     """Emptied after each test, since some change what the compiler does."""
     yield os.environ["ITC_CACHE_DIR"]

@@ -1,12 +1,12 @@
 import io
-import sys
 import threading
+import time
 from contextlib import redirect_stderr
 
 import pytest
 
 from itc_mlir.support import progress as display
-from itc_mlir.support.progress import progress, progress_in_pipes, say
+from itc_mlir.support.progress import progress, say
 
 
 class Pipe(io.StringIO):
@@ -40,6 +40,7 @@ class Terminal(Pipe):
 @pytest.fixture(autouse=True)
 def _impatient(monkeypatch):
     monkeypatch.setattr(display, "_PATIENCE", 0)
+    monkeypatch.setattr(display, "_LOG_PATIENCE", 0)
 
 
 def test_a_terminal_shows_the_newest_step_and_keeps_only_what_was_said():
@@ -60,15 +61,12 @@ def test_a_short_wait_shows_nothing(monkeypatch):
     assert not terminal.getvalue()
 
 
-@pytest.mark.parametrize("stream", [Pipe(), None])
-def test_nothing_watches_a_pipe(stream, monkeypatch):
-    monkeypatch.setattr(sys, "stderr", stream)
-    before = set(threading.enumerate())
-    with progress("Compiling"):
-        assert set(threading.enumerate()) <= before
-
-
-def test_a_pipe_gets_whole_lines_on_request():
-    with redirect_stderr(Pipe()) as pipe, progress_in_pipes(), progress("Loading"):
-        assert pipe.comes_to_show("Loading...")
-    assert pipe.getvalue().endswith(" s\n") and "\r" not in pipe.getvalue()
+def test_a_pipe_gets_one_line_for_each_stage():
+    with redirect_stderr(Pipe()) as pipe, progress("Compiling"):
+        for stage in ("Tracing", "Building kernels"):
+            with progress(stage, 3) as advance:
+                assert pipe.comes_to_show(stage)
+                advance()
+                time.sleep(0.3)
+    stages = [line for line in pipe.getvalue().split("\n") if "Compiling" not in line]
+    assert stages == ["itc: Tracing...", "itc: Building kernels...", ""]

@@ -1,5 +1,7 @@
 """Says on stderr what a long wait is for, in one line that goes when the wait ends.
 
+Off a terminal, each stage of a long wait gets a line of its own instead.
+
 The line is drawn here because rich's live displays replace `sys.stderr` as they start, which a
 timer's thread cannot do while the tracer is redirecting it too.
 """
@@ -10,16 +12,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TextIO
 
 from itc_mlir.support.forking import at_fork
 
-_PATIENCE = 0.5
-_REDRAW_SECONDS, _LOG_SECONDS = 0.1, 1.0
-
-_in_pipes = ContextVar("in_pipes", default=False)
+_PATIENCE, _LOG_PATIENCE = 0.5, 2.0
+_REDRAW_SECONDS = 0.1
 
 
 @dataclass(eq=False)
@@ -47,9 +46,8 @@ class _Display:
         with self._lock:
             if not self._steps:
                 self._stream, self._ended = sys.stderr, threading.Event()
-                if (is_live := _is_live(self._stream)) or _in_pipes.get():
-                    watch = self._ended, time.monotonic(), is_live
-                    threading.Thread(target=self._watch, args=watch, daemon=True).start()
+                watch = self._ended, time.monotonic(), _is_live(self._stream)
+                threading.Thread(target=self._watch, args=watch, daemon=True).start()
             self._steps.append(step)
 
     def close(self, step: _Step) -> None:
@@ -65,17 +63,18 @@ class _Display:
             print(text, file=sys.stderr)
 
     def _watch(self, ended: threading.Event, start: float, is_live: bool) -> None:
-        pause = _PATIENCE
+        pause, logged = _PATIENCE if is_live else _LOG_PATIENCE, set[str]()
         while not ended.wait(pause):
             with self._lock:
                 if ended.is_set():
                     return
-                line = f"{self._steps[-1]}... {time.monotonic() - start:.1f} s"
+                step, pause = self._steps[-1], _REDRAW_SECONDS
                 if is_live:
+                    line = f"{step}... {time.monotonic() - start:.1f} s"
                     self._draw(line[: shutil.get_terminal_size().columns - 1])
-                else:
-                    self._write(f"  {line}\n")
-            pause = _REDRAW_SECONDS if is_live else _LOG_SECONDS
+                elif step.doing not in logged:
+                    logged.update(one.doing for one in self._steps)
+                    self._write(f"itc: {step.doing}...\n")
 
     def _draw(self, line: str) -> None:
         """Notebooks know the carriage return, but not a terminal's other codes."""
@@ -84,7 +83,7 @@ class _Display:
         self._width = len(line)
 
     def _write(self, text: str) -> None:
-        with suppress(OSError, ValueError):
+        with suppress(AttributeError, OSError, ValueError):
             self._stream.write(text)
             self._stream.flush()
 
@@ -114,13 +113,3 @@ def progress(doing: str, total: int | None = None) -> Iterator[Callable[[], None
 def say(text: str) -> None:
     """Print a line that stays, on stderr."""
     _display.say(text)
-
-
-@contextmanager
-def progress_in_pipes() -> Iterator[None]:
-    """Where no line can be redrawn, the waits in this block print one each second."""
-    token = _in_pipes.set(True)
-    try:
-        yield
-    finally:
-        _in_pipes.reset(token)

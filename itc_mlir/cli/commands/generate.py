@@ -12,7 +12,6 @@ import itc_mlir as itc
 from itc_mlir.cli.answers import Answer
 from itc_mlir.cli.language_models import Checkpoint, add_language_model_arguments
 from itc_mlir.support.errors import InputError, UnsupportedError
-from itc_mlir.support.progress import progress_in_pipes
 
 _Respond = Callable[[str], Answer]
 _Settings = dict[str, Any]
@@ -52,9 +51,8 @@ def run(options: argparse.Namespace) -> None:
     if not all(options.prompt or []) or not all(options.stop):
         raise InputError(f"the {'stop text' if '' in options.stop else 'prompt'} is empty")
     given = _given_settings(options)
-    with progress_in_pipes():
-        checkpoint = Checkpoint.load(options)
-        respond = (_translator if checkpoint.has_encoder else _partner)(checkpoint, options, given)
+    checkpoint = Checkpoint.load(options)
+    respond = (_translator if checkpoint.has_encoder else _partner)(checkpoint, options, given)
     for prompt in options.prompt or _typed_lines():
         with warnings.catch_warnings(record=True, action="always") as notices:
             respond(prompt).finish()
