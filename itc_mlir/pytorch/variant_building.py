@@ -52,9 +52,11 @@ class VariantBuilder:
         if wishes and all(map(all, call.shapes())):
             try:
                 return self.build(model, call, wishes).variant
-            except StateError:
-                raise
-            except (InputError, MismatchError, UnsupportedError):
+            except UnsupportedError as error:
+                # A trace that fails has already been tried without any axis.
+                if isinstance(error, StateError) or error.__cause__:
+                    raise
+            except (InputError, MismatchError):
                 pass
         return self.build(model, call, {}).variant
 

@@ -12,6 +12,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind, OutputSpec
 
+from itc_mlir.importers.torch.copying import snapshot
 from itc_mlir.importers.torch.dynamic import Axis
 from itc_mlir.importers.torch.examples import example_inputs, require_eval_mode
 from itc_mlir.importers.torch.isolation import isolated, refuse_history
@@ -21,6 +22,7 @@ from itc_mlir.importers.torch.mutation import copied_from, direct_writers, funct
 from itc_mlir.importers.torch.private import pytree
 from itc_mlir.importers.torch.provenance import users_line
 from itc_mlir.importers.torch.quiet import quiet
+from itc_mlir.importers.torch.settings import Settings, fold, settings_of
 from itc_mlir.importers.torch.shortcuts import shape_shortcuts
 from itc_mlir.support.errors import InputError, ItcError, StateError, UnsupportedError, summary
 from itc_mlir.support.forking import COMPILING
@@ -53,15 +55,27 @@ def export(model: Model, args: Any, kwargs: Keywords) -> ExportedProgram:
 
 
 def trace(
-    model: torch.nn.Module, args: tuple[Any, ...], kwargs: Keywords, varying: Iterable[Axis]
+    model: torch.nn.Module,
+    args: tuple[Any, ...],
+    kwargs: Keywords,
+    varying: Iterable[Axis],
+    ties: Iterable[tuple[Axis, Axis]] = (),
 ) -> ExportedProgram:
-    """Those axes get symbols, unless the model fixes them."""
+    """Those axes get symbols, unless the model fixes them. Each pair of `ties` gets one symbol."""
     tensors = [
         leaf for leaf in pytree.tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)
     ]
     shapes = torch.export.ShapesCollection()
     for number, axes in groupby(sorted(varying), itemgetter(0)):
         shapes[tensors[number]] = {axis: torch.export.Dim.AUTO for _, axis in axes}
+    if pairs := [*ties]:
+
+        def tie(_: Any, *call: Any) -> None:
+            fakes = [x for x in pytree.tree_leaves(call) if isinstance(x, torch.Tensor)]
+            for (number, axis), (other, its_axis) in pairs:
+                torch._check(fakes[number].shape[axis] == fakes[other].shape[its_axis])
+
+        (model := snapshot(model)).register_forward_pre_hook(tie, with_kwargs=True, prepend=True)
     with shape_shortcuts():
         return _trace(model, args, kwargs, shapes)
 
@@ -116,6 +130,17 @@ def _described(leaves: list[Any]) -> str:
 def _trace(
     model: torch.nn.Module, args: tuple[Any, ...], kwargs: Keywords, shapes: Any = None
 ) -> ExportedProgram:
+    try:
+        return _trace_with(model, args, kwargs, shapes, {})
+    except UnsupportedError as error:
+        if _DATA_HINT not in str(error) or not (settings := settings_of(model, args, kwargs or {})):
+            raise
+    return _trace_with(model, args, kwargs, shapes, settings)
+
+
+def _trace_with(
+    model: torch.nn.Module, args: tuple[Any, ...], kwargs: Keywords, shapes: Any, settings: Settings
+) -> ExportedProgram:
     with (
         COMPILING,
         reporting_failures(),
@@ -125,6 +150,8 @@ def _trace(
         MasksAsIndices(),
     ):
         _name_keywords(twin.model, kwargs or {})
+        if settings:
+            fold(twin.model, settings)
         program = torch.export.export(twin.model, args, kwargs, dynamic_shapes=shapes, strict=False)
     # Any run would change a parameter that the model writes to, since its copies share those.
     if twin.changed and not _writes_a_parameter(program):

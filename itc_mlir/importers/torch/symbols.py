@@ -15,7 +15,7 @@ import torch
 from itc_mlir.dialects.types import Shape
 from itc_mlir.importers.graph.assumptions import Assumptions
 from itc_mlir.importers.graph.values import GraphBuilder
-from itc_mlir.importers.torch.dynamic import Wish, Wishes
+from itc_mlir.importers.torch.dynamic import Axis, Wish, Wishes
 from itc_mlir.importers.torch.private import pytree
 from itc_mlir.support.errors import UnsupportedError
 from itc_mlir.support.sizes import (
@@ -153,6 +153,18 @@ class Symbols(Assumptions):
             extent = self.dim(self._fakes[number].shape[axis])
             needed += extent - wish.low, wish.high - extent
         return needed, above_one
+
+    def hidden_ties(self) -> list[tuple[Axis, Axis]]:
+        """The axes that a guard such as `32 * n * a == 32 * n * b` has made equal unnoticed."""
+        places = {
+            extent.node.expr: (number, axis)
+            for number, fake in enumerate(self._fakes)
+            for axis, extent in enumerate(fake.shape)
+            if isinstance(extent, torch.SymInt) and extent.node.expr.is_Symbol
+        }
+        equal: list[Any] = [guard for guard in self._guards() if isinstance(guard, sympy.Eq)]
+        ratios = ((guard.lhs / guard.rhs).as_numer_denom() for guard in equal if guard.rhs != 0)
+        return [(places[a], places[b]) for a, b in ratios if a in places and b in places]
 
     def integer(self, expression: Any) -> Dim:
         if self._unknowns(expression):

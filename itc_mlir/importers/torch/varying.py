@@ -2,10 +2,12 @@
 
 `torch.export` fixes an axis whose example is 1, and takes every other to be at least 2. So the
 trace runs on a larger example, and size 1 is allowed only if eager PyTorch agrees with the module.
-An axis that something needs to be fixed is given up, and the model is traced again.
+An axis that something needs to be fixed is given up, and the model is traced again. Where several
+may be at fault, the least used go first: an image's sides, then a length, and last the batch.
 """
 
-from contextlib import suppress
+from collections.abc import Iterable
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -18,6 +20,7 @@ from itc_mlir.dialects.module import main_function
 from itc_mlir.dialects.types import F64
 from itc_mlir.dialects.varying import axes_of, state_axes
 from itc_mlir.importers.torch import probes
+from itc_mlir.importers.torch.budget import Budget, OverBudget
 from itc_mlir.importers.torch.dynamic import Axis, Wishes
 from itc_mlir.importers.torch.examples import as_real, eager_result
 from itc_mlir.importers.torch.exporting import export, trace
@@ -27,10 +30,11 @@ from itc_mlir.importers.torch.program import ImportedProgram, Pinned, imported, 
 from itc_mlir.importers.torch.symbols import Symbols
 from itc_mlir.ir.interpreter import interpret
 from itc_mlir.support.arrays import as_array
-from itc_mlir.support.errors import InputError, ItcError, UnsupportedError, summary
+from itc_mlir.support.errors import InputError, ItcError, StateError, UnsupportedError, summary
 from itc_mlir.support.sizes import Axes, Dim, NeedsFixedSize, bind, is_fixed, roots_of, symbols_in
 
 _TOLERANCE = 1e-3
+_FIRST_SIDE = 2
 
 
 class _GivenUp(Exception):
@@ -64,6 +68,7 @@ class _Attempt:
         self._model, self._call, self._copy_weights = model, call, copy_weights
         self._shapes = [tuple(tensor.shape) for tensor in tensors_of(call)]
         self._names: list[str] = []
+        self._ties = set[tuple[Axis, Axis]]()
 
     def describe(self, axis: Axis) -> str:
         number, position = axis
@@ -72,14 +77,21 @@ class _Attempt:
 
     def run(self) -> ImportedProgram:
         ones = [(n, axis) for n, axis in self.wishes if self._shapes[n][axis] == 1]
+        ties = [pair for pair in self._ties if all(axis in self.wishes for axis in pair)]
         try:
-            exported = trace(self._model, *self._enlarged(ones), varying=self.wishes.keys())
+            # The user has asked for the required axes, whatever they cost.
+            with Budget() if self._optional(self.wishes) else nullcontext():
+                exported = trace(self._model, *self._enlarged(ones), self.wishes, ties)
+        except OverBudget as error:
+            raise _GivenUp(self._least_used(dict.fromkeys(self.wishes, str(error)))) from None
+        except StateError:
+            raise
         except UnsupportedError as error:
             if stuck := sorted(set(ones) - set(self._enlargeable(ones))):
                 raise _GivenUp(
                     dict.fromkeys(stuck, "the model takes no other size"), False
                 ) from None
-            raise _GivenUp(dict.fromkeys(self.wishes, summary(error))) from None
+            raise _GivenUp(self._least_used(dict.fromkeys(self.wishes, summary(error)))) from None
         symbols, fakes, self._names = input_symbols(exported, self.wishes)
         shapes = list(map(symbols.shape, fakes))
         fixed = [(n, a) for n, a in self.wishes if is_fixed(shapes[n][a])]
@@ -91,6 +103,9 @@ class _Attempt:
             program = imported(exported, symbols, self._copy_weights)
             self._settle_range(program, symbols, shapes, ones)
         except (Pinned, NeedsFixedSize) as pin:
+            if hidden := set(symbols.hidden_ties()) - self._ties:
+                self._ties |= hidden
+                return self.run()
             reasons = (
                 pin.reasons if isinstance(pin, Pinned) else dict.fromkeys(pin.symbols, str(pin))
             )
@@ -99,8 +114,19 @@ class _Attempt:
                 for n, a in self.wishes
                 for s in symbols_in(shapes[n][a]) & reasons.keys()
             }
-            raise _GivenUp(pinned or dict.fromkeys(self.wishes, str(pin))) from None
+            raise _GivenUp(
+                self._least_used(pinned or dict.fromkeys(self.wishes, str(pin)))
+            ) from None
         return program
+
+    def _optional(self, axes: Iterable[Axis]) -> list[Axis]:
+        return [axis for axis in axes if not self.wishes[axis].required]
+
+    def _least_used(self, suspects: dict[Axis, str]) -> dict[Axis, str]:
+        """Fixing these may be enough to let the others vary."""
+        axes = self._optional(suspects) or [*suspects]
+        last = min(max(position for _, position in axes), _FIRST_SIDE)
+        return {axis: suspects[axis] for axis in axes if axis[1] >= last}
 
     def _enlarged(self, ones: list[Axis]) -> Call:
         """The new size is none of the example's, so that no two axes are equal by chance."""
