@@ -17,6 +17,7 @@ from itc_mlir.importers.torch.examples import (
 )
 from itc_mlir.importers.torch.private import BUFFERS, OpOverload, address_of, pytree, schema_of
 from itc_mlir.pytorch.calls import positional_names
+from itc_mlir.pytorch.guard.weights import is_plain
 from itc_mlir.pytorch.tensors import dense_tensor
 from itc_mlir.pytorch.watching import Watcher
 from itc_mlir.runtime.signature import by_name
@@ -80,6 +81,7 @@ def writes_of(
         for path, old in held.items()
         if path in known or path in assigned or any(map(watcher.reached, pytree.tree_leaves(old)))
     }
+    _require_own_memory(attributes_of(model), [p for p in state if p not in assigned])
     tensors = {id(x): x for x in pytree.tree_leaves(state)}
     numbers = pytree.tree_map(lambda x: [*tensors].index(id(x)), state)
     kept = pytree.tree_leaves([numbers[path] for path in state if path not in assigned])
@@ -135,6 +137,16 @@ class Pure(torch.nn.Module):
                     "hint: keep it in a buffer of one shape, and write to that with copy_()"
                 )
         return result, list(copies.values()), [following[n] for n in range(len(state))]
+
+
+def _require_own_memory(attributes: Mapping[str, Any], state: Collection[str]) -> None:
+    """A write to a tensor of the state would also change a view of it."""
+    tensors = {path: x for path, x in attributes.items() if isinstance(x, Tensor) and is_plain(x)}
+    written = pytree.tree_leaves([attributes.get(path) for path in state])
+    owners = {x.untyped_storage(): x for x in written if isinstance(x, Tensor)}
+    for path, tensor in tensors.items():
+        if owners.get(tensor.untyped_storage(), tensor) is not tensor:
+            raise UnsupportedError(f"the model's tensor {path!r} shares memory with its state")
 
 
 def _types(values: Sequence[Any]) -> list[Any]:

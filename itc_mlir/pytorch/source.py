@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
-from itc_mlir.importers.torch.copying import attributes_of
 from itc_mlir.pytorch.calls import Arguments
-from itc_mlir.pytorch.guard.weights import Weights, is_plain
+from itc_mlir.pytorch.guard.fingerprint import Fingerprint
+from itc_mlir.pytorch.guard.weights import Weights
 from itc_mlir.pytorch.variant_building import Model, VariantBuilder, eager_module
 from itc_mlir.pytorch.verification import named_tensors, run_eager
-from itc_mlir.support.errors import InputError
+from itc_mlir.support.errors import InputError, UnsupportedError
 
 
 class Source:
@@ -23,11 +23,12 @@ class Source:
         """The `witness` is a call and its result."""
         self.model, self.builder = model, builder
         self._witness = witness and (witness[0], named_tensors(witness[1]))
-        self._digest = self._weights().digest
+        self._digest = self._contents()
 
-    def require_same_weights(self) -> None:
-        if self._weights().digest != self._digest:
-            raise _changed("weights have")
+    def require_same_contents(self) -> None:
+        weights, others = self._contents()
+        if (weights, others) != self._digest:
+            raise _changed("weights have" if others == self._digest[1] else "attributes have")
 
     def require_same_behaviour(self) -> None:
         if self._witness:
@@ -41,7 +42,7 @@ class Source:
 
     def pickled(self) -> bytes | None:
         with suppress(Exception):  # A model may hold anything, such as a lambda.
-            self.require_same_weights()
+            self.require_same_contents()
             return pickle.dumps(self)
         return None
 
@@ -51,16 +52,19 @@ class Source:
             return source
         with suppress(Exception):  # Its class may not exist in this process.
             restored = pickle.loads(source or b"")
-            restored._digest = restored._weights().digest  # A pickle unties tensors on one storage.
+            restored._digest = restored._contents()  # A pickle unties tensors on one storage.
             return restored
         raise InputError(
             "these inputs need a new variant, but the PyTorch model could not be pickled with "
             "the compiled one\nhint: compile with dynamic=True"
         )
 
-    def _weights(self) -> Weights:
-        held = attributes_of(eager_module(self.model)).values()
-        return Weights([x for x in held if isinstance(x, torch.Tensor) and is_plain(x)])
+    def _contents(self) -> tuple[str, str]:
+        """The digests of its weights, and of all else that it holds."""
+        walk, others = Fingerprint(with_code=False), ""
+        with suppress(UnsupportedError):  # The weights are among the nearest objects.
+            others = walk.structure_of(eager_module(self.model))
+        return Weights(walk.tensors).digest, others * walk.is_portable
 
 
 def _changed(what: str) -> InputError:

@@ -12,6 +12,7 @@ _Found = TypeVar("_Found")
 MOST_FORMS = 16
 _MOST_SETS_OF_WEIGHTS = 3
 """Each is held packed, so a model that is being trained must not leave a copy for every epoch."""
+_USES_PER_FORM = 64
 
 
 class Key(NamedTuple):
@@ -39,8 +40,10 @@ class Table(Generic[_Form]):
     def __init__(self, most_forms: int | None = None) -> None:
         self._most_forms = most_forms or MOST_FORMS
         self._rows = dict[Key, list[_Row[_Form]]]()
-        self._added_in_a_row = 0
+        self._debt = 0
+        """In uses. Each form that is added must be paid for by so many."""
         self._turned_away: Key | None = None
+        self._repeats, self._patience = 0, 1
 
     def under(self, key: Key) -> list[_Form]:
         return [row.form for row in self._rows.get(key, ())]
@@ -53,7 +56,7 @@ class Table(Generic[_Form]):
         for row in self._rows.get(key, ()):
             if (found := fit(row.form)) is not None:
                 row.note_use()
-                self._added_in_a_row = 0
+                self._debt -= self._debt > 0
                 return found
         return None
 
@@ -63,9 +66,15 @@ class Table(Generic[_Form]):
         return next((row.note_use for row in rows if row.form is form), lambda: None)
 
     def is_worth_adding(self, key: Key) -> bool:
-        """Once no form is ever used twice, a key has to come twice in a row to be compiled."""
-        is_repeated, self._turned_away = key == self._turned_away, key
-        return is_repeated or self._added_in_a_row < MOST_FORMS
+        """Once forms are made faster than they are used, a key has to come ever more often."""
+        self._repeats = self._repeats + 1 if key == self._turned_away else 0
+        self._turned_away = key
+        if self._debt <= _most_debt() - _USES_PER_FORM // 2:
+            self._patience = 1
+            return True
+        if is_due := self._repeats >= self._patience:
+            self._patience *= 2
+        return is_due
 
     def add(self, key: Key, form: _Form) -> None:
         rows = [*itertools.chain(*self._rows.values()), _Row(key, form)]
@@ -75,4 +84,8 @@ class Table(Generic[_Form]):
         for row in rows:
             if row in latest and row.key.weights in weights:
                 kept.setdefault(row.key, []).append(row)
-        self._rows, self._added_in_a_row = kept, self._added_in_a_row + 1
+        self._rows, self._debt = kept, min(self._debt + _USES_PER_FORM, _most_debt())
+
+
+def _most_debt() -> int:
+    return MOST_FORMS * _USES_PER_FORM

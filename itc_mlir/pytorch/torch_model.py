@@ -114,7 +114,7 @@ class CompiledTorchModel(CompiledModel):
             if sized := self._serving(call):
                 return sized
             self._source = source = Source.restored(self._source)
-            source.require_same_weights()
+            source.require_same_contents()
             self._signature.check(call, eager_module(source.model))
             source.require_same_behaviour()
             variant = source.builder.general(source.model, call, wishes := self._wishes_for(call))

@@ -16,6 +16,7 @@ import itc_mlir as itc
 from itc_mlir.importers.torch import entry as frontend
 from itc_mlir.pytorch.warm_start.entry import MODELS
 from itc_mlir.support import cache
+from itc_mlir.transforms.quantization.recipe import PRESETS
 
 X = torch.linspace(-2, 2, 24).reshape(3, 8)
 FACTOR = 2.0
@@ -88,6 +89,16 @@ def test_other_options_are_a_miss(traces):
     for options in [{"threads": 1}, {"threads": 2}, {"target": "neon"}, {"cache": False}]:
         itc.compile(Scaled(), (X,), **{"threads": 1} | options)
     assert len(traces) == 4
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.sampled(3)
+def test_every_preset_starts_warm(preset, traces):
+    options = {"quantize": preset, "calibration": [(X,), (-X,)]}
+    first = itc.compile(Scaled(), (X,), **options)(X)
+    traces.clear()
+    torch.testing.assert_close(itc.compile(Scaled(), (X,), **options)(X), first)
+    assert not traces
 
 
 def test_edited_source_is_a_miss(traces, tmp_path, monkeypatch):

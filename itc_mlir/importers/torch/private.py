@@ -1,4 +1,4 @@
-"""Every private name of PyTorch that ITC relies on.
+"""The private names of PyTorch that ITC relies on, and those of transformers' configs.
 
 Without one of the imported names nothing can be compiled, so this module raises UnsupportedError,
 and `accelerate` and `torch.compile` then run the model in PyTorch. The names that are looked up
@@ -16,14 +16,23 @@ import torch
 from itc_mlir.support.errors import FallbackWarning, UnsupportedError
 
 try:
-    from torch._C import DispatchKey, TensorBase, _dispatch_keys, _len_torch_dispatch_stack
+    from torch._C import (
+        DispatchKey,
+        TensorBase,
+        _dispatch_keys,
+        _len_torch_dispatch_stack,
+        _len_torch_function_stack,
+    )
     from torch._C import _set_grad_enabled as set_grad_enabled
     from torch._decomp import decomposition_table
     from torch._ops import HigherOrderOperator, OperatorBase, OpOverload, OpOverloadPacket
     from torch._subclasses.fake_tensor import FakeTensorMode
     from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
+    from torch.autograd import forward_ad
     from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
+    from torch.overrides import _get_current_function_mode_stack
     from torch.utils import _pytree as pytree
+    from torch.utils._device import DeviceContext
     from torch.utils._python_dispatch import TorchDispatchMode
 except ImportError as error:
     raise UnsupportedError(f"ITC cannot work with torch {torch.__version__}: {error}") from error
@@ -106,9 +115,23 @@ def wraps_a_tensor(tensor: torch.Tensor) -> bool:
     return _dispatch_keys(tensor).has(DispatchKey.Python)
 
 
-def is_dispatch_watched() -> bool:
-    """Whether something in this thread, such as a tracer, must see every op."""
-    return bool(_len_torch_dispatch_stack())
+def are_ops_watched() -> bool:
+    """Whether a mode in this thread, or forward differentiation, must see every op."""
+    if _len_torch_dispatch_stack() or forward_ad._current_level >= 0:
+        return True
+    modes = _get_current_function_mode_stack() if _len_torch_function_stack() else ()
+    return any(not isinstance(mode, DeviceContext) for mode in modes)
+
+
+def attention_kind(config: Any) -> str | None:
+    """The name of the attention function that a config of transformers asks for."""
+    return getattr(config, "_attn_implementation", None)
+
+
+def set_attention_kind(config: Any, name: str) -> None:
+    """For its experts too."""
+    if hasattr(config, "_attn_implementation"):
+        config._attn_implementation = config._experts_implementation = name
 
 
 class CopyOnWrite:

@@ -11,12 +11,13 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from itc_mlir.importers.torch.private import GLOBAL_HOOKS, HOOKS, is_dispatch_watched
+from itc_mlir.importers.torch.private import GLOBAL_HOOKS, HOOKS, are_ops_watched
 from itc_mlir.pytorch.accelerating.hooks import must_see_every_call
 from itc_mlir.pytorch.guard.weights import is_plain
 from itc_mlir.support.errors import FallbackWarning, UnsupportedError
 
 TAKES_A_CACHE = "it is called with transformers' own cache, or with inputs that need one"
+_IS_TRAINING = "it is in training mode; call eval() first"
 _LEAVES = Tensor, int, float, str, type(None)
 
 _left = ContextVar[dict[str, str] | None]("left", default=None)
@@ -26,8 +27,9 @@ class AllInPyTorch(UnsupportedError):
     """What would stop each submodule too, so none of them is tried."""
 
 
-def require_plain_call(leaves: list[Any]) -> None:
-    needs_gradients = torch.is_grad_enabled()
+def require_plain_call(leaves: list[Any], root: Module) -> None:
+    if (needs_gradients := torch.is_grad_enabled()) and root.training:
+        raise AllInPyTorch(_IS_TRAINING)
     for leaf in leaves:
         if isinstance(leaf, Tensor):
             if needs_gradients and leaf.requires_grad:
@@ -38,8 +40,8 @@ def require_plain_call(leaves: list[Any]) -> None:
                 raise AllInPyTorch("an input is not a plain dense tensor on the CPU")
     if torch.is_autocast_enabled("cpu"):
         raise AllInPyTorch("autocast is on")
-    if is_dispatch_watched() or torch.jit.is_tracing():  # pyright: ignore[reportPrivateImportUsage]
-        raise AllInPyTorch("a tracer or a dispatch mode must see its ops")
+    if are_ops_watched() or torch.jit.is_tracing():  # pyright: ignore[reportPrivateImportUsage]
+        raise AllInPyTorch("a tracer or a mode must see its ops")
 
 
 def require_known_leaves(leaves: list[Any], module: Module) -> None:
@@ -53,7 +55,7 @@ def require_known_leaves(leaves: list[Any], module: Module) -> None:
 def require_plain_module(module: Module) -> None:
     inner = [*module.named_modules()]
     if any(one.training for _, one in inner):
-        raise AllInPyTorch("it is in training mode; call eval() first")
+        raise AllInPyTorch(_IS_TRAINING)
     for path, one in inner[1:]:
         tables = *GLOBAL_HOOKS, *(vars(one).get(name, {}) for name in HOOKS)
         if any(must_see_every_call(hook) for table in tables for hook in [*table.values()]):

@@ -2,24 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from torch.nn import Module
 
 from itc_mlir.compiler.quantization import Quantization
 from itc_mlir.importers.torch.copying import without_own_hooks
-from itc_mlir.importers.torch.dynamic import all_axes
+from itc_mlir.importers.torch.dynamic import Wishes, all_axes
 from itc_mlir.importers.torch.private import pytree
 from itc_mlir.pytorch.accelerating.effects import Rehearsal
-from itc_mlir.pytorch.accelerating.fallbacks import is_cache
+from itc_mlir.pytorch.accelerating.fallbacks import AllInPyTorch, is_cache
 from itc_mlir.pytorch.accelerating.options import Options
+from itc_mlir.pytorch.accelerating.race import require_no_slower
 from itc_mlir.pytorch.calls import Arguments
 from itc_mlir.pytorch.guard.model import Guard
 from itc_mlir.pytorch.pure import Pure, Writes, with_states, writes_of
 from itc_mlir.pytorch.variant import SizedVariant, Variant
 from itc_mlir.pytorch.variant_building import VariantBuilder
+from itc_mlir.pytorch.verification import run_eager
 from itc_mlir.runtime.state import KEYWORD
-from itc_mlir.support.errors import StateError
+from itc_mlir.support.errors import StateError, UnsupportedError
+
+_MOST_COLOURS = 4
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,11 @@ class Refusal:
     reason: str
     shapes: Any = None
     """Those of the calls that it is for, unless it is for all."""
+    is_whole: bool = False
+    """Whether the submodules are left to PyTorch too."""
+
+    def error(self) -> UnsupportedError:
+        return (AllInPyTorch if self.is_whole else UnsupportedError)(self.reason)
 
 
 @dataclass(frozen=True)
@@ -67,6 +77,7 @@ def compile_form(
 ) -> Form:
     """The paths of tensors that the call turns out to write to are added to `state`."""
     model, example = without_own_hooks(module), rehearsal.example
+    rehearsal.require_no_matter_of_identity(model)
     has_caches = any(map(is_cache, pytree.tree_leaves(rehearsal.result, is_cache)))
     recipe = None if sibling else options.recipe_for(path)
     data = recipe and options.calibration_for(path, example)
@@ -82,8 +93,11 @@ def compile_form(
             if sibling
             else VariantBuilder(options.driver(quantization=quantization))
         )
-        variant = builder.general(traced, call, all_axes(example.shapes()))
+        variant = builder.general(traced, call, _wishes(example, is_first=not sibling))
         rehearsal.require_no_lost_attribute(model, variant.executable, state)
+        require_no_slower(
+            partial(variant.run, call), partial(run_eager, traced, call), rehearsal.seconds
+        )
         return Form(variant, builder, writes, has_caches)
 
     try:
@@ -98,3 +112,13 @@ def compile_form(
     state.update(writes.numbers)
     kwargs |= {KEYWORD: pure.initial}
     return compiled(pure, Arguments.of(args, kwargs), with_states(data, pure, args, kwargs), writes)
+
+
+def _wishes(call: Arguments, is_first: bool) -> Wishes:
+    """Most images have been resized alike, so their sides vary only once a second size has come."""
+    images = [
+        x.dim() > 3 and x.is_floating_point() and x.shape[1] <= _MOST_COLOURS
+        for x in call.tensors()
+    ]
+    wishes = all_axes(call.shapes()).items()
+    return {(n, axis): wish for (n, axis), wish in wishes if not (is_first and images[n] and axis)}

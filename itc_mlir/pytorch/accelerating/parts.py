@@ -1,15 +1,18 @@
 """The `forward` of one module: native code for each form of call, or else PyTorch."""
 
+import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch.nn import Embedding, Module
+from torch.nn.parameter import is_lazy
 
-from itc_mlir.pytorch.accelerating.effects import Rehearsal
+from itc_mlir.pytorch.accelerating.effects import Rehearsal, firsts_among
 from itc_mlir.pytorch.accelerating.fallbacks import (
     AllInPyTorch,
     require_known_leaves,
@@ -26,23 +29,40 @@ from itc_mlir.runtime import Executable
 from itc_mlir.runtime.threads import available_cpus, thread_limit
 from itc_mlir.support.errors import ExecutionError, InputError, UnsupportedError, as_refusal
 from itc_mlir.support.forking import COMPILING, new_lock
+from itc_mlir.support.progress import progress
 
 _Forward = Callable[..., Any]
 _Found = Refusal | tuple[Form, Any]
 """A form comes with its variant at the call's sizes."""
 _MOST_FORMS = 64
+_MOST_SHAPES = 8
+"""The forms for one kind of call. Past them, the submodules may take the other shapes."""
+_LONGEST_CHECK_SECONDS, _MOST_COSTLY_CHECKS = 0.002, 8
 _is_compiling = ContextVar("is_compiling", default=False)
 
 
 @contextmanager
 def compiling() -> Iterator[None]:
     """A stand-in that the block meets, as in a closure, is then just its model."""
-    with COMPILING:
+    with COMPILING, progress("Compiling"):
         reset = _is_compiling.set(True)
         try:
             yield
         finally:
             _is_compiling.reset(reset)
+
+
+@dataclass
+class _Rest:
+    """Calls that go to PyTorch without the guard, since they trip it or it costs too much."""
+
+    refusal: Refusal
+    calls: int
+    left: int
+
+    def goes_on(self) -> bool:
+        self.left -= 1
+        return self.left >= 0
 
 
 class Part:
@@ -52,13 +72,13 @@ class Part:
         self._guard: Guard | None = None
         self._state, self._turn = set[str](), new_lock()
         """The paths of the tensors that calls write to, and the lock that such a call holds."""
-        self._restless = dict[Hashable, str]()
-        """The refused kinds of call that change what the guard sees, so that no key comes twice."""
+        self._rests, self._costly_checks = dict[Hashable, _Rest](), 0
+        """By the kind of call."""
 
     @cached_property
     def is_compiled(self) -> bool:
         """If not, its Python code runs, and calls its submodules' stand-ins."""
-        has_matrices = any(weight.dim() > 1 for weight in self.module.parameters())
+        has_matrices = any(is_lazy(x) or x.dim() > 1 for x in self.module.parameters())
         is_worth = not self.path or (has_matrices and not isinstance(self.module, Embedding))
         return is_worth and not is_around_pretrained(self.module, self.options.model)
 
@@ -115,67 +135,95 @@ class Part:
 
     def _natively(self, whole: _Forward, args: Any, kwargs: Any) -> Any:
         leaves, structure = flattened(args, kwargs)
-        require_plain_call(leaves)
+        require_plain_call(leaves, self.options.model)
         try:
             call = Arguments.of_leaves(leaves, structure)
         except InputError as error:
             raise AllInPyTorch(str(error)) from error
         require_known_leaves(leaves, self.module)
-        if self._restless and (reason := self._restless.get(call.fixed)):
+        kind = call.fixed, firsts_among(leaves)
+        if self._rests and (rest := self._rests.get(kind)) and rest.goes_on():
             require_plain_module(self.module)
-            raise UnsupportedError(reason)
-        if (found := self._find(guard := self.guard(), call)) is None:
+            raise rest.refusal.error()
+        start, known, guard = time.perf_counter(), self._guard, self.guard()
+        checked = time.perf_counter()
+        if guard.reads_gradient_mode and torch.is_grad_enabled():
+            raise AllInPyTorch("its code asks whether gradients are on; call it under no_grad()")
+        if (found := self._find(guard, kind, call)) is None:
             with compiling():
-                if (found := self._find(guard := self.guard(), call)) is None:
-                    if not self.table.is_worth_adding(guard.key(call.fixed)):
+                if (found := self._find(guard := self.guard(), kind, call)) is None:
+                    if not self.table.is_worth_adding(guard.key(kind)):
                         raise UnsupportedError("it, or the kind of its calls, keeps changing")
-                    rehearsal = Rehearsal(guard, call, leaves, partial(whole, *args, **kwargs))
-                    guard, found = self._add(guard, rehearsal)
-                    if isinstance(found, Refusal) and not rehearsal.can_be_repeated:
-                        with self.options.fallbacks.leaving(self.path, found.reason):
-                            return rehearsal.result
-                    if not isinstance(found, Refusal) and found[0].writes:
-                        return rehearsal.result
+                    rehearsal = Rehearsal(guard, whole, args, kwargs)
+                    guard, found = self._add(guard, kind, rehearsal)
+                    if not rehearsal.can_be_repeated:
+                        return self._result_of(rehearsal, found)
         if isinstance(found, Refusal):
-            raise UnsupportedError(found.reason)
+            raise found.error()
         form, sized = found
         try:
             with self._turn if form.writes else nullcontext():
-                return form.run(sized, guard, call, args, kwargs)
+                result = form.run(sized, guard, call, args, kwargs)
         except (ExecutionError, InputError) as error:
             # PyTorch then raises what the caller's code expects, if the inputs are at fault.
             raise AllInPyTorch(str(error)) from error
+        if guard is known:
+            self._weigh_check(kind, checked - start, time.perf_counter() - checked)
+        return result
 
-    def _find(self, guard: Guard, call: Arguments) -> _Found | None:
+    def _find(self, guard: Guard, kind: Hashable, call: Arguments) -> _Found | None:
         def fit(form: Form | Refusal) -> _Found | None:
             if isinstance(form, Refusal):
                 return form if form.shapes in (None, call.shapes()) else None
             is_wide = self.has_threads_enough(form.variant.executable)
             return (form, sized) if is_wide and (sized := form.at(call)) else None
 
-        return self.table.find(guard.key(call.fixed), fit)
+        return self.table.find(guard.key(kind), fit)
 
-    def _add(self, guard: Guard, rehearsal: Rehearsal) -> tuple[Guard, _Found]:
+    def _add(self, guard: Guard, kind: Hashable, rehearsal: Rehearsal) -> tuple[Guard, _Found]:
         """Compile the module as the rehearsal has left it."""
         call, sibling = rehearsal.example, None
+        if rehearsal.is_restless and (rest := self._rests.get(kind)):
+            return guard, self._rest(kind, rest.refusal)
+        self._rests.pop(kind, None)
         try:
             rehearsal.require_effects_within(self.module)
-            if found := self._find(guard := self.guard(), call):
+            if found := self._find(guard := self.guard(), kind, call):
                 return guard, found
-            siblings = self.table.under(guard.key(call.fixed))
+            siblings = self.table.under(guard.key(kind))
             sibling = next((one for one in siblings if isinstance(one, Form)), None)
+            if len(siblings) >= _MOST_SHAPES:
+                return guard, Refusal("each new shape of its inputs needs a compile of its own")
             with self.refusing():
                 form = compile_form(
                     self.module, rehearsal, self.options, self.path, self._state, sibling
                 )
         except UnsupportedError as error:
-            form = Refusal(str(error), sibling and call.shapes())
+            form = Refusal(str(error), sibling and call.shapes(), isinstance(error, AllInPyTorch))
             rehearsal.undo_later_draws()
-            if rehearsal.changes and not sibling:
-                self._restless[call.fixed] = form.reason
-                return guard, form
+            if rehearsal.is_restless and not sibling:
+                return guard, self._rest(kind, form)
         try:
-            guard = self.keep(guard, call.fixed, form)
+            guard = self.keep(guard, kind, form)
         except UnsupportedError as error:
             form = Refusal(str(error))
         return guard, form if isinstance(form, Refusal) else (form, form.at(call))
+
+    def _result_of(self, rehearsal: Rehearsal, found: _Found) -> Any:
+        if not isinstance(found, Refusal):
+            return rehearsal.result
+        with self.options.fallbacks.leaving(self.path, found.reason):
+            return rehearsal.result
+
+    def _weigh_check(self, kind: Hashable, checking: float, running: float) -> None:
+        """Weights that cannot be sealed may take far longer to read than a call takes."""
+        is_costly = checking > max(_LONGEST_CHECK_SECONDS, 2 * running)
+        self._costly_checks = (self._costly_checks + 1) * is_costly
+        if self._costly_checks >= _MOST_COSTLY_CHECKS:
+            reason = "checking it for changes takes longer than running it, as with shared weights"
+            self._rest(kind, Refusal(reason, is_whole=True))
+
+    def _rest(self, kind: Hashable, refusal: Refusal) -> Refusal:
+        calls = 4 * last.calls if (last := self._rests.get(kind)) else 1
+        self._rests[kind] = _Rest(refusal, calls, calls)
+        return refusal

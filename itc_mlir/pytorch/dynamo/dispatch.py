@@ -33,6 +33,7 @@ from itc_mlir.runtime.executable import MOST_KNOWN_SHAPES
 from itc_mlir.support.errors import (
     FallbackWarning,
     InputError,
+    StateError,
     UnsupportedError,
     as_refusal,
     summary,
@@ -140,6 +141,8 @@ class Dispatcher:
                 needed, above_one = symbols.conditions()
                 parts = partition(program, symbols, self._compile, self._report)
         except UnsupportedError as error:
+            if isinstance(error, StateError):  # Its weights change at every call.
+                self._obstacle = summary(error)
             return lambda _: not varies, (lambda _: None) if varies else self._in_pytorch(
                 summary(error)
             )

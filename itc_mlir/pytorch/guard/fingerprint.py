@@ -3,6 +3,7 @@
 import logging
 import threading
 import weakref
+from array import array
 from collections import OrderedDict, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -39,7 +40,9 @@ _UNREAD = UNREAD_BY_FORWARD | {"generation_config"}
 class Fingerprint:
     """Objects are numbered as they are met, so two that are one differ from two that are equal."""
 
-    def __init__(self, called: Any = None, state: Collection[Slot] = ()) -> None:
+    def __init__(
+        self, called: Any = None, state: Collection[Slot] = (), with_code: bool = True
+    ) -> None:
         """The hooks of the module `called` do not count, nor do the values of the `state`."""
         self.tripwire = Tripwire()
         self.code = CodeReader(self.tripwire)
@@ -47,7 +50,7 @@ class Fingerprint:
         """The weights that it has met. `structure_of` leaves their memory out."""
         self.is_portable = True
         """False once it has met an object that it cannot read, and knows only by its identity."""
-        self._called, self._hashed = called, xxhash.xxh3_128()
+        self._called, self._with_code, self._hashed = called, with_code, xxhash.xxh3_128()
         self._met, self._numbers = list[Any](), dict[int, int]()
         self._state_keys = dict[int, set[Any]]()
         for container, key in state:
@@ -89,6 +92,8 @@ class Fingerprint:
 
     def _parts(self, value: Any) -> Sequence[Any]:
         kind = type(value)
+        if not self._with_code and issubclass(kind, FunctionType | type | ModuleType):
+            return [value.__name__]
         if kind is FunctionType:
             return self.code.function_parts(value)
         if kind in (dict, OrderedDict, MappingProxyType, list, set, frozenset):
@@ -101,7 +106,10 @@ class Fingerprint:
             return self.code.class_parts(value)
         if issubclass(kind, ModuleType):
             return self.code.module_parts(value)
-        if kind is np.ndarray and not value.dtype.hasobject:
+        if (
+            issubclass(kind, np.ndarray | array | bytearray)
+            and not np.asarray(value).dtype.hasobject
+        ):
             self.tripwire.on(value, lambda: _array_parts(value))
             return _array_parts(value)
         if kind is ContextVar or issubclass(kind, threading.local):
@@ -152,6 +160,8 @@ class Fingerprint:
         kind = type(value)
         own = getattr(value, "__dict__", None) if kind.__dictoffset__ else None
         parts = [kind, *([] if own is None else self._contents(own))]
+        if own is not None:
+            self.tripwire.on_class_of(value)
         if slots := [x for c in kind.__mro__ if "__slots__" in vars(c) for x in _slots_in(c)]:
             self.tripwire.on(value, lambda: [getattr(value, name, None) for name in slots])
         if issubclass(kind, dict | list | set | deque):
@@ -177,9 +187,9 @@ def _slots_in(class_: type) -> list[str]:
     return [name for name, x in vars(class_).items() if type(x) is MemberDescriptorType]
 
 
-def _array_parts(array: np.ndarray) -> list[Any]:
-    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-    return [f"{array.dtype!r} {array.shape}", xxhash.xxh3_128_hexdigest(data)]
+def _array_parts(value: Any) -> list[Any]:
+    data = (dense := np.ascontiguousarray(value)).reshape(-1).view(np.uint8).data
+    return [f"{dense.dtype!r} {np.shape(value)}", xxhash.xxh3_128_hexdigest(data)]
 
 
 def _in_this_thread(variable: Any) -> list[Any]:

@@ -1,5 +1,7 @@
 """The guard of a model that goes on living, and may change between any two calls."""
 
+import os
+import sys
 from collections.abc import Collection, Hashable
 from typing import Any
 
@@ -7,7 +9,7 @@ import torch
 from torch import Tensor
 
 from itc_mlir.importers.torch.copying import slots_of, without_own_hooks
-from itc_mlir.importers.torch.private import GLOBAL_HOOKS, pytree
+from itc_mlir.importers.torch.private import GLOBAL_HOOKS, attention_kind, pytree
 from itc_mlir.pytorch.guard.fingerprint import Fingerprint
 from itc_mlir.pytorch.guard.weights import Weights
 from itc_mlir.pytorch.table import Key
@@ -22,8 +24,10 @@ class Guard:
         self.state_paths = frozenset(state)
         self.state = {path: slots[path] for path in state if path in slots}
         walk = Fingerprint(model, self.state.values())
-        self.structure = walk.structure_of(model, torch.get_default_dtype(), *GLOBAL_HOOKS)
+        own = walk.structure_of(model)
+        self.structure = own + walk.structure_of(*_surroundings(model, walk))
         """The digest of all but the weights' memory."""
+        self.reads_gradient_mode = "is_grad_enabled" in walk.code.users_names
         self._tripwire, self._tensors = walk.tripwire, walk.tensors
         self.weights = Weights(self._tensors, seal=True)
         slots = [*self.state.values()]
@@ -50,6 +54,23 @@ class Guard:
     def changes(self) -> list[Any]:
         """The containers, objects and tensors that are no longer as they were."""
         return [*self._tripwire.tripped(), *self.weights.changed(self._tensors)]
+
+
+def _surroundings(model: torch.nn.Module, walk: Fingerprint) -> list[Any]:
+    """What a model may read without naming it in code that the walk follows."""
+    walk.tripwire.on_environment(variables := sorted(walk.code.variables))
+    found = [torch.get_default_dtype(), *GLOBAL_HOOKS, *map(os.environ.get, variables)]
+    found += walk.code.functions_in(torch.nn.functional)
+    if modeling := sys.modules.get("transformers.modeling_utils"):
+        configs = [vars(one)["config"] for one in model.modules() if "config" in vars(one)]
+        if kinds := sorted({str(attention_kind(config)) for config in configs}):
+
+            def attentions() -> list[Any]:
+                return [*map(modeling.ALL_ATTENTION_FUNCTIONS.get, kinds)]
+
+            walk.tripwire.on(None, attentions)
+            found += attentions()
+    return found
 
 
 def _kinds(slots: list[Any]) -> list[str]:

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum, auto
 from functools import cached_property, lru_cache, partial, partialmethod
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from itc_mlir.pytorch.guard.tripwire import Tripwire
@@ -20,6 +20,7 @@ _FOUNDATIONS = ("torch", "numpy", "itc_mlir")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _WRAPPERS = (staticmethod, classmethod, property, cached_property, partial, partialmethod)
 _WRAPPED = ("__func__", "func", "fget")
+_MOST_SETTINGS = 32
 _EMPTY = CellType()
 _SETTINGS = (bool, int, float, str, type(None))
 
@@ -35,7 +36,10 @@ class CodeReader:
 
     def __init__(self, tripwire: Tripwire) -> None:
         self._tripwire = tripwire
-        self.has_met_users_code = False
+        self.users_names = set[str]()
+        """All the names in the user's own code."""
+        self.variables = set[str]()
+        """The strings in the code that may name environment variables."""
 
     def function_parts(self, function: FunctionType) -> list[Any]:
         code, namespace = function.__code__, function.__globals__
@@ -45,16 +49,36 @@ class CodeReader:
             return parts + [patch for value in held if (patch := _patch(value))]
         names = dict.fromkeys(name for inner in _nested(code) for name in inner.co_names)
         if author is _Author.USER:
-            self.has_met_users_code = True
+            self.users_names.update(names)
             self._tripwire.on(function, lambda: [function.__code__, *_held_by(function)])
-            named = self._read(namespace, _globals_read(code))
-            followed = [*held, *named, vars(function), *self._environment(code, names)]
+            imported = [sys.modules[name] for name in names if _is_users(sys.modules.get(name))]
+            values = [*held, *self._read(namespace, _globals_read(code)), *imported]
+            # A module counts by the members that the code names, unless it may name any.
+            is_open = not names.keys().isdisjoint(["getattr", "vars", "__dict__"])
+            followed = [*(x for x in values if is_open or not _is_module(x)), vars(function)]
         else:
-            named = self._read(namespace, [name for name in names if name in namespace])
-            followed = [*map(_setting_or_function, (*held, *named))]
-        modules = [value for value in (*held, *named) if issubclass(type(value), ModuleType)]
-        instructions = map(_instructions, _nested(code))
-        return [*parts, *instructions, *followed, *self._members(modules, names)]
+            values = [*held, *self._read(namespace, [name for name in names if name in namespace])]
+            followed = [*map(_setting_or_function, values)]
+        texts = (x for inner in _nested(code) for x in inner.co_consts if isinstance(x, str))
+        self.variables.update(
+            x
+            for x in texts
+            if x.isidentifier() and (x.isupper() or "environ" in names or "getenv" in names)
+        )
+        members = self._members([*filter(_is_module, values)], names)
+        return [*parts, *map(_instructions, _nested(code)), *followed, *members]
+
+    def module_parts(self, module: ModuleType) -> list[Any]:
+        """Of one that is passed around, so that no code shows which of its members are read."""
+        namespace = vars(module)
+        names = [name for name in namespace if not name.startswith("__")] * _is_users(module)
+        return [_origin(namespace), *names, *self._read(namespace, names)]
+
+    def functions_in(self, module: ModuleType) -> list[Any]:
+        """Of a foundation's module whose functions others of its own call."""
+        self._tripwire.on_mapping(vars(module), None)
+        functions = [(name, x) for name, x in [*vars(module).items()] if callable(x)]
+        return [(name, _patch(x) or getattr(x, "__name__", "")) for name, x in functions]
 
     def class_parts(self, class_: type) -> list[Any]:
         namespace = getattr(sys.modules.get(class_.__module__), "__dict__", {})
@@ -74,10 +98,6 @@ class CodeReader:
                 parts += name, part
         return parts
 
-    def module_parts(self, module: ModuleType) -> list[Any]:
-        """Its members count for the functions that name them."""
-        return [_origin(vars(module))]
-
     def _read(self, namespace: Mapping[str, Any], names: Iterable[str]) -> list[Any]:
         names, is_users = [*names], _author(namespace) is _Author.USER
         self._tripwire.on_keys(namespace, names, namespace if is_users else None, is_users)
@@ -89,7 +109,7 @@ class CodeReader:
             namespace = vars(module)
             author = _author(namespace)
             for member in self._read(namespace, [name for name in names if name in namespace]):
-                if issubclass(type(member), ModuleType):
+                if _is_module(member):
                     modules += [] if member in modules else [member]
                 elif author is _Author.USER:
                     yield member
@@ -97,15 +117,6 @@ class CodeReader:
                     yield _setting_or_function(member)
                 elif patch := _patch(member):
                     yield patch
-
-    def _environment(self, code: CodeType, names: Mapping[str, None]) -> list[str | None]:
-        """The variables that the code names, if it reads any."""
-        if names.keys().isdisjoint(["environ", "getenv"]):
-            return []
-        texts = [x for inner in _nested(code) for x in inner.co_consts if isinstance(x, str)]
-        variables = [text for text in texts if text.isidentifier()]
-        self._tripwire.on_keys(os.environ, variables, os.environ, is_busy=True)
-        return [*map(os.environ.get, variables)]
 
 
 def wrapper_parts(value: Any) -> list[Any] | None:
@@ -173,12 +184,30 @@ def _function(value: Any) -> FunctionType | None:
     return function if type(function) is FunctionType else None
 
 
+def _is_module(value: Any) -> bool:
+    return issubclass(type(value), ModuleType)
+
+
+def _is_users(module: Any) -> bool:
+    return (
+        _is_module(module) and "__file__" in vars(module) and _author(vars(module)) is _Author.USER
+    )
+
+
 def _setting_or_function(value: Any) -> Any:
-    return value if type(value) in _SETTINGS else _function(value)
+    """A setting is a plain value, or a small container or record of those."""
+    kind = type(value)
+    is_record = kind is SimpleNamespace or "__dataclass_fields__" in vars(kind)
+    members: Any = getattr(value, "__dict__", ...) if is_record else value
+    if type(members) in (dict, list, tuple) and len(members) <= _MOST_SETTINGS:
+        values = members.values() if isinstance(members, dict) else members
+        return value if all(type(x) in _SETTINGS for x in values) else None
+    return value if kind in _SETTINGS else _function(value)
 
 
-def _patch(value: Any) -> FunctionType | None:
-    """The function, if it comes from outside the foundations."""
+def _patch(value: Any, depth: int = 4) -> FunctionType | None:
+    """The function if it comes from outside the foundations, or such a one that it decorates."""
     function = _function(value)
-    is_foreign = function and _author(function.__globals__) is not _Author.FOUNDATION
-    return function if is_foreign else None
+    if function is None or _author(function.__globals__) is not _Author.FOUNDATION:
+        return function
+    return _patch(vars(function).get("__wrapped__"), depth - 1) if depth else None

@@ -1,6 +1,7 @@
 """Tells whether any of the Python objects that a walk has read is no longer as it was."""
 
 import gc
+import os
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
@@ -55,9 +56,12 @@ class Tripwire:
             read = lambda: [mapping.get(key, _ABSENT) for key in new]  # noqa: E731
             self._add(subject, read, None if is_busy else mapping)
 
-    def on_class_of(self, module: Any) -> None:
-        self._quiet.append(_Watch(vars(module), lambda: [type(module)], [type(module)]))
-        self._objects.append(module)
+    def on_class_of(self, value: Any) -> None:
+        self._quiet.append(_Watch(vars(value), lambda: [type(value)], [type(value)]))
+        self._objects.append(value)
+
+    def on_environment(self, names: Collection[str]) -> None:
+        self._add(None, lambda: [*map(os.environ.get, names)], getattr(os.environ, "_data", None))
 
     def on_sequence(self, sequence: Collection[Any], but: Collection[int] = ()) -> None:
         if not self._is_new(id(sequence)):

@@ -7,7 +7,7 @@ to cannot be sealed, and is hashed every time.
 """
 
 import ctypes
-import mmap
+import os
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
@@ -20,8 +20,11 @@ import xxhash
 from torch import Tensor, UntypedStorage
 
 from itc_mlir.importers.torch.private import copy_on_write
-from itc_mlir.pytorch.guard.words import words_of_tensors
+from itc_mlir.pytorch.guard.words import Words, words_of_storages, words_of_tensors
 from itc_mlir.support.forking import new_lock
+
+_MOST_READ_BYTES = 64 << 10
+"""Of a storage whose words are compared at each check, which is quicker than hashing it."""
 
 
 class Weights:
@@ -31,7 +34,7 @@ class Weights:
         """Sealing pays only if there will be many checks."""
         self._seal, self._contents = seal, _ledger.read(tensors, seal)
         self._views = _views(tensors)
-        self._settle(tensors)
+        self._settled: _Settled = None, 0, [], []
 
     @cached_property
     def digest(self) -> str:
@@ -41,14 +44,16 @@ class Weights:
     def are_unchanged(self, tensors: Sequence[Tensor]) -> bool:
         """These must be the same objects as at first."""
         words, rewrites, unsealed, _ = self._settled
-        if words and words[0].are_unchanged() and words[1].are_unchanged():  # noqa: SIM102
-            if rewrites == _ledger.rewrites:
-                return not unsealed or self._hold(tensors, unsealed)
-        rewrites = _ledger.rewrites
+        if words and all(map(Words.are_unchanged, words)) and rewrites == _ledger.rewrites:
+            return not unsealed or self._hold(tensors, unsealed)
         if not all(map(is_plain, tensors)) or _views(tensors) != self._views:
             return False
+        if not self._hold(tensors, range(len(tensors))):
+            return False
+        settled = self._settled_now(tensors)
+        # Again, for a write that came just before the words were read. Sealed ones cost nothing.
         if is_same := self._hold(tensors, range(len(tensors))):
-            self._settle(tensors, rewrites)
+            self._settled = settled
         return is_same
 
     def changed(self, tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -60,12 +65,19 @@ class Weights:
         contents = _ledger.read([tensors[n] for n in numbers], self._seal)
         return contents == [self._contents[n] for n in numbers]
 
-    def _settle(self, tensors: Sequence[Tensor], rewrites: int = -1) -> None:
+    def _settled_now(self, tensors: Sequence[Tensor]) -> "_Settled":
         """The words come first, so a write from now on either moves one or shows as unsealed."""
-        storages = [x.untyped_storage() for x in tensors]
+        storages, rewrites = [x.untyped_storage() for x in tensors], _ledger.rewrites
         words = words_of_tensors(tensors) if self._seal else None
         unsealed = [n for n, x in enumerate(tensors) if not _is_sealed(x)]
-        self._settled = words, rewrites, unsealed, storages
+        if words and (small := {n for n in unsealed if storages[n].nbytes() <= _MOST_READ_BYTES}):
+            words.append(words_of_storages([storages[n] for n in small]))
+            unsealed = [n for n in unsealed if n not in small]
+        return words, rewrites, unsealed, storages
+
+
+_Settled = tuple[list[Words] | None, int, list[int], list[UntypedStorage]]
+"""The words, the ledger's count, the tensors to hash at each check, and what the words lie in."""
 
 
 def is_plain(tensor: Tensor) -> bool:
@@ -83,6 +95,11 @@ def _views(tensors: Sequence[Tensor]) -> list[Hashable]:
         )
         for x in tensors
     ]
+
+
+def _is_small_buffer(tensor: Tensor) -> bool:
+    """Models resize those, and torch 2.13 cannot write to a flagged storage after it has grown."""
+    return type(tensor) is Tensor and tensor.untyped_storage().nbytes() <= _MOST_READ_BYTES
 
 
 def _is_sealed(tensor: Tensor) -> bool:
@@ -110,6 +127,7 @@ class _Ledger:
                     # NumPy's views hold a tensor each, and make the storage fixed in size.
                     may_seal = (
                         seal
+                        and not _is_small_buffer(tensor)
                         and (flag := copy_on_write())
                         and (storage.resizable() or flag.tensors_on(storage) <= owners[storage])
                     )
@@ -134,32 +152,35 @@ class _Ledger:
         with suppress(RuntimeError):
             flag.set(tensor)
             return start
-        if not mappings.is_private_file(start):
+        if not mappings.is_checkpoint(start):
             self._foreign[storage] = start
             return start
         # A checkpoint as it is loaded. The mapping stays, since another thread may be reading it.
         flag.exchange_memory(storage, self._files.setdefault(storage, storage.clone()))
-        _drop_pages(start, storage.nbytes())
         return self._sealed(tensor, mappings)
 
 
 class _Mappings:
-    def is_private_file(self, address: int) -> bool:
-        return any(address in span for span in self._spans)
+    """The files that this process has mapped privately."""
+
+    def is_checkpoint(self, address: int) -> bool:
+        """Whether it lies in a safetensors file or in `torch.save`'s. NumPy maps neither."""
+        path = next((path for span, path in self._files if address in span), None)
+        with suppress(OSError):
+            if path and os.path.isfile(path):
+                with open(path, "rb") as file:
+                    return (start := file.read(9)).startswith(b"PK") or start[8:] == b"{"
+        return False
 
     @cached_property
-    def _spans(self) -> list[range]:
-        rows = map(bytes.split, Path("/proc/self/maps").read_bytes().splitlines())
-        spans = (row[0].split(b"-") for row in rows if row[1].endswith(b"p") and row[4] != b"0")
-        return [range(int(start, 16), int(stop, 16)) for start, stop in spans]
-
-
-def _drop_pages(start: int, size: int) -> None:
-    """Those that lie wholly in that memory."""
-    first, stop = start + -start % mmap.PAGESIZE, (start + size) // mmap.PAGESIZE * mmap.PAGESIZE
-    if first < stop:
-        span = ctypes.c_void_p(first), ctypes.c_size_t(stop - first)
-        ctypes.pythonapi.madvise(*span, mmap.MADV_DONTNEED)
+    def _files(self) -> list[tuple[range, bytes]]:
+        lines = Path("/proc/self/maps").read_bytes().splitlines()
+        rows = (row for line in lines if len(row := line.split(maxsplit=5)) == 6)
+        return [
+            (range(*(int(end, 16) for end in row[0].split(b"-"))), row[5])
+            for row in rows
+            if row[1].endswith(b"p")
+        ]
 
 
 _ledger = _Ledger()

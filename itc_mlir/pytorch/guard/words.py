@@ -1,7 +1,7 @@
 """Tells that no dict or tensor has changed, from a few words of each one's memory.
 
 Asking a thousand objects through Python takes as long as a small model runs, but one gather of
-their words takes microseconds. No layout is assumed: this module changes a dict and a tensor of its
+their words takes microseconds. No offset is assumed: this module changes a dict and a tensor of its
 own, and notes which words move. A word that moves proves nothing, so the caller then asks properly.
 """
 
@@ -18,7 +18,7 @@ from itc_mlir.importers.torch.private import address_of, copy_on_write
 
 _WORD = 8
 _TENSOR_BYTES, _STORAGE_BYTES = 176, 64
-"""Less than the C++ objects take."""
+"""How far into the C++ objects to look, which is less than they take."""
 _MOST_INLINE_AXES = 5
 
 # Word 0 is left out, since NumPy takes a null pointer for no memory.
@@ -54,13 +54,19 @@ def words_of_objects(dicts: Iterable[object], objects: Iterable[object]) -> Word
 
 
 def words_of_tensors(tensors: Sequence[Tensor]) -> list[Words] | None:
-    """Read them in order: the second are alive only while the first are unchanged."""
+    """Read them in order: each lies in memory that the ones before it show to be alive."""
     handles, fields, flags = _tensor_offsets()
     if not (handles and fields and flags) or any(x.dim() > _MOST_INLINE_AXES for x in tensors):
         return None
     inner = [address_of(x) + at for x in tensors for at in fields]
     inner += [address_of(x.untyped_storage()) + at for x in tensors for at in flags]
     return [Words(id(x) + at for x in tensors for at in handles), Words(inner)]
+
+
+def words_of_storages(storages: Iterable[torch.UntypedStorage]) -> Words:
+    """All that they hold. Read it only while the tensors' words are unchanged."""
+    spans = [(start := one.data_ptr(), start + one.nbytes()) for one in storages if one.nbytes()]
+    return Words(at for start, stop in spans for at in range(start - start % _WORD, stop, _WORD))
 
 
 def _offsets(start: int, size: int, change: Callable[[], object]) -> list[int]:
@@ -100,8 +106,10 @@ def _tensor_offsets() -> tuple[list[int], list[int], list[int]]:
     storage = tensor.untyped_storage()
     flag.set(tensor)
     flags = _offsets(address_of(storage), _STORAGE_BYTES, lambda: tensor.add_(1))
+    flags += _offsets(address_of(storage), _STORAGE_BYTES, lambda: storage.resize_(1 << 16))
     fields = _offsets(address_of(tensor), _TENSOR_BYTES, lambda: setattr(tensor, "data", other))
     fields += _offsets(address_of(tensor), _TENSOR_BYTES, lambda: setattr(tensor, "data", other[0]))
     swap = torch.utils.swap_tensors
     handles = _offsets(id(tensor), Tensor.__basicsize__, lambda: swap(tensor, third))
-    return handles, sorted(set(fields)), flags
+    # A view has a size and a stride for each axis. With fewer, the search has not gone far enough.
+    return handles, sorted(set(fields)) * (len(set(fields)) > 2 * _MOST_INLINE_AXES + 2), flags

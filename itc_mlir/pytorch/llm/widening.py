@@ -9,7 +9,7 @@ from torch.nn import Parameter
 from torch.overrides import TorchFunctionMode
 
 from itc_mlir.importers.torch.copying import snapshot
-from itc_mlir.importers.torch.private import BUFFERS, PARAMETERS, pytree
+from itc_mlir.importers.torch.private import BUFFERS, PARAMETERS, pytree, set_attention_kind
 
 _ABOUT_THE_TYPE = ("__get__", "size", "dim", "numel", "is_floating_point")
 
@@ -34,8 +34,7 @@ class Widened(TorchFunctionMode):
                     vars(module)[PARAMETERS][name] = wide[id(weight)]
             buffers = module.named_buffers(recurse=False)
             vars(module)[BUFFERS] |= {n: x.float() for n, x in buffers if x.is_floating_point()}
-            if hasattr(config := getattr(module, "config", None), "_attn_implementation"):
-                config._attn_implementation = config._experts_implementation = attention  # pyright: ignore[reportOptionalMemberAccess]
+            set_attention_kind(getattr(module, "config", None), attention)
 
     def _wide(self, weight: Tensor) -> Parameter:
         if weight.dim() < 2 or weight.itemsize > 2:

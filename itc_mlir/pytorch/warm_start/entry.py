@@ -27,7 +27,7 @@ from itc_mlir.support.errors import ItcError
 from itc_mlir.support.files import replacing
 from itc_mlir.support.progress import progress
 from itc_mlir.support.remarking import is_listening
-from itc_mlir.support.targets import resolve_targets
+from itc_mlir.support.targets import TARGETS, resolve_targets
 
 MODELS = Shelf("programs", ".itc", most_bytes=4 << 30, most_files=1000)
 _PLANS = Shelf("plans", ".plan", most_bytes=2 << 30, most_files=1000)
@@ -123,7 +123,7 @@ class Entry:
     def _tape_for(self, executables: Executables) -> str | None:
         """A user's code may test a size against what no fingerprint sees, such as a file."""
         digest = self._taped[1]
-        if not (digest and self.run_at_bounds and self._fingerprint.code.has_met_users_code):
+        if not (digest and self.run_at_bounds and self._fingerprint.code.users_names):
             return digest
         with Tape(()) as tape:
             self.run_at_bounds(executables)
@@ -146,9 +146,10 @@ class Entry:
 
     def _read(self, path: Path) -> tuple[Executables, _Record]:
         driver = self.driver
+        # The host's target depends on whether the model has layers in bfloat16, so it has no name.
+        names = [x.name if x is TARGETS[x.name] else None for x in resolve_targets(driver.target)]
         first, *others = (
-            read_artifact(path, target=target.name, weights=driver.weights)
-            for target in resolve_targets(driver.target)
+            read_artifact(path, target=name, weights=driver.weights) for name in names
         )
         executables = {
             name: Executable(

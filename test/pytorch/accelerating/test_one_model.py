@@ -452,7 +452,7 @@ def test_the_thread_limit_is_followed_in_both_directions(runs):
 
 def test_the_options_of_compile(tmp_path, cache_folder, runs):
     itc.accelerate(mlp(), cache=False, verify=False, dump_dir=tmp_path, target="avx2")(X)
-    assert [one.program.target.name for one in runs] == ["avx2"]
+    assert {one.program.target.name for one in runs} == {"avx2"}
     assert (tmp_path / "1" / "05-kernels.mlir").exists()
     assert not os.path.exists(cache_folder) or not os.listdir(cache_folder)
     with pytest.raises(itc.InputError, match="cannot run neon"):
