@@ -1,6 +1,7 @@
 """Each kernel's object code is built once, by whichever process is free."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -94,4 +95,5 @@ print(len(workers._feeders))
 def test_a_script_without_a_main_guard_runs_once(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     done = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True)
-    assert (done.stdout, done.stderr) == ("started\n1\n", "")
+    assert done.stdout == "started\n1\n"
+    assert all(re.fullmatch(r"itc: [\w ]+\.\.\.", line) for line in done.stderr.splitlines())

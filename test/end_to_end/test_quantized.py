@@ -116,12 +116,13 @@ def test_a_sum_too_long_for_32_bits_does_not_wrap():
     assert sqnr(model(x), itc.compile(model, (x,), quantize=recipe, calibration=[x])(x)) > 40
 
 
-def test_another_shape_reuses_the_calibration_and_the_weights():
+def test_another_shape_reuses_the_calibration_and_the_weights(runs):
     model, data = cnn(), batches("cnn", 16)
     fast = itc.compile(model, data[0], quantize="w8a8", calibration=iter(data))
     larger = torch.randn(3, 3, 16, 12)
     assert 35 < sqnr(model(larger), fast(larger)) < 80
-    first, second = (variant.executable.program.constants for variant in fast._variants)
+    assert runs[-1] is not fast.executable
+    first, second = fast.executable.program.constants, runs[-1].program.constants
     assert max(first, key=np.size).ctypes.data in [array.ctypes.data for array in second]
 
 

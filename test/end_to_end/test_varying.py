@@ -15,10 +15,13 @@ from torch import nn
 import itc_mlir as itc
 from examples import embed_folder
 from itc_mlir.dialects.itc import AttentionOp
+from itc_mlir.dialects.module import input_types
+from itc_mlir.dialects.types import shape_of
+from itc_mlir.dialects.varying import axes_of
 from itc_mlir.importers.torch.probes import verification_calls
 from itc_mlir.pytorch.calls import Arguments
 from itc_mlir.pytorch.verification import run_eager, verify_call
-from itc_mlir.support.arrays import as_tensor
+from itc_mlir.support.arrays import as_array, as_tensor
 from tools import random_graphs
 from tools.guard_pages import Guarded
 from tools.zoo.check import LOWEST_SQNR_DB, check
@@ -33,7 +36,7 @@ def assert_paths_agree(model, module, calls):
     native = Guarded(lowered.clone())
     itc.run_pipeline(lowered, "convert-itc-to-linalg")
     for inputs in calls:
-        call, arrays = Arguments.of(inputs, {}), [itc.arrays.as_array(x) for x in inputs]
+        call, arrays = Arguments.of(inputs, {}), [as_array(x) for x in inputs]
         try:
             expected = run_eager(model, call)
         except itc.InputError:  # It holds indices, which the cut has put out of range.
@@ -58,7 +61,8 @@ def assert_paths_agree(model, module, calls):
 def test_hard_cases(name):
     model, inputs = CASES[name]()
     module = itc.import_torch(model, inputs, dynamic=True)
-    others = [args for args, _ in verification_calls(module, (inputs, {}))]
+    shapes = [*map(shape_of, input_types(module))]
+    others = [args for args, _ in verification_calls(axes_of(module), shapes, (inputs, {}))]
     assert_paths_agree(model, module, [inputs, *others])
 
 

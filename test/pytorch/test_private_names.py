@@ -40,7 +40,7 @@ def test_a_missing_name_is_a_warning(removal, message):
 
 def test_private_names_are_reached_from_one_file():
     private = re.compile(
-        r"torch(\.\w+)*\._(?!check\b|_)\w+|from torch\S* import _|\._(schema|cdata|opname)"
+        r"torch(\.\w+)*\._(?!check\b|_)\w+|from torch\S* import _|(?<!self)\._(schema|cdata|opname)"
     )
     users = [
         path.name

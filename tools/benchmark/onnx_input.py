@@ -6,9 +6,8 @@ python -m tools.benchmark.onnx_input
 import argparse
 from functools import partial
 
-from itc_mlir.cli.onnx_runtime import runtime_call
-
 import itc_mlir as itc
+from itc_mlir.compiler.onnx_runtime import runtime_call
 from tools.benchmark.conversion import peer_file
 from tools.benchmark.linalg import THREADS, Call, report
 from tools.workloads import WORKLOADS

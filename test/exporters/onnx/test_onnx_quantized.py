@@ -8,6 +8,7 @@ from onnxruntime.quantization import QuantFormat, QuantType
 from support.onnx_files import onnx_function, saved_model
 
 import itc_mlir as itc
+from itc_mlir.compiler.onnx_runtime import runtime_call
 from itc_mlir.support.metrics import sqnr
 
 NET = """(float[n, 4, 8, 8] x) => (float[n, 6] y) {
@@ -58,8 +59,8 @@ UNSIGNED = {"weight_type": QuantType.QUInt8}
 )
 def test_every_layer_multiplies_integers(form, options, tmp_path):
     original, path = quantized(tmp_path, form, **options)
-    fast = itc.compile(itc.import_onnx(path))
-    (truth,), (theirs,) = (onnx_function(one, checked=False)(X) for one in (original, path))
+    fast, (truth,) = itc.compile(itc.import_onnx(path)), onnx_function(original, checked=False)(X)
+    _, (theirs,) = runtime_call(path, itc.import_onnx(path), [X])
     assert sqnr(theirs, fast(X)) > sqnr(truth, theirs) + 3
     products = [step for step in fast.executable.program.steps if step.multiply_adds]
     assert len(products) >= 4
