@@ -23,7 +23,7 @@ def _calls(name: str, precision: str) -> dict[str, Call]:
     return {
         "ITC from PyTorch, fp32": partial(direct, *inputs),
         "ITC from the file": partial(itc.compile(module, threads=THREADS), *inputs),
-        "ONNX Runtime": lambda: theirs()[0],
+        "ONNX Runtime": lambda: theirs[0]()[0],
     }
 
 

@@ -1,6 +1,6 @@
 """How the kernels of `itc.paged_attention` find their keys through its table."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from math import inf
@@ -9,6 +9,7 @@ from xdsl.ir import Operation
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import F32, I32, I64, shape_of
+from itc_mlir.lowering.kernels.attention.keys import KEY_BLOCK, KeyBlock
 from itc_mlir.lowering.kernels.builder import KernelBuilder, View
 from itc_mlir.lowering.kernels.builder.index import Position, round_up
 from itc_mlir.lowering.kernels.general.copies import with_dense_rows
@@ -16,22 +17,6 @@ from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.linalg.cache import checked_span
 from itc_mlir.lowering.scalar import Element, checked_index
 from itc_mlir.support.sizes import is_fixed
-
-KEY_BLOCK = 128
-"""With two vectors of queries, a block's scores take half of a small L1 cache."""
-
-
-@dataclass(frozen=True)
-class KeyBlock:
-    """Some keys and values, of which the first `count` are used."""
-
-    keys: View
-    values: View
-    count: Position
-    masked: Callable[[Element, Position, int, int], Element]
-    """Takes a vector of scores, their key, and the first and the number of their queries."""
-    is_whole: bool = False
-    """Whether those past `count` may be read too. They are then masked."""
 
 
 def is_paged(producer: Operation) -> bool:
@@ -82,7 +67,7 @@ def paged_blocks(
     keys, values = (k.scratch([KEY_BLOCK, x.shape[2]], F32) for x in (pages.key, pages.value))
     biases = pages.bias and k.scratch([KEY_BLOCK, round_up(count, lanes)], F32)
 
-    def masked(first: Position, score: Element, key: Position, at: int, width: int) -> Element:
+    def masked(first: Position, score: Element, key: Position, at: int) -> Element:
         column = k.number(first + key).to(I32)
         since, until = (k.load(ends, at, lanes=lanes) for ends in (firsts, stops))
         score = score + k.load(biases, key, at, lanes=lanes) if biases else score

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from itc_mlir.dialects.types import Shape
 from itc_mlir.lowering.kernels.builder import KernelBuilder, View
-from itc_mlir.lowering.kernels.builder.index import round_up
 from itc_mlir.lowering.kernels.general.loop_nest import LoopNest, Point, run_nest
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.scalar import Element
@@ -39,16 +38,6 @@ def in_layout(planner: KernelPlanner, view: View, layout: Shape | None = None) -
     )
     if key not in made:
         made[key] = copy(planner, view, View.allocate(view.shape, view.dtype, layout))
-    return made[key]
-
-
-def with_padded_rows(planner: KernelPlanner, view: View, multiple: int) -> View:
-    """A row-major copy, in which a vector may be read past the end of each row."""
-    made = planner.copies[view.buffer]
-    if (key := (view.offset, view.shape, view.strides, view.dtype, multiple)) not in made:
-        *outer, width = view.shape
-        padded = View.allocate((*outer, round_up(width, multiple)), view.dtype)
-        made[key] = copy(planner, view, padded.narrowed(len(outer), 0, width))
     return made[key]
 
 

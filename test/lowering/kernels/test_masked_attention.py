@@ -1,4 +1,4 @@
-"""Attention skips the keys past the last that a padding mask shows, and still gives PyTorch's."""
+"""Attention skips the keys that a mask hides, and still gives PyTorch's result."""
 
 from math import inf, nan
 
@@ -64,3 +64,27 @@ def test_a_large_finite_term_does_not_hide_a_key():
     *tensors, terms = padded_batch(40, is_additive=True)
     inputs = (*tensors, terms.clamp(min=torch.finfo().min))
     assert_like_eager(itc.compile(Net(attention).eval(), inputs), inputs)
+
+
+def windowed(_, query, key, value, mask):
+    return F.scaled_dot_product_attention(query, key, value, mask)
+
+
+@pytest.mark.parametrize("target", WIDTHS.values())
+@pytest.mark.parametrize("is_additive", [False, True])
+@pytest.mark.parametrize("varies", [False, True])
+@pytest.mark.sampled(2)
+def test_a_window_with_blind_queries_and_a_nan_outside_it(varies, is_additive, target):
+    def inputs(queries, keys):
+        mask = (torch.arange(queries)[:, None] - torch.arange(keys)).abs() < 20
+        mask = torch.stack([mask, mask.flip(1), torch.rand(mask.shape) < 0.02])
+        terms = torch.randn(mask.shape).masked_fill(~mask, -inf)
+        key, value = torch.randn(2, 2, 3, keys, 10)
+        value[1, 0, -1, 3] = nan
+        return torch.randn(2, 3, queries, 10), key, value, terms if is_additive else mask
+
+    torch.manual_seed(0)
+    fast = itc.compile(Net(windowed).eval(), inputs(411, 333), target=target, dynamic=varies)
+    for sizes in [(411, 333), *[(2, 150), (49, 7), (145, 145)] * varies]:
+        call = inputs(*sizes)
+        np.testing.assert_allclose(fast(*call), windowed(None, *call), rtol=1e-4, atol=1e-5)

@@ -1,0 +1,81 @@
+"""Rearranges a mask in the order that attention reads it, and finds the keys that it hides.
+
+This runs once for all the heads and layers that share the mask.
+"""
+
+from dataclasses import dataclass
+from math import inf
+
+from itc_mlir.dialects.types import BOOL, F32, I32, I64
+from itc_mlir.lowering.kernels.attention.keys import TALLEST_TILE
+from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
+from itc_mlir.lowering.kernels.builder.index import ceil_div
+from itc_mlir.lowering.kernels.planner import KernelPlanner
+from itc_mlir.lowering.scalar import Element
+
+
+@dataclass(frozen=True)
+class Mask:
+    """Both views start with the axes `[batch, head, vector of queries]`."""
+
+    terms: View
+    """`[key, lane]`, with some hidden keys past the last."""
+    spans: View
+    """The first key that any of the queries sees, and the one after the last."""
+
+    def of_head(self, n: Position, head: Position) -> "Mask":
+        return Mask(self.terms[n, head], self.spans[n, head])
+
+    def term(self, k: KernelBuilder, vector: Position, key: Position) -> Element:
+        return _additive(k, k.load(self.terms, vector, key, 0, lanes=k.target.lanes))
+
+
+def packed_mask(planner: KernelPlanner, mask: View) -> Mask:
+    """`mask` is broadcast to `[batch, head, query, key]`."""
+    lanes, keys, made = planner.target.lanes, mask.shape[3], planner.copies[mask.buffer]
+    distinct = mask.unbroadcast()
+    distinct = distinct.broadcast_to((*distinct.shape[:3], keys))
+    names = [(part, mask.offset, distinct.shape, distinct.strides) for part in ("terms", "spans")]
+    if names[0] not in made:
+        grid = (*distinct.shape[:2], ceil_div(distinct.shape[2], lanes))
+        made[names[0]] = View.allocate((*grid, keys + TALLEST_TILE, lanes), mask.dtype)
+        made[names[1]] = View.allocate((*grid, 2), I32)
+        planner.launch("attention_mask", grid[:2], _pack, distinct, Mask(*(made[x] for x in names)))
+    outer = (*mask.shape[:2], ceil_div(mask.shape[2], lanes))
+    return Mask(*(x.broadcast_to((*outer, *x.shape[3:])) for x in map(made.__getitem__, names)))
+
+
+def _pack(k: KernelBuilder, mask: View, packed: Mask) -> None:
+    source, packed, lanes = mask[k.task], packed.of_head(*k.task), k.target.lanes
+    (queries, keys), is_bool = source.shape, mask.dtype == BOOL
+    hidden = k.constant(False, BOOL) if is_bool else k.constant(-inf, F32)
+    for vector in k.loop(packed.terms.shape[0]):
+        numbers = (k.least(vector * lanes + n, queries - 1) for n in range(lanes))
+        rows, terms = [source[k.settled(n)] for n in numbers], packed.terms[vector]
+        first, stop = (k.variable(k.broadcast(k.number(n).to(I32), lanes)) for n in (keys, 0))
+        for at, count in k.tiles(keys, lanes):
+            square = [k.padded(k.broadcast(k.load(x, at, lanes=count), count), lanes) for x in rows]
+            wide = [row.to(I32) if is_bool else row for row in square]
+            for offset, column in enumerate(k.transposed(wide)[:count]):
+                k.store(column := column.to(mask.dtype), terms, at + offset, 0)
+                is_hidden = k.compare("eq", _additive(k, column), -inf)
+                key = k.number(at + offset).to(I32)
+                first.value = k.select(is_hidden, first.value, k.minimum(first.value, key))
+                stop.value = k.select(is_hidden, stop.value, key + 1)
+        for key in k.loop(keys, keys + TALLEST_TILE):
+            k.store(hidden, terms, key, 0, lanes=lanes)
+        k.store(k.across_lanes(first.value, k.minimum), packed.spans, vector, 0)
+        k.store(k.across_lanes(stop.value, k.maximum), packed.spans, vector, 1)
+
+
+def seen_span(k: KernelBuilder, mask: Mask, vector: Position, count: int) -> list[Element]:
+    """For `count` vectors of queries from that one on."""
+    first, stop = (k.load(mask.spans, vector, end) for end in (0, 1))
+    for later in range(1, count):
+        first = k.minimum(first, k.load(mask.spans, vector + later, 0))
+        stop = k.maximum(stop, k.load(mask.spans, vector + later, 1))
+    return [first.to(I64), stop.to(I64)]
+
+
+def _additive(k: KernelBuilder, mask: Element) -> Element:
+    return k.select(mask, k.constant(0, F32), -inf) if mask.dtype == BOOL else mask
