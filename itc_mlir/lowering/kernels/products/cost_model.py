@@ -158,7 +158,9 @@ def _reads_from_outside(
     all_bands = problem.geometry.output[0] * tiling.bands
     if tiling.parts_outermost:
         parts, bands = ceil_div(tasks, all_bands), min(tasks, all_bands)
-        weights_stay, inputs_stay = weights + inputs < room, bands * inputs + 2 * panel < room
+        # The panel that a task prefetches and the last task's inputs are still in the cache too.
+        weights_stay = weights + panel + 2 * inputs < room
+        inputs_stay = bands * inputs + 2 * panel < room
     else:
         parts, bands = min(tasks, tiling.parts), ceil_div(tasks, tiling.parts)
         weights_stay, inputs_stay = parts * weights + inputs < room, True
