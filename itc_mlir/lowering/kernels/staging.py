@@ -7,7 +7,7 @@ channels-last and quantizes it, so those steps need no separate pass over memory
 from collections.abc import Callable
 
 from itc_mlir.dialects.types import I32, I64, U8, U16, DType
-from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
+from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, Span, View
 from itc_mlir.lowering.kernels.builder.index import ceil_div, round_up
 from itc_mlir.lowering.kernels.expression import Expression
 from itc_mlir.lowering.kernels.layer import WORD_PIXELS, RowLayer, Rows
@@ -113,6 +113,18 @@ class SlidingRows:
         for row in k.loop(start, first + self._count):
             self._staged.stage(row % self._count, row)
         return lambda row: self._staged.rows[row % self._count]
+
+
+def staged_band(
+    k: KernelBuilder, layer: RowLayer, image: Expression, n: Position, rows: Span, most: int
+) -> Rows:
+    """The input under those rows of the output, of which there are at most `most`."""
+    geometry = layer.geometry
+    staged = StagedRows(k, layer, geometry.input_rows(most), row_writer(k, image, n))
+    top = geometry.input_row(rows.start, 0)
+    for row in k.loop(top, geometry.input_row(rows.stop - 1, 0) + geometry.input_rows(1)):
+        staged.stage(row - top, row)
+    return lambda row: staged.rows[row - top]
 
 
 def row_writer(k: KernelBuilder, image: Expression, n: Position) -> WriteRow:

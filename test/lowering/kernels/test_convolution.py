@@ -21,7 +21,7 @@ class Residual(nn.Sequential):
         return (super().forward(x) + x).relu()
 
 
-def kernels_checked_against_eager(model, x, target, threads=2, rank=0):
+def kernels_checked_against_eager(model, x, target, threads=2, rank=0, rtol=1e-4):
     module = itc.import_torch(model.eval(), (x,))
     itc.run_pipeline(module, "default-pipeline")
     resolved = resolve_target(target)
@@ -31,7 +31,7 @@ def kernels_checked_against_eager(model, x, target, threads=2, rank=0):
     program = build_program(plan, resolved, threads, PackedWeights())
     (got,) = Executable(program, threads)(x.numpy())
     with torch.no_grad():
-        np.testing.assert_allclose(got, model(x).numpy(), rtol=1e-4, atol=1e-4)
+        np.testing.assert_allclose(got, model(x).numpy(), rtol=rtol, atol=1e-4)
     return [step.kernel.rpartition("_")[0] for step in program.steps]
 
 
@@ -54,6 +54,36 @@ def test_winograd_keeps_nan_and_infinity_in_their_places():
     x = torch.randn(1, 64, 16, 16)
     x[0, 3, 0, 0], x[0, 9, 5, 6], x[0, 60, 12, 11] = torch.inf, torch.nan, -torch.inf
     assert "winograd" in kernels_checked_against_eager(nn.Conv2d(64, 64, 3, padding=1), x, None)
+
+
+LINES = {
+    "three taps": (64, 64, 3, {"padding": 1}),
+    "two pieces": (40, 70, 7, {"padding": 9, "dilation": 3}),
+    "three pieces, no padding": (35, 48, 11, {"dilation": 5}),
+    "a long dilation": (64, 64, 5, {"dilation": 17, "bias": False}),
+    "strided": (64, 128, 8, {"stride": 4, "padding": 2}),
+    "strided, with an odd length": (48, 64, 15, {"stride": 2, "padding": 7}),
+    "grouped": (96, 120, 32, {"groups": 3, "padding": 16}),
+}
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("name", LINES)
+@pytest.mark.sampled(2)
+def test_winograd_along_a_line(name, threads):
+    *sizes, options = LINES[name]
+    model = nn.Sequential(nn.LeakyReLU(), nn.Conv1d(*sizes, **options), nn.Tanh())
+    x = torch.randn(2, sizes[0], 1001)
+    assert kernels_checked_against_eager(model, x, None, threads).count("winograd") == 1
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, 1e30, 1e6])
+@pytest.mark.parametrize("size", [3, 7])
+@pytest.mark.sampled(2)
+def test_an_extreme_input_reaches_only_the_outputs_that_see_it(size, value):
+    model, x = nn.Conv1d(64, 64, size, padding=1), torch.randn(1, 64, 400)
+    x[0, 5, 20::41] = value
+    assert "winograd" in kernels_checked_against_eager(model, x, None, rtol=1e-2)
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -74,6 +74,12 @@ MODELS = {
         lambda: nn.Sequential(nn.Conv1d(1, 20, 5, 2, 2), nn.GELU(), nn.Conv1d(20, 8, 3, 1, 1)),
         (2, 1, 50),
     ),
+    "lines": (
+        lambda: nn.Sequential(
+            nn.Conv1d(1, 36, 1), nn.Conv1d(36, 44, 7, 1, 9, 3), nn.Conv1d(44, 64, 16, 2, 8)
+        ),
+        (2, 1, 600),
+    ),
     "runs": (
         lambda: Net(
             residual, strided=conv(3, 20, 3, stride=2, padding=1), second=conv(3, 20, 1, stride=2)
@@ -109,6 +115,7 @@ CASES += [("linear", preset) for preset in ("w8a8", "w8a16", "w8a8-dynamic", "w4
 CASES += [(name, "w8a8") for name in ("runs", "winograd", "chain", "depthwise")]
 KERNELS = {
     "winograd": "winograd",
+    "lines": "winograd",
     "chain": "conv_depthwise_conv",
     "causal": "rotary",
     "gru": "recurrent",

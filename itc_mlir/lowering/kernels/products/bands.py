@@ -4,18 +4,23 @@ from itertools import product
 from math import prod
 
 from itc_mlir.dialects.types import FLOATS
-from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, Span, View
+from itc_mlir.lowering.kernels.builder import KernelBuilder, View
 from itc_mlir.lowering.kernels.builder.index import ceil_div
 from itc_mlir.lowering.kernels.expression import Expression
 from itc_mlir.lowering.kernels.general.copies import with_dense_rows
-from itc_mlir.lowering.kernels.layer import Rows
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.kernels.products.cost_model import ranked_tilings
 from itc_mlir.lowering.kernels.products.dense import Ahead, DenseLayer, Tile
 from itc_mlir.lowering.kernels.products.tiling import Pixels, Tiling
 from itc_mlir.lowering.kernels.products.varying import for_each_call
-from itc_mlir.lowering.kernels.products.winograd import run_winograd, winograd_plans
-from itc_mlir.lowering.kernels.staging import StagedRows, readable, row_writer
+from itc_mlir.lowering.kernels.products.winograd import (
+    LineTiling,
+    line_plans,
+    run_lines,
+    run_winograd,
+    winograd_plans,
+)
+from itc_mlir.lowering.kernels.staging import readable, staged_band
 from itc_mlir.support.sizes import is_fixed, least
 from itc_mlir.support.targets import CACHE_LINE
 
@@ -31,6 +36,7 @@ def run_dense(planner: KernelPlanner, layer: DenseLayer, image: Expression, outp
         planner.threads_for(int(compute + fetch)) if is_fixed(output.size) else planner.threads
     )
     options = [
+        *line_plans(target, layer),
         *winograd_plans(target, layer, threads),
         *ranked_tilings(target, problem, threads, staged),
     ]
@@ -46,6 +52,8 @@ def run_dense(planner: KernelPlanner, layer: DenseLayer, image: Expression, outp
                 multiply_adds=layer.multiply_adds,
                 integer=layer.dtype not in FLOATS,
             )
+        case LineTiling() as plan:
+            run_lines(planner, layer, plan, image, output)
         case plan:
             rows = image.mapped(lambda v: with_dense_rows(planner, v) if v.strides[3] else v)
             run_winograd(planner, layer, plan, rows, output)
@@ -60,22 +68,12 @@ def _multiply_band(
         k.share(band, tiling.bands, output.shape[1], tiling.height),
         readable(layer, image),
     )
-    source = direct[n].__getitem__ if direct else _stage_band(k, layer, tiling, image, n, rows)
+    most = tiling.band_rows(output.shape[1])
+    source = direct[n].__getitem__ if direct else staged_band(k, layer, image, n, rows, most)
     for tile in layer.tiles(k, tiling, n, rows, part, layer.problem.pixels is Pixels.RUN):
         _prefetch_residuals(k, layer, tile)
         ahead = _next_weights(k, layer, tiling, tile)
         layer.compute_tile(k, tile, source, output[n].__getitem__, ahead)
-
-
-def _stage_band(
-    k: KernelBuilder, layer: DenseLayer, tiling: Tiling, image: Expression, n: Position, rows: Span
-) -> Rows:
-    geometry, write = layer.geometry, row_writer(k, image, n)
-    staged = StagedRows(k, layer, geometry.input_rows(tiling.band_rows(geometry.output[1])), write)
-    top = geometry.input_row(rows.start, 0)
-    for row in k.loop(top, geometry.input_row(rows.stop - 1, 0) + geometry.input_rows(1)):
-        staged.stage(row - top, row)
-    return lambda row: staged.rows[row - top]
 
 
 def _prefetch_residuals(k: KernelBuilder, layer: DenseLayer, tile: Tile) -> None:
