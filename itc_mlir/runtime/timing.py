@@ -12,7 +12,8 @@ from itc_mlir.runtime.executable import Executable
 def step_seconds(executable: Executable, inputs: Sequence[Any], runs: int) -> NDArray[np.float64]:
     """Run the model, and give a row for each run with a column for each step.
 
-    A step in a loop has the time of its last round, and one that did not run has 0.
+    A step in a loop has the time of its last round, and the earlier rounds count for the step
+    before the loop. A step that did not run has 0.
     """
     buffers, (sizes, *_) = executable.prepare(inputs)
     addresses = [buffer.ctypes.data for buffer in buffers] + sizes

@@ -70,6 +70,12 @@ MODELS = {
         (4, 9, 5),
     ),
     "gru": (lambda: Net(lambda m, x: m.net(x)[0], net=nn.GRU(5, 19, batch_first=True)), (2, 9, 5)),
+    "wide gru": (
+        lambda: Net(
+            lambda m, x: m.net(x)[0], net=nn.GRU(5, 229, batch_first=True, bidirectional=True)
+        ),
+        (2, 9, 5),
+    ),
     "audio": (
         lambda: nn.Sequential(nn.Conv1d(1, 20, 5, 2, 2), nn.GELU(), nn.Conv1d(20, 8, 3, 1, 1)),
         (2, 1, 50),
@@ -119,6 +125,7 @@ KERNELS = {
     "chain": "conv_depthwise_conv",
     "causal": "rotary",
     "gru": "recurrent",
+    "wide gru": "jump",
     "attention": "attention",
     "softmax": "softmax",
     "matmul": "matmul",
