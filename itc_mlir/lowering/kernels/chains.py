@@ -7,6 +7,7 @@ from xdsl.ir import Operation
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import dtype_of, shape_of
+from itc_mlir.lowering.kernels.builder import View
 from itc_mlir.lowering.kernels.describe import (
     channels_last,
     in_two_axes,
@@ -20,6 +21,7 @@ from itc_mlir.lowering.kernels.expression import (
     has_elements,
     members_of,
 )
+from itc_mlir.lowering.kernels.general.copies import with_dense_rows
 from itc_mlir.lowering.kernels.image.rows import run_by_rows
 from itc_mlir.lowering.kernels.layer import POINTWISE
 from itc_mlir.lowering.kernels.planner import KernelPlanner
@@ -56,12 +58,19 @@ def lower_chain(planner: KernelPlanner, chain: Sequence[Operation]) -> None:
         image = Expression.reading(source, planner.view(source))
     order = channels_last(first, len(shape_of(last.results[0])))
     image = image.arranged(planner, order, layers[0].geometry.input)
+    if layers[0].geometry.input[3] >= planner.target.lanes:
+        # Staging would gather each vector of a channels-first image.
+        image = image.mapped(lambda v: with_dense_rows(planner, v) if _is_planar(v) else v)
     output = allocate_output(planner, last, order, layers[-1].geometry.output)
     match layers:
         case [DenseLayer() as layer]:
             run_dense(planner, layer, image, output)
         case _:
             run_by_rows(planner, layers, image, output)
+
+
+def _is_planar(view: View) -> bool:
+    return 0 not in view.strides[1::2] and view.strides[3] != 1 and view.dtype.itemsize == 4
 
 
 def _next_layer_reading(op: Operation) -> Operation | None:

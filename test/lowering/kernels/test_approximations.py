@@ -9,12 +9,13 @@ from support.op_case import build_module
 from itc_mlir.compiler.backend.native import compile_native
 from itc_mlir.dialects import itc
 
-MAGNITUDES = np.concatenate([np.geomspace(1e-30, 200, 20_000), np.linspace(0, 12, 20_001)])
+MAGNITUDES = np.concatenate([np.geomspace(1e-30, 200, 20_000), np.linspace(0, 12, 20_001), [88.72]])
 INPUTS = np.concatenate([MAGNITUDES, -MAGNITUDES, [np.inf, -np.inf, np.nan]]).astype(np.float32)
 
 
 @pytest.mark.parametrize(
-    ("op", "exact"), [(itc.ExpOp, np.exp), (itc.ErfOp, special.erf), (itc.TanhOp, np.tanh)]
+    ("op", "exact"),
+    [(itc.ExpOp, np.exp), (itc.Expm1Op, np.expm1), (itc.ErfOp, special.erf), (itc.TanhOp, np.tanh)],
 )
 def test_within_a_few_last_places(op, exact):
     (got,) = compile_native(build_module(op, INPUTS))(INPUTS)
@@ -51,7 +52,7 @@ LEFT, RIGHT = (
 @pytest.mark.parametrize(
     ("op", "exact"),
     [
-        *((itc.LogOp, np.log), (itc.Log1pOp, np.log1p), (itc.Expm1Op, np.expm1)),
+        *((itc.LogOp, np.log), (itc.Log1pOp, np.log1p)),
         *((itc.SinOp, np.sin), (itc.CosOp, np.cos), (itc.Atan2Op, np.arctan2)),
         (itc.RemOp, np.fmod),
     ],

@@ -60,7 +60,7 @@ LINES = {
     "three taps": (64, 64, 3, {"padding": 1}),
     "two pieces": (40, 70, 7, {"padding": 9, "dilation": 3}),
     "three pieces, no padding": (35, 48, 11, {"dilation": 5}),
-    "a long dilation": (64, 64, 5, {"dilation": 17, "bias": False}),
+    "a long dilation": (64, 64, 8, {"dilation": 17, "bias": False}),
     "strided": (64, 128, 8, {"stride": 4, "padding": 2}),
     "strided, with an odd length": (48, 64, 15, {"stride": 2, "padding": 7}),
     "grouped": (96, 120, 32, {"groups": 3, "padding": 16}),

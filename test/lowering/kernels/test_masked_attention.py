@@ -74,6 +74,7 @@ def windowed(_, query, key, value, mask):
 @pytest.mark.parametrize("is_additive", [False, True])
 @pytest.mark.parametrize("varies", [False, True])
 @pytest.mark.sampled(2)
+@pytest.mark.filterwarnings("ignore:axis")
 def test_a_window_with_blind_queries_and_a_nan_outside_it(varies, is_additive, target):
     def inputs(queries, keys):
         mask = (torch.arange(queries)[:, None] - torch.arange(keys)).abs() < 20

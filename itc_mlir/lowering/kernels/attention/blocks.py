@@ -161,14 +161,8 @@ class _QueryBlock:
     def load_queries(self, queries: View, start: Position) -> None:
         k, scale = self.k, self.op.scale.value.data
         for first in k.loop(0, self.count, self.lanes):
-            numbers = (start + first + row for row in range(min(self.count, self.lanes)))
-            sources = [queries[k.settled(k.least(n, queries.shape[0] - 1))] for n in numbers]
-            for feature, width in k.tiles(queries.shape[1], self.lanes):
-                rows = [k.padded(k.load(x, feature, lanes=width), self.lanes) for x in sources]
-                rows = [k.broadcast(row, self.lanes) for row in rows]
-                columns = k.transposed(rows + [self.zero] * (self.lanes - len(rows)))
-                for offset, column in enumerate(columns[:width]):
-                    k.store(column * scale, self.scratch.queries, feature + offset, first)
+            for feature, column in k.columns(queries, start + first):
+                k.store(column * scale, self.scratch.queries, feature, first)
 
     def attend(self, blocks: Iterator[KeyBlock]) -> None:
         k = self.k

@@ -47,21 +47,15 @@ def packed_mask(planner: KernelPlanner, mask: View) -> Mask:
 
 def _pack(k: KernelBuilder, mask: View, packed: Mask) -> None:
     source, packed, lanes = mask[k.task], packed.of_head(*k.task), k.target.lanes
-    (queries, keys), is_bool = source.shape, mask.dtype == BOOL
-    hidden = k.constant(False, BOOL) if is_bool else k.constant(-inf, F32)
+    keys, hidden = source.shape[1], k.constant(False if mask.dtype == BOOL else -inf, mask.dtype)
     for vector in k.loop(packed.terms.shape[0]):
-        numbers = (k.least(vector * lanes + n, queries - 1) for n in range(lanes))
-        rows, terms = [source[k.settled(n)] for n in numbers], packed.terms[vector]
+        terms = packed.terms[vector]
         first, stop = (k.variable(k.broadcast(k.number(n).to(I32), lanes)) for n in (keys, 0))
-        for at, count in k.tiles(keys, lanes):
-            square = [k.padded(k.broadcast(k.load(x, at, lanes=count), count), lanes) for x in rows]
-            wide = [row.to(I32) if is_bool else row for row in square]
-            for offset, column in enumerate(k.transposed(wide)[:count]):
-                k.store(column := column.to(mask.dtype), terms, at + offset, 0)
-                is_hidden = k.compare("eq", _additive(k, column), -inf)
-                key = k.number(at + offset).to(I32)
-                first.value = k.select(is_hidden, first.value, k.minimum(first.value, key))
-                stop.value = k.select(is_hidden, stop.value, key + 1)
+        for key, column in k.columns(source, vector * lanes):
+            k.store(column, terms, key, 0)
+            is_hidden, number = k.compare("eq", _additive(k, column), -inf), k.number(key).to(I32)
+            first.value = k.select(is_hidden, first.value, k.minimum(first.value, number))
+            stop.value = k.select(is_hidden, stop.value, number + 1)
         for key in k.loop(keys, keys + TALLEST_TILE):
             k.store(hidden, terms, key, 0, lanes=lanes)
         k.store(k.across_lanes(first.value, k.minimum), packed.spans, vector, 0)

@@ -5,12 +5,13 @@ a few units in the last place, and gives NaN for NaN.
 """
 
 from collections.abc import Sequence
-from math import log
+from math import factorial, log
 
 from itc_mlir.dialects.types import F32, I32
 from itc_mlir.lowering.scalar import Element
 
 _EXP = (1.0, 0.999999707, 0.499991495, 0.166676362, 0.0418979307, 0.00829031483)
+_EXPM1 = tuple(1 / factorial(power) for power in range(2, 8))
 _ERF = (
     (1.12837911, 0.189667523, 0.0526681766, 0.00373837654, 0.000285062997, 2.06646951e-06),
     (1.0, 0.501421273, 0.113819249, 0.0149143385, 0.00115738378, 3.82700237e-05),
@@ -46,6 +47,14 @@ def sigmoid_divisor(x: Element) -> Element:
     return x.builder.fma(fraction, _power_of_two(biased), 1.0)
 
 
+def expm1(x: Element) -> Element:
+    """From half of `2**n`, since the whole may overflow where the result does not."""
+    rest, biased = _reduced(x.builder.clamp(x, -20.0, 89.0), lowered=1, is_exact_far_out=True)
+    half, small = _power_of_two(biased), x.builder.fma(rest * rest, polynomial(rest, _EXPM1), rest)
+    result = x.builder.fma(half, small, half - 0.5) * 2
+    return x.builder.select(x * x < 1e-20, x, result)
+
+
 def erf(x: Element) -> Element:
     return _saturating_odd(x, *_ERF, reach=4.2)
 
@@ -58,13 +67,19 @@ def _split_exp(
     x: Element, lowered: int = 0, is_exact_far_out: bool = False
 ) -> tuple[Element, Element]:
     """`exp(x)` as a factor near `2**lowered`, and an integer that ends in a biased exponent."""
+    rest, biased = _reduced(x, lowered, is_exact_far_out)
+    return polynomial(rest, [term * 2**lowered for term in _EXP]), biased
+
+
+def _reduced(x: Element, lowered: int, is_exact_far_out: bool) -> tuple[Element, Element]:
+    """What is left of `x` after the nearest multiple of ln 2, and that multiple as an exponent."""
     b, offset = x.builder, _ROUNDER + _EXPONENT_BIAS - lowered
     rounded = b.fma(x, _LOG2_E, offset)
     power = rounded - offset
     # As an `f32`, ln 2 is off by 2e-9, which counts only far from 0.
     rest = b.fma(power, -log(2), x)
     rest = b.fma(power, _LN2_EXCESS, rest) if is_exact_far_out else rest
-    return polynomial(rest, [term * 2**lowered for term in _EXP]), rounded.read_as(I32)
+    return rest, rounded.read_as(I32)
 
 
 def _power_of_two(biased: Element) -> Element:

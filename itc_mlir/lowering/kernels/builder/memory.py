@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import IndexType, IntegerAttr, MemRefType, i64
 from xdsl.ir import Block, Region, SSAValue
 
 from itc_mlir.dialects import kernel
-from itc_mlir.dialects.types import BOOL, I8, DType, Shape, memref_type, storage_dtype
+from itc_mlir.dialects.types import BOOL, I8, I32, DType, Shape, memref_type, storage_dtype
 from itc_mlir.lowering.kernels.builder.control import ControlBuilder
 from itc_mlir.lowering.kernels.builder.index import Position, ceil_div, unravel
 from itc_mlir.lowering.kernels.builder.vectors import lanes_of, value_type
@@ -88,6 +88,16 @@ class KernelBuilder(ControlBuilder):
         else:
             op = vector.StoreOp if lanes else memref.StoreOp
             self.block.add_op(op.create(operands=[stored, buffer, self.index_value(offset)]))
+
+    def columns(self, matrix: View, top: Position) -> Iterator[tuple[Position, Element]]:
+        """Each column of a vector's worth of rows from `top` on. The last row fills it up."""
+        (rows, columns), lanes = matrix.shape, self.target.lanes
+        sources = [matrix[self.settled(self.least(top + n, rows - 1))] for n in range(lanes)]
+        for at, count in self.tiles(columns, lanes):
+            read = (self.broadcast(self.load(row, at, lanes=count), count) for row in sources)
+            wide = (row.to(I32) if row.dtype == BOOL else row for row in read)
+            square = self.transposed([self.padded(row, lanes) for row in wide])
+            yield from ((at + n, square[n].to(matrix.dtype)) for n in range(count))
 
     def prefetch(self, view: View, *index: Position, level: int = 1) -> None:
         if view.buffer.is_number:

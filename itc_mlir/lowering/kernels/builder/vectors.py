@@ -51,7 +51,7 @@ _APPROXIMATIONS: dict[tuple[OpClass, DType], Callable[..., Element]] = {
     (math.TanhOp, F32): approximations.tanh,
     (math.LogOp, F32): wide_approximations.log,
     (math.Log1pOp, F32): wide_approximations.log1p,
-    (math.ExpM1Op, F32): wide_approximations.expm1,
+    (math.ExpM1Op, F32): approximations.expm1,
     (math.SinOp, F32): wide_approximations.sin,
     (math.CosOp, F32): wide_approximations.cos,
     (math.Atan2Op, F32): wide_approximations.atan2,
@@ -191,13 +191,15 @@ class VectorBuilder(ScalarBuilder):
 
     def transposed(self, rows: Sequence[Element]) -> list[Element]:
         """Transpose a square of vectors whose number is a power of two."""
-        count, half = len(rows), len(rows) // 2
-        low = [lane + side for lane in range(half) for side in (0, count)]
-        high = [pick + half for pick in low]
-        for _ in range(count.bit_length() - 1):
-            pairs = zip(rows[:half], rows[half:], strict=True)
-            rows = [self.shuffle(a, b, picks) for a, b in pairs for picks in (low, high)]
-        return list(rows)
+        rows, count = [*rows], len(rows)
+        for gap in (1 << bit for bit in range(count.bit_length() - 1)):
+            # Exchange one bit of the row's number with that of the lane's.
+            low = [count + lane - gap if lane & gap else lane for lane in range(count)]
+            high = [pick + gap for pick in low]
+            for top in (row for row in range(count) if not row & gap):
+                pair = rows[top], rows[top + gap]
+                rows[top], rows[top + gap] = (self.shuffle(*pair, picks) for picks in (low, high))
+        return rows
 
     def dot(self, kind: str, total: Element, lhs: Element, rhs: Element) -> Element:
         """A `kernel.dot` of `i32` vectors."""

@@ -40,12 +40,6 @@ def exp(x: Element) -> Element:
     return (fraction + 1) * _power_of_two(half) * _power_of_two(total - half)
 
 
-def expm1(x: Element) -> Element:
-    fraction, biased = _split_exp(x.builder.clamp(x, -20.0, 89.0).to(F64), terms=9)
-    power = _power_of_two(biased)
-    return x.builder.fma(fraction, power, power - 1).to(F32).apply(math.CopySignOp, x)
-
-
 def sin(x: Element) -> Element:
     return x.builder.select(_magnitude(x) < 2.0**-13, x, _sine_of_turns(_turns(x)))
 

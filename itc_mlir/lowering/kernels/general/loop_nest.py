@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
-from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
+from itc_mlir.dialects.types import Shape
+from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, Span, View
 from itc_mlir.lowering.kernels.builder.index import ceil_div, unravel
 from itc_mlir.lowering.kernels.general.reduction import Combiner, reduce_across_lanes
 from itc_mlir.lowering.kernels.planner import KernelPlanner
@@ -15,6 +16,8 @@ from itc_mlir.support.targets import Target
 _BLOCK = 1024
 """The most elements of the vector loop in one unit of work."""
 _TASKS_PER_THREAD = 2
+_TILE_ROWS, _TILE_COLUMNS = 32, 64
+"""Of a tile that is transposed. Each side takes whole cache lines."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,8 @@ class _Schedule:
     width: int
     across_lanes: bool
     """Whether the vector loop is a reduction."""
+    transposed: int = -1
+    """The parallel axis along which some inputs are contiguous, if the nest runs in tiles."""
 
     def apply(
         self, k: KernelBuilder, index: Sequence[Position], lanes: int, current: list[Element]
@@ -81,20 +86,26 @@ def run_nest(planner: KernelPlanner, kind: str, nest: LoopNest) -> None:
     blocks = (
         1 if schedule.across_lanes else ceil_div(schedule.width, _block_size(planner, schedule))
     )
-    units = prod(schedule.parallel) * blocks
+    grid, generator = (*schedule.parallel, blocks), _run
+    if (axis := _transposed_axis(planner, schedule)) is not None:
+        rows = ceil_div(schedule.parallel[axis], _TILE_ROWS)
+        outer = (*schedule.parallel[:axis], rows, *schedule.parallel[axis + 1 :])
+        grid, generator = (*outer, ceil_div(schedule.width, _TILE_COLUMNS)), _run_in_tiles
+        schedule = replace(schedule, transposed=axis)
+    units = prod(grid)
     work = prod(shape) * (nest.cost + len(nest.views)) // planner.target.lanes
     threads = planner.threads_for(work)
     # One thread gets one task.
     tasks = least(
         units, least(threads * _TASKS_PER_THREAD, 1 + (threads - 1) * 2 * _TASKS_PER_THREAD)
     )
-    planner.launch(kind, (tasks,), _run, schedule, tasks, blocks, serves_empty=True)
+    planner.launch(kind, (tasks,), generator, schedule, tasks, grid, serves_empty=True)
 
 
-def _run(k: KernelBuilder, schedule: _Schedule, tasks: int, blocks: int) -> None:
-    share = k.share(k.task[0], tasks, prod(schedule.parallel) * blocks)
+def _run(k: KernelBuilder, schedule: _Schedule, tasks: int, grid: Shape) -> None:
+    share, blocks = k.share(k.task[0], tasks, prod(grid)), grid[-1]
     for unit in k.loop(share.start, share.stop):
-        *outer, block = unravel(unit, (*schedule.parallel, blocks))
+        *outer, block = unravel(unit, grid)
         if schedule.across_lanes:
             _reduce_to_scalar(k, schedule, outer)
             continue
@@ -103,6 +114,52 @@ def _run(k: KernelBuilder, schedule: _Schedule, tasks: int, blocks: int) -> None
             schedule.width, lanes, k.share(block, blocks, schedule.width, lanes)
         ):
             _compute_vector(k, schedule, outer, start, count)
+
+
+def _transposed_axis(planner: KernelPlanner, schedule: _Schedule) -> int | None:
+    """An axis along which an input is contiguous, where the vector loop would have to gather it."""
+    *extents, width = planner.axes.typical_shape((*schedule.parallel, schedule.width))
+    if schedule.reducing or schedule.across_lanes or width < planner.target.lanes:
+        return None
+    long = [axis for axis, extent in enumerate(extents) if extent >= planner.target.lanes]
+    return next((a for a in long if any(_lies_across(x, a) for x in schedule.nest.inputs)), None)
+
+
+def _lies_across(view: View, axis: int) -> bool:
+    return view.strides[axis] == 1 and view.strides[-1] not in (0, 1) and view.dtype.itemsize == 4
+
+
+def _run_in_tiles(k: KernelBuilder, schedule: _Schedule, tasks: int, grid: Shape) -> None:
+    """The inputs that lie across the vector loop are first transposed into scratch memory."""
+    share, nest, axis = k.share(k.task[0], tasks, prod(grid)), schedule.nest, schedule.transposed
+    for unit in k.loop(share.start, share.stop):
+        *outer, block = unravel(unit, grid)
+        top = outer[axis] = outer[axis] * _TILE_ROWS
+        rows = k.least(_TILE_ROWS, schedule.parallel[axis] - top)
+        span = Span(block * _TILE_COLUMNS, k.least((block + 1) * _TILE_COLUMNS, schedule.width))
+        inputs = [
+            _transposed(k, view, outer, axis, rows, span) if _lies_across(view, axis) else view
+            for view in nest.inputs
+        ]
+        tiled = replace(schedule, nest=replace(nest, inputs=inputs))
+        for row in k.loop(top, top + rows):
+            for start, count in k.tiles(schedule.width, _vector_lanes(k.target, schedule), span):
+                _compute_vector(k, tiled, [*outer[:axis], row, *outer[axis + 1 :]], start, count)
+
+
+def _transposed(
+    k: KernelBuilder, view: View, corner: list[Position], axis: int, rows: Position, columns: Span
+) -> View:
+    """A view that stands for this one within a tile."""
+    tile = k.scratch([_TILE_ROWS, _TILE_COLUMNS], view.dtype)
+    shape, strides = (view.shape[-1], rows), (view.strides[-1], 1)
+    matrix = replace(view[tuple(corner)], shape=shape, strides=strides)
+    for at in k.loop(columns.start, columns.stop, k.target.lanes):
+        for row, vector in k.columns(matrix, at):
+            k.store(vector, tile, row, at - columns.start)
+    steps = (*(_TILE_COLUMNS * (n == axis) for n in range(len(corner))), 1)
+    origin = 0 - corner[axis] * _TILE_COLUMNS - columns.start
+    return replace(tile, shape=view.shape, strides=steps, offset=origin)
 
 
 def _block_size(planner: KernelPlanner, schedule: _Schedule) -> int:

@@ -86,7 +86,7 @@ def _multiply(
 
 def _packed(k: KernelBuilder, matrix: View, first: Position, count: Position, width: int) -> View:
     """`count` columns from `first` on, as `[depth, width]`. The rest hold ordinary numbers."""
-    (depth, columns), lanes = matrix.shape, k.target.lanes
+    depth, lanes = matrix.shape[0], k.target.lanes
     panel = k.scratch([depth, width], F32)
     if matrix.strides[0] != 1 or matrix.strides[1] == 1:
         for step in k.loop(depth):
@@ -95,11 +95,7 @@ def _packed(k: KernelBuilder, matrix: View, first: Position, count: Position, wi
             for at, size in k.tiles(count, width):
                 k.store(k.load(matrix, step, first + at, lanes=size), panel, step, at, lanes=size)
         return panel
-    by_column = matrix.permuted((1, 0))
     for at in k.loop(0, width, lanes):
-        sources = [by_column[k.settled(k.least(first + at + n, columns - 1))] for n in range(lanes)]
-        for step, size in k.tiles(depth, lanes):
-            square = k.transposed([k.padded(k.load(x, step, lanes=size), lanes) for x in sources])
-            for offset, row in enumerate(square[:size]):
-                k.store(row, panel, step + offset, at)
+        for step, vector in k.columns(matrix.permuted((1, 0)), first + at):
+            k.store(vector, panel, step, at)
     return panel
