@@ -100,3 +100,11 @@ def test_a_part_that_loses_runs_in_pytorch(monkeypatch, runs):
     runs.clear()
     assert_close(fast(x), model(x))
     assert not runs
+
+
+def test_batches_that_were_equal_may_come_to_differ(compiles):
+    model = Net(lambda m, x, y: m.layer(x) @ y.T, layer=nn.Linear(8, 8)).eval()
+    fast = itc.accelerate(model)
+    for rows, others, count in ((3, 3, 1), (5, 5, 1), (2, 7, 2), (4, 6, 2), (2, 2, 2)):
+        assert_close(fast(*(args := (R(rows, 8), R(others, 8)))), model(*args))
+        assert len(compiles) == count

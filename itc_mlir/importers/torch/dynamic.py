@@ -26,6 +26,8 @@ class Wish:
     """Whether it is an error if the axis cannot vary."""
     low: int = 1
     high: int = _NO_LIMIT
+    same_as: Axis | None = None
+    """An axis that the trace may take to have the same size, as long as both vary."""
 
 
 Wishes = dict[Axis, Wish]

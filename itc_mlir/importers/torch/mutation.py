@@ -19,7 +19,7 @@ from itc_mlir.importers.torch.private import (
 
 _IN_PLACE = """
     add_ sub_ mul_ div_ clamp_ relu_ relu6_ hardtanh_ leaky_relu_ elu_ gelu_ silu_ mish_ sigmoid_
-    tanh_ hardswish_ hardsigmoid_
+    tanh_ hardswish_ hardsigmoid_ dropout_
 """.split()  # noqa: SIM905
 
 # A composite op may return its input, as dropout does, without saying so in its schema.
@@ -27,6 +27,8 @@ _COMPOSITES_THAT_ALLOCATE = """
     conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d linear matmul
     batch_norm group_norm instance_norm layer_norm max_pool2d relu6
 """.split()  # noqa: SIM905
+
+_REARRANGING = "reshape view flatten unflatten permute transpose contiguous dropout".split()  # noqa: SIM905
 
 _COPIED_ARGUMENT: dict[Any, int] = {
     torch.ops.aten.copy.default: 1,
@@ -98,8 +100,11 @@ def pure_target(node: Node) -> Any:
 def _is_private(node: Node) -> bool:
     """Whether the node's memory is new and has one reader."""
     op = node.target
-    if len(node.users) != 1 or not isinstance(op, OpOverload) or op.namespace != "aten":
+    readers = [user for user in node.users if user.target is not torch.ops.aten.sym_size.int]
+    if len(readers) != 1 or not isinstance(op, OpOverload) or op.namespace != "aten":
         return False
+    if name_of(op) in _REARRANGING:
+        return isinstance(source := node.args[0], Node) and _is_private(source)
     # An earlier in-place op is judged on its own, and is then as good as its pure form.
     if name_of(op) in _IN_PLACE or name_of(op) in _COMPOSITES_THAT_ALLOCATE:
         return True

@@ -68,7 +68,7 @@ class _Attempt:
         self._model, self._call, self._copy_weights = model, call, copy_weights
         self._shapes = [tuple(tensor.shape) for tensor in tensors_of(call)]
         self._names: list[str] = []
-        self._ties = set[tuple[Axis, Axis]]()
+        self._ties = {(axis, wish.same_as) for axis, wish in wishes.items() if wish.same_as}
 
     def describe(self, axis: Axis) -> str:
         number, position = axis

@@ -9,7 +9,7 @@ from torch.nn import Module
 
 from itc_mlir.compiler.quantization import Quantization
 from itc_mlir.importers.torch.copying import without_own_hooks
-from itc_mlir.importers.torch.dynamic import Wishes, all_axes
+from itc_mlir.importers.torch.dynamic import Wish, Wishes, all_axes
 from itc_mlir.importers.torch.private import pytree
 from itc_mlir.pytorch.accelerating.effects import Rehearsal
 from itc_mlir.pytorch.accelerating.fallbacks import AllInPyTorch, is_cache
@@ -115,10 +115,14 @@ def compile_form(
 
 
 def _wishes(call: Arguments, is_first: bool) -> Wishes:
-    """Most images have been resized alike, so their sides vary only once a second size has come."""
-    images = [
-        x.dim() > 3 and x.is_floating_point() and x.shape[1] <= _MOST_COLOURS
-        for x in call.tensors()
-    ]
-    wishes = all_axes(call.shapes()).items()
-    return {(n, axis): wish for (n, axis), wish in wishes if not (is_first and images[n] and axis)}
+    """The first compile assumes what most calls have: one batch, and images that are resized alike.
+
+    That trace is much quicker. A call that breaks the assumption compiles again, without it.
+    """
+    wishes, tensors = all_axes(call.shapes()), call.tensors()
+    for n, x in enumerate(tensors if is_first else ()):
+        if x.dim() > 3 and x.is_floating_point() and x.shape[1] <= _MOST_COLOURS:
+            wishes = {axis: wish for axis, wish in wishes.items() if axis[0] != n or not axis[1]}
+        if n and (n, 0) in wishes and x.shape[:1] == tensors[0].shape[:1]:
+            wishes[n, 0] = Wish(same_as=(0, 0))
+    return wishes
