@@ -8,9 +8,11 @@ from tools.sweep.__main__ import Verdict, check, page
 @pytest.mark.sampled(4)
 @pytest.mark.parametrize("architecture", ["afmoe", "bamba", "deepseek_v3", "t5"])
 def test_an_architecture_is_right(architecture):
-    assert check(architecture) == (Verdict.RIGHT, "")
+    assert [verdict for verdict, _ in check(architecture)] == [Verdict.RIGHT] * 2
 
 
 def test_the_page_counts_only_what_is_traced():
-    text = page({"a": Verdict.RIGHT, "b": Verdict.REFUSED, "c": Verdict.UNTRACED})
-    assert "Of the 2 architectures that `torch.export` traces, 1 are right." in text
+    others = [(one, Verdict.IN_PARTS) for one in (Verdict.REFUSED, Verdict.UNTRACED)]
+    text = page(dict(zip("abc", [(Verdict.RIGHT, Verdict.RIGHT), *others], strict=True)))
+    assert "Of the 2 architectures that `torch.export` traces, 1 are right" in text
+    assert "| right, with parts in PyTorch | 0 | 2 |" in text
