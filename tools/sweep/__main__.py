@@ -65,7 +65,8 @@ of each architecture that `AutoModel` knows in transformers {version}. It runs e
 - A model is not built if its default config cannot be made small, needs another package, or takes
   inputs that the sweep does not make up.
 
-Of the {traced} architectures that `torch.export` traces, {right} are right through `itc.compile`."""
+Of the {traced} architectures that `torch.export` traces, {right} are right through
+`itc.compile`."""
 
 
 def check(architecture: str) -> list[tuple[Verdict, str]]:

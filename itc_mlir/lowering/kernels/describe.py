@@ -161,9 +161,10 @@ def _weighted_layer(
     runs, channels = run_count(op), filters.shape[0] // groups
     by_run = reshaped(planner, filters, (1, groups, channels, runs, filters[0].size // runs))
     product = _product(planner.target, dtype, zero_point, by_run)
-    packed = pack(planner, product, by_run, bias)
-    kind = op.name.removeprefix("itc.")
-    return DenseLayer(kind, geometry, usual, dtype, zero_point, epilogue, product, packed)
+    packed = pack(planner, product, by_run, bias, zero_point)
+    # Without a window there is no padding, and layers that differ in their zero point share code.
+    kind, fill = op.name.removeprefix("itc."), 0 if window == POINTWISE else zero_point
+    return DenseLayer(kind, geometry, usual, dtype, fill, epilogue, product, packed)
 
 
 def _product(target: Target, dtype: DType, zero_point: int, weights: View) -> Product:
@@ -173,7 +174,7 @@ def _product(target: Target, dtype: DType, zero_point: int, weights: View) -> Pr
         return paired_product(target, dtype, zero_point, weights)
     is_matrix = target.matrix_dot and (dtype, weights.dtype) == (U8, I8)
     kind = MatrixProduct if is_matrix else ByteProduct
-    return kind(target, dtype, zero_point, weights.dtype == I4)
+    return kind(target, dtype, weights.dtype == I4)
 
 
 def _matmul_weights(planner: KernelPlanner, op: itc.MatmulOp, geometry: Geometry) -> View:

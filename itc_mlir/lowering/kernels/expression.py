@@ -129,6 +129,8 @@ class Expression:
         joined, lanes = k.concat([piece.vector for piece in pieces]), lanes_of(pieces[0].vector)
 
         def load(view: View) -> Element:
+            if not any(view.strides):
+                return k.load(view)
             parts = [k.load(view, *piece.place, lanes=lanes) for piece in pieces]
             is_one = all(part.ssa is parts[0].ssa for part in parts)
             return parts[0] if is_one else k.concat([k.broadcast(x, lanes) for x in parts])
@@ -188,8 +190,25 @@ def _over(
 ) -> Expression:
     inside = {produced, *(op.results[0] for op in ops)}
     read = [value for op in ops for value in op.operands if value not in inside]
-    views = {value: planner.view(value).broadcast_to(shape_of(result)) for value in read}
+    scales = _scales(ops)
+    stored = {x: _in_memory(planner.view(x)) if x in scales else planner.view(x) for x in read}
+    views = {value: view.broadcast_to(shape_of(result)) for value, view in stored.items()}
     return Expression(ops, views, result, produced, _fits_i32(ops))
+
+
+def _scales(ops: Sequence[Operation]) -> set[SSAValue]:
+    """The factors and offsets of a requantization, which differ between layers of one shape."""
+    if not ops or not isinstance(ops[-1], itc.QuantizeOp):
+        return set()
+    terms = (x for op in ops if isinstance(op, itc.MulOp | itc.AddOp) for x in op.operands)
+    return {x for x in terms if dtype_of(x) == F32 and uniform_value(x) not in (None, 0, 1)}
+
+
+def _in_memory(view: View) -> View:
+    """A lone number would be compiled into the kernel, which no other layer could then share."""
+    if not view.buffer.is_number:
+        return view
+    return View.constant(view.buffer.read().repeat(2), view.buffer.name)[0]
 
 
 def _fits_i32(ops: Sequence[Operation]) -> bool:

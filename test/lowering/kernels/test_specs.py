@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from support.field_cases import Net
 from torch import nn
 
 import itc_mlir as itc
@@ -83,3 +84,20 @@ def test_two_views_of_one_buffer_are_not_views_of_two():
     )
     assert same != other
     assert (one, two) == ([a.buffer], [a.buffer, b.buffer])
+
+
+@pytest.mark.parametrize("target", ["avx2", "avx512-vnni"])
+def test_quantized_layers_share_a_kernel_whatever_their_scales(target):
+    def kernels(blocks):
+        torch.manual_seed(0)
+        steps = (
+            Net(lambda m, x: (x + m.layer(x)).relu(), layer=nn.Conv2d(32, 32, 1))
+            for _ in range(blocks)
+        )
+        model = nn.Sequential(*steps)
+        module = itc.import_torch(model.eval(), (x := torch.randn(1, 32, 8, 8),))
+        itc.quantize(module, "w8a8", [(x,)])
+        itc.run_pipeline(module, "default-pipeline")
+        return len(plan_kernels(module, TARGETS[target], 2).kernels)
+
+    assert kernels(8) == kernels(4)

@@ -59,7 +59,7 @@ class Product(ABC):
         """Turn the last axis, a whole number of words long, into words."""
 
     @abstractmethod
-    def initial(self, weights: View, bias: Array | None) -> Array | None:
+    def initial(self, weights: View, bias: Array | None, zero_point: int) -> Array | None:
         """The accumulators' initial values, or None for zero. `weights` is as `Packed.plain`."""
 
     def weight(self, k: KernelBuilder, words: View, step: Position) -> Element:
@@ -98,7 +98,7 @@ class FloatProduct(Product):
     def pack(self, weights: Array) -> Array:
         return weights
 
-    def initial(self, weights: View, bias: Array | None) -> Array | None:
+    def initial(self, weights: View, bias: Array | None, zero_point: int) -> Array | None:
         return None if bias is None else bias[None]
 
     def inputs(self, k: KernelBuilder, run: View, step: Position) -> list[Element]:
@@ -188,7 +188,6 @@ class ByteProduct(Product):
 
     target: Target
     dtype: DType
-    zero_point: int
     nibbles: bool
 
     def __post_init__(self) -> None:
@@ -201,8 +200,8 @@ class ByteProduct(Product):
     def pack(self, weights: Array) -> Array:
         return words_of(weights, self.nibbles)
 
-    def initial(self, weights: View, bias: Array | None) -> Array | None:
-        zeros = np.array([self.zero_point >> 8 * plane & 255 for plane in range(self.planes)], I32)
+    def initial(self, weights: View, bias: Array | None, zero_point: int) -> Array | None:
+        zeros = np.array([zero_point >> 8 * plane & 255 for plane in range(self.planes)], I32)
         zeros -= 128 if self._kind == "i8" else 0
         sums = channel_sums(weights) * (16 if self.nibbles else 1)
         return -zeros[:, None] * sums if zeros.any() else None

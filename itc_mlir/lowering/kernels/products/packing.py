@@ -28,7 +28,9 @@ class Packed:
     """Constant weights before packing, as `[group, channel, run, element]`. Only plans see them."""
 
 
-def pack(planner: KernelPlanner, product: Product, weights: View, bias: View | None) -> Packed:
+def pack(
+    planner: KernelPlanner, product: Product, weights: View, bias: View | None, zero_point: int = 0
+) -> Packed:
     """Pack `[batch, group, channel, run, element]` weights, at run time if they must be."""
     lanes, name = planner.target.lanes, weights.buffer.name
     batch, groups, channels, runs, elements = weights.shape
@@ -44,7 +46,7 @@ def pack(planner: KernelPlanner, product: Product, weights: View, bias: View | N
         name,
         lambda: columns(product.pack(_padded(weights.read(), 4, word)), 2, lanes),
     )
-    initial = product.initial(weights[0], bias and bias.read())
+    initial = product.initial(weights[0], bias and bias.read(), zero_point)
     if initial is not None:
         initial = View.constant(
             _padded(initial.reshape(-1, groups, channels), 2, lanes), f"{name}.start"

@@ -33,12 +33,12 @@ _HIGHEST_PROMISING_ZERO = 64
 def paired_product(target: Target, dtype: DType, zero_point: int, weights: View) -> Product:
     nibbles = weights.dtype == I4
     if (dtype, weights.dtype) == (U8, I8) and has_headroom(weights.read()):
-        return BlockProduct(target, dtype, zero_point, nibbles)
+        return BlockProduct(target, dtype, nibbles)
     if dtype != U8:
-        return HalvedProduct(target, dtype, zero_point, nibbles)
+        return HalvedProduct(target, dtype, nibbles)
     if zero_point > _HIGHEST_PROMISING_ZERO:
-        return WidenedProduct(zero_point, 4 if nibbles else 8)
-    return CheckedProduct(target, dtype, zero_point, nibbles)
+        return WidenedProduct(4 if nibbles else 8)
+    return CheckedProduct(target, dtype, nibbles)
 
 
 class BlockProduct(ByteProduct):
@@ -63,8 +63,8 @@ class BlockProduct(ByteProduct):
         halves = np.add.reduceat(pairs.reshape(*words.shape, 2), starts, -2, I16) * -_CENTRE
         return np.insert(words, starts, np.ascontiguousarray(halves).view(I32)[..., 0], -1)
 
-    def initial(self, weights: View, bias: Array | None) -> Array | None:
-        return (_CENTRE - self.zero_point) * channel_sums(weights)[None]
+    def initial(self, weights: View, bias: Array | None, zero_point: int) -> Array | None:
+        return (_CENTRE - zero_point) * channel_sums(weights)[None]
 
     def add_run(self, k: KernelBuilder, factors: Factors, prefetch: Prefetch) -> None:
         blocks, rest = divmod(factors.runs[0].size // self.depth, BLOCK_STEPS)
@@ -95,7 +95,6 @@ class BlockProduct(ByteProduct):
 class WidenedProduct(Product):
     """Widens inputs to 16 bits during staging. Each half of a word packs several steps' weights."""
 
-    zero_point: int
     bits: int
 
     def __post_init__(self) -> None:
@@ -105,8 +104,8 @@ class WidenedProduct(Product):
     def pack(self, weights: Array) -> Array:
         return words_of_halves(weights, self.bits)
 
-    def initial(self, weights: View, bias: Array | None) -> Array | None:
-        return -self.zero_point * channel_sums(weights)[None]
+    def initial(self, weights: View, bias: Array | None, zero_point: int) -> Array | None:
+        return -zero_point * channel_sums(weights)[None]
 
     def weight(self, k: KernelBuilder, words: View, step: Position) -> Element:
         number = fixed(step % self.steps_per_word)
