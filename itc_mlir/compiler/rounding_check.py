@@ -42,7 +42,7 @@ def check_against_interpreter(
         if trial is None:
             return
         inputs, expected = trial
-        results = executable(*inputs)
+        results = executable(*map(np.copy, inputs))  # It may write to some.
         noise = np.array([*map(_noise, expected, results)])
         allowed = _FLOAT_NOISE * np.array([*map(_power, expected)])
         for run in range(_MOST_NUDGED_RUNS):

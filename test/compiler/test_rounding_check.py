@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from support.language_models import tiny_model
 from torch import nn
 from xdsl.rewriter import Rewriter
 
@@ -37,6 +38,12 @@ def test_a_wrong_kernel_is_found(wrong_kernels, preset):
     model, x = network(3)
     with pytest.raises(itc.MismatchError, match="differs from the interpreter's: the SQNR is"):
         itc.compile(model, (x,), quantize=preset, calibration=x)
+
+
+def test_a_language_models_steps_are_checked(wrong_kernels):
+    model = tiny_model("llama", num_hidden_layers=1, hidden_act="gelu")
+    with pytest.raises(itc.MismatchError, match="differs from the interpreter's"):
+        itc.compile_llm(model, quantize="w8a8-dynamic")
 
 
 def test_a_module_is_checked_on_made_up_inputs_unless_verify_is_off(wrong_kernels):

@@ -5,11 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from itc_mlir.compiler.calibration.collecting import collect
 from itc_mlir.compiler.driver import Driver
-from itc_mlir.dialects.types import DType
+from itc_mlir.compiler.made_up import made_up_inputs
+from itc_mlir.compiler.pipeline import run_pipeline
+from itc_mlir.compiler.rounding_check import check_against_interpreter
+from itc_mlir.dialects.module import main_function, updated_arguments
+from itc_mlir.dialects.types import Array, DType
 from itc_mlir.dialects.varying import specialized
 from itc_mlir.pytorch.llm.architecture import attention_layers
 from itc_mlir.pytorch.llm.calibration import calibration_rows, own_rows
@@ -18,13 +23,17 @@ from itc_mlir.pytorch.llm.step import Decoder, EagerSteps, Source, one_sequence
 from itc_mlir.pytorch.llm.tracing import import_decoder, import_source, store_pools_as
 from itc_mlir.pytorch.llm.verification import Reference, refusing
 from itc_mlir.runtime.executable import Executable
+from itc_mlir.runtime.llm.decoding import Column
+from itc_mlir.runtime.program import TensorSpec
 from itc_mlir.support.errors import UnsupportedError
 from itc_mlir.support.progress import progress
+from itc_mlir.support.sizes import is_fixed
 from itc_mlir.transforms.quantization.annotation import annotate
 from itc_mlir.transforms.quantization.layers import find_layers
 from itc_mlir.transforms.quantization.planning import Planner
 from itc_mlir.transforms.quantization.recipe import Recipe, RecipeLike, as_recipe, for_part
 
+_TRIAL_TOKENS = 9
 _FIXED_SIZES = {
     "token": {"tokens": 1, "chosen": 1, "sequences": 1},
     "prompt": {"chosen": 1, "sequences": 1},
@@ -63,7 +72,18 @@ class StepBuilder:
         step = modules.pop("step")
         modules |= {name: specialized(step, _FIXED_SIZES[name]) for name in names}
         del step, module  # pyright: ignore[reportPossiblyUnboundVariable]
-        return {name: _dumping_to(driver, name).generate(modules.pop(name)) for name in [*modules]}
+        return {name: self._generated(driver, name, modules.pop(name)) for name in [*modules]}
+
+    def _generated(self, driver: Driver, name: str, module: ModuleOp) -> Executable:
+        """Quantized code cannot be held to eager's logits, so it is held to the interpreter's."""
+        is_checked = self._recipe and driver.verify and driver.runs_here
+        reference = module.clone() if is_checked else None
+        executable = _dumping_to(driver, name).generate(module)
+        if reference:
+            run_pipeline(reference, "lower-quantization")
+            _drop_updates(reference)
+            check_against_interpreter(reference, executable, _trial_inputs(name, executable))
+        return executable
 
     def _planner(self, module: ModuleOp, recipe: Recipe, driver: Driver) -> Planner:
         layers, model = find_layers(module), self._model
@@ -89,6 +109,30 @@ class StepBuilder:
         sizes = {"tokens": count, "chosen": count, "length": count, "slots": count, "sequences": 1}
         samples = (one_sequence(row, pools) for row in rows)
         return Planner(collect(specialized(module, sizes), map(tuple, samples), driver))
+
+
+def _drop_updates(module: ModuleOp) -> None:
+    """Native code writes those results over its arguments."""
+    main, count = main_function(module), len(updated_arguments(module))
+    terminator = main.get_return_op()
+    assert terminator is not None
+    terminator.operands, main.res_attrs = terminator.operands[count:], None
+    main.update_function_type()
+
+
+def _trial_inputs(name: str, executable: Executable) -> list[Array]:
+    """One short sequence, of which the last token is chosen, and made-up pools."""
+    count, specs = 1 if name == "token" else _TRIAL_TOKENS, executable.inputs
+    short = (
+        TensorSpec(tuple(n if is_fixed(n) else count for n in spec.shape), spec.dtype)
+        for spec in specs
+    )
+    inputs = [*made_up_inputs(short)]
+    if name == "source":
+        return inputs
+    tokens, ranks, table = one_sequence(np.arange(count) + 1, [])
+    tokens[:, Column.SOURCE_LENGTH] = count
+    return [tokens, ranks[-1:], *(table if x.ndim == 2 else x for x in inputs[2:])]
 
 
 def _dumping_to(driver: Driver, name: str) -> Driver:
