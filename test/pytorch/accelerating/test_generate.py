@@ -1,5 +1,6 @@
 """`generate` on a stand-in gives transformers' own tokens, and never falls back unasked."""
 
+import copy
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -63,7 +64,8 @@ def llama():
 def test_decoders(name):
     architecture, changes = VARIANTS[name]
     model = tiny_model(architecture, **{"num_hidden_layers": 2} | changes)
-    fast = itc.accelerate(model)
+    # A long run in PyTorch leaves a rescaled rotary embedding in another state.
+    fast = itc.accelerate(copy.deepcopy(model))
     assert fast.__class__ is type(model)
     for inputs in (padded(5), padded(3, 9, 1), padded(40, 37)):
         for beams in (1, 4):
