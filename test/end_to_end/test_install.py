@@ -54,7 +54,8 @@ def test_installed_package_compiles_and_runs(source, bin_folder, pytestconfig, t
         (wheel,) = tmp_path.glob("*.whl")
         location = wheel.as_uri()
     else:
-        location = f"git+{pytestconfig.rootpath.as_uri()}"
+        # Older releases of pip take a URL without a host for a path.
+        location = f"git+{pytestconfig.rootpath.as_uri()}".replace("://", "://localhost", 1)
     run(bin_folder / "pip", "uninstall", "--yes", "itc-mlir")
     run(bin_folder / "pip", "install", f"itc-mlir[demo] @ {location}")
 

@@ -1,13 +1,14 @@
 """One model's race, in this process. Its figures go to standard output as a line of JSON."""
 
 import argparse
+import copy
 import json
 import re
 import tempfile
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
@@ -29,6 +30,7 @@ from tools.benchmark.runtimes import load_onnxruntime, load_openvino
 from tools.breadth.models import MODELS, Inputs
 
 PEERS = ("openvino", "onnxruntime", "eager")
+PRESETS = {"fp32": None, "int8": "w8a8-dynamic"}
 _TUNED = re.compile(
     "conv|linear|matmul|depthwise|winograd|attention|recurrent|norm|softmax|pool|rotary|dynamic"
 )
@@ -47,24 +49,39 @@ class _Positional(nn.Module):
         return tuple(member for member in members if isinstance(member, Tensor))
 
 
-def _openvino(model: nn.Module, inputs: Any, threads: int, is_int8: bool) -> Callable[[], Any]:
-    converted = openvino_converted(model, inputs)
-    if is_int8:  # With 8-bit weights, its products quantize their inputs at run time.
-        import nncf
-
-        converted = nncf.compress_weights(converted, mode=nncf.CompressWeightsMode.INT8_SYM)
-    return partial(load_openvino(converted, threads), *(x.numpy() for x in inputs))
+Call = Callable[[], Any]
 
 
-def _onnxruntime(model: nn.Module, inputs: Any, threads: int, is_int8: bool) -> Callable[[], Any]:
+def _openvino(model: nn.Module, inputs: Any, threads: int) -> Iterator[Call]:
+    """In float32 and then in int8, as does `_onnxruntime`."""
+    converted, arrays = openvino_converted(model, inputs), [x.numpy() for x in inputs]
+    yield partial(load_openvino(converted, threads), *arrays)
+    import nncf
+
+    # With 8-bit weights, its products quantize their inputs at run time.
+    compressed = nncf.compress_weights(converted.clone(), mode=nncf.CompressWeightsMode.INT8_SYM)
+    yield partial(load_openvino(compressed, threads), *arrays)
+
+
+def _onnxruntime(model: nn.Module, inputs: Any, threads: int) -> Iterator[Call]:
+    from onnxruntime.quantization import quantize_dynamic
+
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.onnx")
+        path, arrays = Path(folder, "model.onnx"), [x.numpy() for x in inputs]
         torch.onnx.export(model, inputs, path, dynamo=False, opset_version=20)
-        if is_int8:
-            from onnxruntime.quantization import quantize_dynamic
+        yield partial(load_onnxruntime(path, threads), *arrays)
+        quantize_dynamic(path, path, op_types_to_quantize=["MatMul", "LSTM"], per_channel=True)
+        yield partial(load_onnxruntime(path, threads), *arrays)
 
-            quantize_dynamic(path, path, op_types_to_quantize=["MatMul", "LSTM"], per_channel=True)
-        return partial(load_onnxruntime(path, threads), *(x.numpy() for x in inputs))
+
+def _eager(model: nn.Module, inputs: Any, _: int) -> Iterator[Call]:
+    yield partial(model, *inputs)
+
+
+def _first_result(calls: Iterator[Call]) -> tuple[Call, dict[str, Any]]:
+    start = time.perf_counter()
+    (call := next(calls))()
+    return call, {"wait_s": time.perf_counter() - start}
 
 
 def _seconds_by_kernel(call: Callable[[], Any]) -> Counter[str]:
@@ -73,14 +90,14 @@ def _seconds_by_kernel(call: Callable[[], Any]) -> Counter[str]:
     def timed(self: Executable, addresses: Any, _: Any = None, alone: bool = False) -> Any:
         clock = np.zeros((len(self.program.steps) + 1, 2), np.int64)
         shapes = run(self, addresses, clock.ctypes.data, alone)
-        taken = np.diff(clock @ [1, 1e-9]).clip(0)
+        stamps = clock @ [10**9, 1]
+        taken = np.where(stamps[:-1] > 0, np.diff(stamps), 0).clip(0)
         for step, time_ in zip(self.program.steps, taken, strict=True):
             seconds[step.kernel] += time_
         return shapes
 
     with mock.patch.object(Executable, "run", timed):
-        for _ in range(3):
-            call()
+        call()
     return seconds
 
 
@@ -97,7 +114,7 @@ def _accelerated(
     share = untuned / seconds.total() if seconds else 1.0
     kinds = Counter[str]()
     for name, time_ in seconds.items():
-        kinds[name.rpartition("_")[0]] += round(time_ / seconds.total(), 4)
+        kinds[name.rpartition("_")[0]] += round(float(time_ / seconds.total()), 4)
     return call, {
         "wait_s": wait,
         "untuned": share,
@@ -108,40 +125,38 @@ def _accelerated(
 
 @torch.no_grad()
 def measure(
-    name: str, peers: list[str], quantize: str | None, threads: int, seconds: float
-) -> dict[str, Any]:
+    name: str, peers: list[str], precisions: list[str], threads: int, seconds: float
+) -> dict[str, dict[str, Any]]:
+    """The figures of each engine in each precision."""
     torch.set_num_threads(threads)
-    model, inputs = MODELS[name].seeded()
-    calls, figures = dict[str, Any](), dict[str, Any]()
-    calls["itc"], figures["itc"] = _accelerated(model, inputs, quantize)
-    # The converters change a model as they trace it, so they get their own.
-    theirs = _Positional(MODELS[name].seeded()[0], [*inputs]).eval(), (*inputs.values(),)
+    (model, inputs), calls = MODELS[name].seeded(), dict[tuple[str, str], Call]()
+    figures = {precision: dict[str, Any]() for precision in PRESETS}
+    for precision in precisions:
+        calls[precision, "itc"], figures[precision]["itc"] = _accelerated(
+            model, inputs, PRESETS[precision]
+        )
     for peer in peers:
-        start = time.perf_counter()
-        try:
-            prepare = {"openvino": _openvino, "onnxruntime": _onnxruntime}.get(peer)
-            call = (
-                prepare(*theirs, threads, bool(quantize))
-                if prepare
-                else partial(theirs[0], *theirs[1])
-            )
-            call()
-        except Exception as error:  # A peer may fail in any way, and then leaves the race.
-            figures[peer] = {"failure": summary(error)}
-        else:
-            calls[peer], figures[peer] = call, {"wait_s": time.perf_counter() - start}
-    for engine, latency in median_latencies(calls, seconds, rounds=3).items():
-        figures[engine]["latency_ms"] = 1e3 * latency
-    return figures
+        # The converters change a model as they trace it, so each gets its own.
+        theirs = _Positional(copy.deepcopy(model), [*inputs]).eval()
+        prepare = {"openvino": _openvino, "onnxruntime": _onnxruntime, "eager": _eager}[peer]
+        prepared = prepare(theirs, (*inputs.values(),), threads)
+        for precision in [*PRESETS][: 1 + ("int8" in precisions and peer != "eager")]:
+            try:
+                calls[precision, peer], figures[precision][peer] = _first_result(prepared)
+            except Exception as error:  # A peer may fail in any way, and then leaves the race.
+                figures[precision][peer] = {"failure": summary(error)}
+    raced = {" ".join(key): call for key, call in calls.items() if key[0] in precisions}
+    for key, latency in median_latencies(raced, seconds, rounds=2).items():
+        precision, engine = key.split()
+        figures[precision][engine]["latency_ms"] = 1e3 * latency
+    return {precision: figures[precision] for precision in precisions}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-p", "--peers", nargs="*", choices=PEERS, default=PEERS)
-    parser.add_argument(
-        "-q", "--quantize", choices=["w8a8-dynamic"], help="race int8 with dynamic ranges"
-    )
+    parser.add_argument("-e", "--peers", nargs="*", choices=PEERS, default=PEERS)
+    parser.add_argument("-p", "--precisions", nargs="+", choices=PRESETS, default=[*PRESETS])
     parser.add_argument("-t", "--threads", type=int, default=2)
-    parser.add_argument("--seconds", type=float, default=1.0, help="of timing for each engine")
+    parser.add_argument("--seconds", type=float, default=0.8, help="of timing for each engine")
 
 
 if __name__ == "__main__":
