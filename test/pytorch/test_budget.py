@@ -1,5 +1,7 @@
 """An axis that cannot vary, or only at great cost, is given up without the others."""
 
+import copy
+
 import pytest
 import torch
 from support.field_cases import Net
@@ -108,3 +110,14 @@ def test_batches_that_were_equal_may_come_to_differ(compiles):
     for rows, others, count in ((3, 3, 1), (5, 5, 1), (2, 7, 2), (4, 6, 2), (2, 2, 2)):
         assert_close(fast(*(args := (R(rows, 8), R(others, 8)))), model(*args))
         assert len(compiles) == count
+
+
+def test_a_buffer_that_is_written_is_not_folded():
+    def counting(model, x):
+        model.hits += (x > 5).sum()
+        return nn.functional.pad(x, (int(model.padding), 0)) + model.hits
+
+    model = Net(counting, padding=torch.tensor(2), hits=torch.tensor(0)).eval()
+    fast, reference = itc.accelerate(model), copy.deepcopy(model)
+    for x in torch.tensor([[1.0, 2], [9, 9], [9, 1], [1, 1]]):
+        assert_close(fast(x), reference(x))

@@ -123,6 +123,11 @@ def are_ops_watched() -> bool:
     return any(not isinstance(mode, DeviceContext) for mode in modes)
 
 
+def writes_to(tensor: torch.Tensor) -> int:
+    """A count that each in-place op raises, even one that changes no value."""
+    return tensor._version
+
+
 def attention_kind(config: Any) -> str | None:
     """The name of the attention function that a config of transformers asks for."""
     return getattr(config, "_attn_implementation", None)

@@ -8,21 +8,30 @@ from torch.nn import Module
 
 from itc_mlir.importers.torch.copying import snapshot
 from itc_mlir.importers.torch.examples import run_in_place
-from itc_mlir.importers.torch.private import BUFFERS, pytree
+from itc_mlir.importers.torch.private import BUFFERS, pytree, writes_to
+from itc_mlir.support.errors import InputError
 
 Settings = dict[tuple[str, str], Tensor]
 """By the path of a module and the name of its buffer."""
 
 
 def settings_of(model: Module, args: Any, kwargs: Any) -> Settings:
-    """The buffers of one integer or truth value that this call leaves as they are."""
+    """The buffers of one integer or truth value that this call neither writes to nor replaces."""
     if not (found := _scalars(model)):
         return {}
-    run_in_place(
-        used := snapshot(model, True), *pytree.tree_map_only(Tensor, torch.clone, (args, kwargs))
-    )
+    with torch.inference_mode(False):
+        before = _scalars(used := snapshot(model, own_tensors=True))
+        writes = {at: writes_to(x) for at, x in before.items()}
+        try:
+            run_in_place(used, *pytree.tree_map_only(Tensor, torch.clone, (args, kwargs)))
+        except InputError:
+            return {}
     after = _scalars(used)
-    return {at: x for at, x in found.items() if at in after and torch.equal(x, after[at])}
+    return {
+        at: found[at]
+        for at, x in before.items()
+        if after.get(at) is x and writes_to(x) == writes[at] and torch.equal(x, found[at])
+    }
 
 
 def fold(model: Module, settings: Settings) -> None:

@@ -1,14 +1,15 @@
 """What an accelerated module's table holds: native code for some calls, or why there is none."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
+import torch
 from torch.nn import Module
 
 from itc_mlir.compiler.quantization import Quantization
-from itc_mlir.importers.torch.copying import without_own_hooks
+from itc_mlir.importers.torch.copying import snapshot, without_own_hooks
 from itc_mlir.importers.torch.dynamic import Wish, Wishes, all_axes
 from itc_mlir.importers.torch.private import pytree
 from itc_mlir.pytorch.accelerating.effects import Rehearsal
@@ -20,7 +21,6 @@ from itc_mlir.pytorch.guard.model import Guard
 from itc_mlir.pytorch.pure import Pure, Writes, with_states, writes_of
 from itc_mlir.pytorch.variant import SizedVariant, Variant
 from itc_mlir.pytorch.variant_building import VariantBuilder
-from itc_mlir.pytorch.verification import run_eager
 from itc_mlir.runtime.state import KEYWORD
 from itc_mlir.support.errors import StateError, UnsupportedError
 
@@ -95,9 +95,7 @@ def compile_form(
         )
         variant = builder.general(traced, call, _wishes(example, is_first=not sibling))
         rehearsal.require_no_lost_attribute(model, variant.executable, state)
-        require_no_slower(
-            partial(variant.run, call), partial(run_eager, traced, call), rehearsal.seconds
-        )
+        require_no_slower(partial(variant.run, call), _eager(traced, call), rehearsal.seconds)
         return Form(variant, builder, writes, has_caches)
 
     try:
@@ -112,6 +110,18 @@ def compile_form(
     state.update(writes.numbers)
     kwargs |= {KEYWORD: pure.initial}
     return compiled(pure, Arguments.of(args, kwargs), with_states(data, pure, args, kwargs), writes)
+
+
+def _eager(model: Module, call: Arguments) -> Callable[[], Any]:
+    """A plain call of a copy, which only the first use makes."""
+    copied = cache(lambda: (snapshot(model, own_tensors=True), *call.cloned().unflattened()))
+
+    @torch.no_grad()
+    def run() -> Any:
+        twin, args, kwargs = copied()
+        return twin(*args, **kwargs)
+
+    return run
 
 
 def _wishes(call: Arguments, is_first: bool) -> Wishes:

@@ -82,7 +82,9 @@ class StepBuilder:
         if reference:
             run_pipeline(reference, "lower-quantization")
             _drop_updates(reference)
-            check_against_interpreter(reference, executable, _trial_inputs(name, executable))
+            vocabulary = self._model.get_output_embeddings().weight.shape[0]
+            inputs = _trial_inputs(name, executable, min(_TRIAL_TOKENS, self._length, vocabulary))
+            check_against_interpreter(reference, executable, inputs)
         return executable
 
     def _planner(self, module: ModuleOp, recipe: Recipe, driver: Driver) -> Planner:
@@ -120,19 +122,20 @@ def _drop_updates(module: ModuleOp) -> None:
     main.update_function_type()
 
 
-def _trial_inputs(name: str, executable: Executable) -> list[Array]:
-    """One short sequence, of which the last token is chosen, and made-up pools."""
-    count, specs = 1 if name == "token" else _TRIAL_TOKENS, executable.inputs
+def _trial_inputs(name: str, executable: Executable, count: int) -> list[Array]:
+    """The end of a sequence of `count` tokens, after made-up keys and values."""
     short = (
         TensorSpec(tuple(n if is_fixed(n) else count for n in spec.shape), spec.dtype)
-        for spec in specs
+        for spec in executable.inputs
     )
     inputs = [*made_up_inputs(short)]
     if name == "source":
         return inputs
-    tokens, ranks, table = one_sequence(np.arange(count) + 1, [])
+    tokens, _, table = one_sequence(np.arange(count), [])
     tokens[:, Column.SOURCE_LENGTH] = count
-    return [tokens, ranks[-1:], *(table if x.ndim == 2 else x for x in inputs[2:])]
+    tokens = tokens[-1:] if name == "token" else tokens
+    chosen = np.array([len(tokens) - 1])
+    return [tokens, chosen, *(table if x.ndim == 2 else x for x in inputs[2:])]
 
 
 def _dumping_to(driver: Driver, name: str) -> Driver:

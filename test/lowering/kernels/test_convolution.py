@@ -83,6 +83,7 @@ def test_winograd_along_a_line(name, threads):
 def test_an_extreme_input_reaches_only_the_outputs_that_see_it(size, value):
     model, x = nn.Conv1d(64, 64, size, padding=1), torch.randn(1, 64, 400)
     x[0, 5, 20::41] = value
+    model.weight.data[:, 5, :3] = torch.tensor([1, -2, 1])
     assert "winograd" in kernels_checked_against_eager(model, x, None, rtol=1e-2)
 
 

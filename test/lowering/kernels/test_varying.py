@@ -54,6 +54,7 @@ MODELS = {
         (2, 9, 24),
     ),
     "scores": (lambda: Net(lambda _, x: (x @ x.mT).relu() @ x / x.shape[1]), (2, 9, 24)),
+    "shared factor": (lambda: Net(lambda _, x: (x @ x[0].T).tanh() + x[..., :1]), (2, 9, 24)),
     "softmax": (
         lambda: Net(lambda _, x: F.layer_norm(x.mT.softmax(2), x.shape[1:2], eps=0.1)),
         (2, 9, 3),

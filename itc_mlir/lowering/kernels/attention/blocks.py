@@ -17,7 +17,7 @@ from itc_mlir.dialects.types import F32, dtype_of, shape_of
 from itc_mlir.lowering.kernels.attention.dense import Operands, StagedHead
 from itc_mlir.lowering.kernels.attention.keys import KEY_BLOCK, TALLEST_TILE, KeyBlock
 from itc_mlir.lowering.kernels.attention.paged import Pages, is_paged, paged_blocks
-from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, Span, Variable, View
+from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, Span, View
 from itc_mlir.lowering.kernels.builder.approximations import exp_of_nonpositive
 from itc_mlir.lowering.kernels.builder.index import ceil_div, round_up
 from itc_mlir.lowering.kernels.expression import Expression, allocate_output, members_of
@@ -153,7 +153,7 @@ class _QueryBlock:
         """Of the `count` queries, those past the first `real` only fill a vector."""
         self.k, self.op, self.scratch, self.count, self.real = k, op, scratch, count, real
         self.lanes = k.target.lanes
-        self.vectors = vector_widths(count, self.lanes)
+        self.vectors = range(0, count, self.lanes)
         self.zero = k.splat(0, F32, self.lanes)
         self.peaks = [k.variable(k.splat(-inf, F32, self.lanes)) for _ in self.vectors]
         self.sums = [k.variable(self.zero) for _ in self.vectors]
@@ -176,7 +176,7 @@ class _QueryBlock:
             self._weigh(block.values, block.count)
         is_strict = isinstance(self.op, itc.AttentionOp) and self.op.nan_if_blind is not None
         if_blind = nan if is_strict else 0
-        for (at, _), total in zip(self.vectors, self.sums, strict=True):
+        for at, total in zip(self.vectors, self.sums, strict=True):
             factor = k.select(k.compare("eq", total.value, 0), if_blind, 1 / total.value)
             k.store(factor, self.scratch.factors, at)
 
@@ -187,12 +187,12 @@ class _QueryBlock:
             totals = Accumulators(k, [[self.zero] * len(self.vectors)] * height)
             for feature in k.loop(keys.shape[1]):
                 queries = [
-                    k.load(scratch.queries, feature, at, lanes=self.lanes) for at, _ in self.vectors
+                    k.load(scratch.queries, feature, at, lanes=self.lanes) for at in self.vectors
                 ]
                 for row in range(height):
                     totals.multiply_add(row, k.load(keys, top + row, feature), queries)
             for row in range(height):
-                for score, (at, _), peak in zip(totals[row], self.vectors, self.peaks, strict=True):
+                for score, at, peak in zip(totals[row], self.vectors, self.peaks, strict=True):
                     masked = block.masked(capped(self.op, score), top + row, at)
                     k.store(masked, scratch.scores, top + row, at)
                     peak.value = k.larger(masked, peak.value)
@@ -201,10 +201,7 @@ class _QueryBlock:
         k, scores = self.k, self.scratch.scores
         # Until a query has seen a key its peak is -inf, and subtracting that would give NaN.
         shifts = [k.select(k.compare("eq", p.value, -inf), 0, p.value) for p in self.peaks]
-        columns: list[tuple[int, Element, Variable]] = [
-            (at, shift, total)
-            for (at, _), shift, total in zip(self.vectors, shifts, self.sums, strict=True)
-        ]
+        columns = [*zip(self.vectors, shifts, self.sums, strict=True)]
         for (at, shift, total), before in zip(columns, peaks_before, strict=True):
             decay = exp_of_nonpositive(before - shift)
             k.store(decay, self.scratch.factors, at)

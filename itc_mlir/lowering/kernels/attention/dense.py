@@ -58,7 +58,8 @@ class StagedHead:
                     k.store(parts[-1], copy, key, at, lanes=lanes)
             if self.mask:
                 zeros.value = k.fma(_total(parts), 0, zeros.value)
-        self.is_finite = k.across_lanes(k.compare("eq", zeros.value, 0), Element.__and__)
+        if self.mask:
+            self.is_finite = k.across_lanes(k.compare("eq", zeros.value, 0), Element.__and__)
         self.keys = self.keys.narrowed(1, 0, given.key.shape[3])
 
     def blocks(self, start: Position, count: int) -> Iterator[KeyBlock]:

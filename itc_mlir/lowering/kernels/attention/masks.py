@@ -40,26 +40,25 @@ def packed_mask(planner: KernelPlanner, mask: View) -> Mask:
         grid = (*distinct.shape[:2], ceil_div(distinct.shape[2], lanes))
         made[names[0]] = View.allocate((*grid, keys + TALLEST_TILE, lanes), mask.dtype)
         made[names[1]] = View.allocate((*grid, 2), I32)
-        planner.launch("attention_mask", grid[:2], _pack, distinct, Mask(*(made[x] for x in names)))
+        planner.launch("attention_mask", grid, _pack, distinct, Mask(*(made[x] for x in names)))
     outer = (*mask.shape[:2], ceil_div(mask.shape[2], lanes))
     return Mask(*(x.broadcast_to((*outer, *x.shape[3:])) for x in map(made.__getitem__, names)))
 
 
 def _pack(k: KernelBuilder, mask: View, packed: Mask) -> None:
-    source, packed, lanes = mask[k.task], packed.of_head(*k.task), k.target.lanes
-    keys, hidden = source.shape[1], k.constant(False if mask.dtype == BOOL else -inf, mask.dtype)
-    for vector in k.loop(packed.terms.shape[0]):
-        terms = packed.terms[vector]
-        first, stop = (k.variable(k.broadcast(k.number(n).to(I32), lanes)) for n in (keys, 0))
-        for key, column in k.columns(source, vector * lanes):
-            k.store(column, terms, key, 0)
-            is_hidden, number = k.compare("eq", _additive(k, column), -inf), k.number(key).to(I32)
-            first.value = k.select(is_hidden, first.value, k.minimum(first.value, number))
-            stop.value = k.select(is_hidden, stop.value, number + 1)
-        for key in k.loop(keys, keys + TALLEST_TILE):
-            k.store(hidden, terms, key, 0, lanes=lanes)
-        k.store(k.across_lanes(first.value, k.minimum), packed.spans, vector, 0)
-        k.store(k.across_lanes(stop.value, k.maximum), packed.spans, vector, 1)
+    (n, head, vector), keys, lanes = k.task, mask.shape[3], k.target.lanes
+    terms, span = packed.terms[k.task], packed.spans[k.task]
+    first, stop = (k.variable(k.broadcast(k.number(end).to(I32), lanes)) for end in (keys, 0))
+    for key, column in k.columns(mask[n, head], vector * lanes):
+        k.store(column, terms, key, 0)
+        is_hidden, number = k.compare("eq", _additive(k, column), -inf), k.number(key).to(I32)
+        first.value = k.select(is_hidden, first.value, k.minimum(first.value, number))
+        stop.value = k.select(is_hidden, stop.value, number + 1)
+    hidden = k.constant(False if mask.dtype == BOOL else -inf, mask.dtype)
+    for key in k.loop(keys, keys + TALLEST_TILE):
+        k.store(hidden, terms, key, 0, lanes=lanes)
+    k.store(k.across_lanes(first.value, k.minimum), span, 0)
+    k.store(k.across_lanes(stop.value, k.maximum), span, 1)
 
 
 def seen_span(k: KernelBuilder, mask: Mask, vector: Position, count: int) -> list[Element]:

@@ -34,7 +34,7 @@ def log1p(x: Element) -> Element:
 
 def exp(x: Element) -> Element:
     """For `f64`. Two half-size powers reach subnormal results and infinity."""
-    fraction, biased = _split_exp(x.builder.clamp(x, -746.0, 710.0), terms=14)
+    fraction, biased = _split_exp(x.builder.clamp(x, -746.0, 710.0))
     total = biased + _EXPONENT_BIAS
     half = (total & 0xFFF) >> 1
     return (fraction + 1) * _power_of_two(half) * _power_of_two(total - half)
@@ -88,13 +88,13 @@ def _log(x: Element, terms: int) -> Element:
     return b.select((x > 0) & (x < inf), b.fma(power, _LN2_HIGH, of_mantissa), special)
 
 
-def _split_exp(x: Element, terms: int) -> tuple[Element, Element]:
+def _split_exp(x: Element) -> tuple[Element, Element]:
     """`exp(x)` as a factor less one, and an integer that ends in a biased exponent."""
     b, offset = x.builder, _ROUNDER + _EXPONENT_BIAS
     rounded = b.fma(x, 1 / (_LN2_HIGH + _LN2_LOW), offset)
     power = rounded - offset
     rest = b.fma(power, -_LN2_LOW, b.fma(power, -_LN2_HIGH, x))
-    series = polynomial(rest, [1 / factorial(n) for n in range(1, terms)])
+    series = polynomial(rest, [1 / factorial(n) for n in range(1, 14)])
     return rest * series, rounded.read_as(I64)
 
 

@@ -67,8 +67,6 @@ class _Schedule:
     width: int
     across_lanes: bool
     """Whether the vector loop is a reduction."""
-    transposed: int = -1
-    """The parallel axis along which some inputs are contiguous, if the nest runs in tiles."""
 
     def apply(
         self, k: KernelBuilder, index: Sequence[Position], lanes: int, current: list[Element]
@@ -83,15 +81,16 @@ def run_nest(planner: KernelPlanner, kind: str, nest: LoopNest) -> None:
     if 0 in shape:
         return
     schedule = _schedule(nest)
-    blocks = (
-        1 if schedule.across_lanes else ceil_div(schedule.width, _block_size(planner, schedule))
-    )
-    grid, generator = (*schedule.parallel, blocks), _run
-    if (axis := _transposed_axis(planner, schedule)) is not None:
-        rows = ceil_div(schedule.parallel[axis], _TILE_ROWS)
-        outer = (*schedule.parallel[:axis], rows, *schedule.parallel[axis + 1 :])
-        grid, generator = (*outer, ceil_div(schedule.width, _TILE_COLUMNS)), _run_in_tiles
-        schedule = replace(schedule, transposed=axis)
+    if (axis := _transposed_axis(planner, schedule)) is None:
+        blocks = ceil_div(schedule.width, _block_size(planner, schedule))
+        grid = (*schedule.parallel, 1 if schedule.across_lanes else blocks)
+        kernel = (_run,)
+    else:
+        outer = (
+            ceil_div(n, _TILE_ROWS) if a == axis else n for a, n in enumerate(schedule.parallel)
+        )
+        grid = (*outer, ceil_div(schedule.width, _TILE_COLUMNS))
+        kernel = (_run_in_tiles, axis)
     units = prod(grid)
     work = prod(shape) * (nest.cost + len(nest.views)) // planner.target.lanes
     threads = planner.threads_for(work)
@@ -99,7 +98,7 @@ def run_nest(planner: KernelPlanner, kind: str, nest: LoopNest) -> None:
     tasks = least(
         units, least(threads * _TASKS_PER_THREAD, 1 + (threads - 1) * 2 * _TASKS_PER_THREAD)
     )
-    planner.launch(kind, (tasks,), generator, schedule, tasks, grid, serves_empty=True)
+    planner.launch(kind, (tasks,), *kernel, schedule, tasks, grid, serves_empty=True)
 
 
 def _run(k: KernelBuilder, schedule: _Schedule, tasks: int, grid: Shape) -> None:
@@ -129,9 +128,11 @@ def _lies_across(view: View, axis: int) -> bool:
     return view.strides[axis] == 1 and view.strides[-1] not in (0, 1) and view.dtype.itemsize == 4
 
 
-def _run_in_tiles(k: KernelBuilder, schedule: _Schedule, tasks: int, grid: Shape) -> None:
+def _run_in_tiles(
+    k: KernelBuilder, axis: int, schedule: _Schedule, tasks: int, grid: Shape
+) -> None:
     """The inputs that lie across the vector loop are first transposed into scratch memory."""
-    share, nest, axis = k.share(k.task[0], tasks, prod(grid)), schedule.nest, schedule.transposed
+    share, nest = k.share(k.task[0], tasks, prod(grid)), schedule.nest
     for unit in k.loop(share.start, share.stop):
         *outer, block = unravel(unit, grid)
         top = outer[axis] = outer[axis] * _TILE_ROWS

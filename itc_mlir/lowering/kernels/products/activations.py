@@ -13,6 +13,7 @@ from itc_mlir.dialects.types import F32, dtype_of, shape_of
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
 from itc_mlir.lowering.kernels.builder.index import ceil_div
 from itc_mlir.lowering.kernels.expression import Expression, allocate_output, members_of
+from itc_mlir.lowering.kernels.general.copies import reshaped
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.kernels.products.tiles import Accumulators, most_rows
 from itc_mlir.support.sizes import greatest, is_fixed, least
@@ -29,13 +30,16 @@ def is_product_of_activations(producer: Operation) -> bool:
 
 def lower_product_of_activations(planner: KernelPlanner, op: Operation) -> None:
     product, shape, target = members_of(op)[0], shape_of(op.results[0]), planner.target
-    (*batch, rows, columns), depth = shape, shape_of(product.operands[0])[-1]
     lhs, rhs = (
-        planner.view(factor).broadcast_to((*batch, *shape_of(factor)[-2:]))
+        planner.view(factor).broadcast_to((*shape[:-2], *shape_of(factor)[-2:]))
         for factor in product.operands
     )
-    epilogue = Expression.epilogue(planner, op)
-    output = allocate_output(planner, op, tuple(range(len(shape))), shape)
+    epilogue, order, depth = Expression.epilogue(planner, op), (*range(len(shape)),), lhs.shape[-1]
+    if len(shape) > 2 and not any(rhs.strides[:-2]):  # Then the whole batch shares its panels.
+        shape, rhs = (prod(shape[:-1]), shape[-1]), rhs[(0,) * (len(shape) - 2)]
+        lhs = reshaped(planner, lhs, (shape[0], depth))
+        epilogue = epilogue.arranged(planner, order, shape)
+    (*batch, rows, columns), output = shape, allocate_output(planner, op, order, shape)
     vectors = 4 if target.registers > 16 else 2
     vectors = min(vectors, ceil_div(columns, target.lanes)) if is_fixed(columns) else vectors
     panels, work = ceil_div(columns, vectors * target.lanes), prod(shape) * depth
@@ -63,6 +67,7 @@ def _multiply(
     *batch, band, number = k.task
     (rows, columns), depth, lanes = output.shape[-2:], lhs.shape[-1], k.target.lanes
     width, height = vectors * lanes, min(most_rows(k.target, vectors), _MOST_ROWS)
+    height = min(height, rows) if is_fixed(rows) else height
     first, is_even = number * width, is_fixed(columns) and columns % width == 0
     count = width if is_even else k.least(width, columns - first)
     panel = _packed(k, rhs[tuple(batch)], first, count, width)

@@ -34,7 +34,7 @@ _LEAST_GAIN, _MOST_DILATION = 1.25, 32
 _BAND_PATCHES = range(24, 97)
 """Fewer would wait for the weights, and more gain nothing."""
 _UNROLLED = 4
-_MOST_LOST_ENERGY = 2.0**14
+_MOST_LOST_ENERGY = 2.0**15
 """Outputs that are smaller than their patch's products by more are summed directly."""
 
 
@@ -275,6 +275,8 @@ class _Band:
                 k.store(result, self.outputs, number, at)
             pairs = zip([products[1], *results], energies, strict=True)
             energies = [k.fma(x, x, energy) for x, energy in pairs]
+            # The first point sees nothing of a filter whose taps sum to zero.
+            energies[0] = k.fma(products[2], products[2], energies[0])
         mixed, first, *later = energies
         existing = (k.select(k.number(real) > n, x, first) for n, x in enumerate(later, 1))
         weakest = reduce(lambda a, b: k.select(a < b, a, b), existing, first)
