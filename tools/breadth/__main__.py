@@ -38,7 +38,8 @@ def _measured(name: str, options: argparse.Namespace) -> dict[str, Figures]:
                 timeout=options.limit,
             )
             if not done.returncode:
-                return json.loads(done.stdout)
+                # A peer's C++ code may print too.
+                return json.loads(next(x for x in done.stdout.splitlines() if x.startswith('{"')))
             failure = done.stderr.strip().rpartition("\n")[2]
         except subprocess.TimeoutExpired:
             failure = f"no result in {options.limit} s"

@@ -166,4 +166,4 @@ if __name__ == "__main__":
     transformers.logging.set_verbosity_error()
     with redirect_stdout(stderr):
         found = measure(**vars(options.parse_args()))
-    print(json.dumps(found))
+    print(f"\n{json.dumps(found)}", flush=True)
