@@ -112,7 +112,7 @@ def _attend(
     # Where their number varies, the last query is repeated to fill its vector.
     padded = queries if is_fixed(queries) else round_up(queries, lanes)
     # The tasks take turns, since later queries of a causal head see more keys.
-    for turn in k.loop(ceil_div(ceil_div(queries, size) - part, parts)):
+    for turn in k.loop((ceil_div(queries, size) - part + parts - 1) // parts):
         first = k.settled((part + turn * parts) * size)
         for start, count in k.tiles(padded, size, Span(first, k.least(first + size, padded))):
             real = count if is_fixed(queries) else k.least(count, queries - start)

@@ -84,13 +84,11 @@ def run_nest(planner: KernelPlanner, kind: str, nest: LoopNest) -> None:
     if (axis := _transposed_axis(planner, schedule)) is None:
         blocks = ceil_div(schedule.width, _block_size(planner, schedule))
         grid = (*schedule.parallel, 1 if schedule.across_lanes else blocks)
-        kernel = (_run,)
     else:
         outer = (
             ceil_div(n, _TILE_ROWS) if a == axis else n for a, n in enumerate(schedule.parallel)
         )
         grid = (*outer, ceil_div(schedule.width, _TILE_COLUMNS))
-        kernel = (_run_in_tiles, axis)
     units = prod(grid)
     work = prod(shape) * (nest.cost + len(nest.views)) // planner.target.lanes
     threads = planner.threads_for(work)
@@ -98,7 +96,12 @@ def run_nest(planner: KernelPlanner, kind: str, nest: LoopNest) -> None:
     tasks = least(
         units, least(threads * _TASKS_PER_THREAD, 1 + (threads - 1) * 2 * _TASKS_PER_THREAD)
     )
-    planner.launch(kind, (tasks,), *kernel, schedule, tasks, grid, serves_empty=True)
+    if axis is None:
+        planner.launch(kind, (tasks,), _run, schedule, tasks, grid, serves_empty=True)
+    else:
+        planner.launch(
+            kind, (tasks,), _run_in_tiles, axis, schedule, tasks, grid, serves_empty=True
+        )
 
 
 def _run(k: KernelBuilder, schedule: _Schedule, tasks: int, grid: Shape) -> None:

@@ -39,7 +39,8 @@ def lower_product_of_activations(planner: KernelPlanner, op: Operation) -> None:
         shape, rhs = (prod(shape[:-1]), shape[-1]), rhs[(0,) * (len(shape) - 2)]
         lhs = reshaped(planner, lhs, (shape[0], depth))
         epilogue = epilogue.arranged(planner, order, shape)
-    (*batch, rows, columns), output = shape, allocate_output(planner, op, order, shape)
+    output = allocate_output(planner, op, order, shape)
+    *batch, rows, columns = output.shape
     vectors = 4 if target.registers > 16 else 2
     vectors = min(vectors, ceil_div(columns, target.lanes)) if is_fixed(columns) else vectors
     panels, work = ceil_div(columns, vectors * target.lanes), prod(shape) * depth
