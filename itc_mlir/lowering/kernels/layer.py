@@ -36,6 +36,10 @@ class Geometry:
     def is_padded(self) -> bool:
         return any(self.window.pad_before + self.window.reach_after(self.input[1:3]))
 
+    def of_group(self, groups: int) -> "Geometry":
+        input, output = ((*shape[:3], shape[3] // groups) for shape in (self.input, self.output))
+        return Geometry(input, output, self.window)
+
     def input_rows(self, output_rows: int) -> int:
         return (output_rows - 1) * self.window.stride[0] + self.window.span[0]
 

@@ -50,6 +50,17 @@ def test_winograd(shape, channels, padding, target):
     assert "winograd" in kernels_checked_against_eager(model, torch.randn(shape), target)
 
 
+@pytest.mark.parametrize(("groups", "outputs", "threads"), [(3, 192, 2), (2, 140, 4)])
+def test_winograd_in_groups(groups, outputs, threads):
+    layer, x = (
+        nn.Conv2d(64 * groups, outputs, 3, 1, 1, 1, groups),
+        torch.randn(2, 64 * groups, 15, 18),
+    )
+    x[1, 70, 5, 6] = torch.nan
+    model = Residual(layer) if outputs == 64 * groups else layer
+    assert "winograd" in kernels_checked_against_eager(model, x, None, threads)
+
+
 def test_winograd_keeps_nan_and_infinity_in_their_places():
     x = torch.randn(1, 64, 16, 16)
     x[0, 3, 0, 0], x[0, 9, 5, 6], x[0, 60, 12, 11] = torch.inf, torch.nan, -torch.inf

@@ -98,6 +98,10 @@ MODELS = {
         lambda: nn.Sequential(conv(3, 64, 1), nn.ReLU(), conv(64, 64, 3, padding=1)),
         (1, 3, 28, 28),
     ),
+    "groups": (
+        lambda: nn.Sequential(conv(3, 128, 1), nn.ReLU(), conv(128, 128, 3, padding=1, groups=2)),
+        (1, 3, 28, 28),
+    ),
     "chain": (
         lambda: nn.Sequential(
             conv(3, 24, 1), nn.ReLU6(), conv(24, 24, 3, padding=1, groups=24), conv(24, 8, 1)
@@ -119,10 +123,11 @@ MODELS = {
 }
 CASES = [(name, None) for name in MODELS]
 CASES += [("linear", preset) for preset in ("w8a8", "w8a16", "w8a8-dynamic", "w4a8-dynamic")]
-CASES += [(name, "w8a8") for name in ("runs", "winograd", "chain", "depthwise")]
+CASES += [(name, "w8a8") for name in ("runs", "winograd", "groups", "chain", "depthwise")]
 KERNELS = {
     "winograd": "winograd",
     "lines": "winograd",
+    "groups": "winograd",
     "chain": "conv_depthwise_conv",
     "causal": "rotary",
     "gru": "recurrent",

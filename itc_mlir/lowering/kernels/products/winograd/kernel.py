@@ -4,7 +4,8 @@ Weights are transformed as they are needed, a block at a time in the L1 cache. S
 take four times the memory, and reading that is no faster than computing it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -40,7 +41,7 @@ class _Layer:
     geometry: Geometry
     arithmetic: Arithmetic
     filters: View
-    """`[vector, word, row, column, lane]`. Far apart, the taps would share cache sets."""
+    """`[group, vector, word, row, column, lane]`. Far apart, the taps would share cache sets."""
     points: View
     bias: View | None
     epilogue: Expression
@@ -52,7 +53,7 @@ def run_winograd(
     arithmetic, integer = arithmetic_for(planner.target, dense), dense.dtype not in FLOATS
     plan = for_each_call(plan, dense, planner.target, planner.threads)
     layer = _Layer(
-        dense.geometry,
+        dense.geometry.of_group(dense.groups),
         arithmetic,
         _filters(dense, arithmetic.depth, planner.target.lanes),
         View.constant(arithmetic.paired_points, "winograd.points"),
@@ -62,7 +63,7 @@ def run_winograd(
     )
     planner.launch(
         "winograd",
-        (plan.bands, plan.parts),
+        (dense.groups, plan.bands, plan.parts),
         _convolve,
         *(image, layer, plan, output),
         multiply_adds=dense.multiply_adds,
@@ -71,18 +72,20 @@ def run_winograd(
 
 
 def _filters(layer: DenseLayer, depth: int, lanes: int) -> View:
-    plain, (inputs, outputs) = (
-        layer.packed.plain,
-        (layer.geometry.input[3], layer.geometry.output[3]),
-    )
+    plain, geometry = layer.packed.plain, layer.geometry.of_group(groups := layer.groups)
     assert plain is not None
-    word = plain.dtype if depth == 1 else I16
+    word, inputs, outputs = (
+        plain.dtype if depth == 1 else I16,
+        geometry.input[3],
+        geometry.output[3],
+    )
 
     def by_word() -> Array:
-        taps = np.ascontiguousarray(plain.read()).view(word).reshape(outputs, TAPS, TAPS, -1)
-        return packing.columns(taps.transpose(0, 3, 1, 2), 0, lanes)
+        words = np.ascontiguousarray(plain.read()).view(word)
+        taps = words.reshape(groups, outputs, TAPS, TAPS, -1)
+        return packing.columns(taps.transpose(0, 1, 4, 2, 3), 1, lanes)
 
-    shape = (ceil_div(outputs, lanes), inputs // depth, TAPS, TAPS, lanes)
+    shape = (groups, ceil_div(outputs, lanes), inputs // depth, TAPS, TAPS, lanes)
     return View.deferred(shape, word, plain.buffer.name, by_word)
 
 
@@ -90,7 +93,15 @@ def _convolve(
     k: KernelBuilder, image: Expression, layer: _Layer, plan: WinogradTiling, output: View
 ) -> None:
     k.contract = True
-    band, part = k.task
+    group, band, part = k.task
+
+    def own(count: int, view: View) -> View:
+        return view.narrowed(3, group * count, count)
+
+    inputs, outputs = (partial(own, x[3]) for x in (layer.geometry.input, layer.geometry.output))
+    image, output, bias = image.mapped(inputs), outputs(output), layer.bias
+    epilogue, bias = layer.epilogue.mapped(outputs), bias and bias.narrowed(1, group, 1)
+    layer = replace(layer, filters=layer.filters[group], bias=bias, epilogue=epilogue)
     task = _Task(k, layer, plan, image, band)
     for patch in k.loop(task.count):
         task.transform_inputs(patch)

@@ -59,14 +59,20 @@ def winograd_plans(target: Target, layer: DenseLayer, threads: int) -> list[Wino
     """The most promising plans, if they beat the direct sum."""
     window, weights = layer.geometry.window, layer.packed.plain
     fits = (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
-    if not fits or layer.groups > 1 or weights is None:
+    if not fits or weights is None:
         return []
     if isinstance(arithmetic := arithmetic_for(target, layer), Integers):
         has_dot = target.pair_dot or target.byte_dot == "u8"
         bytewise = has_dot and (layer.dtype, weights.dtype) == (U8, I8)
-        if not (bytewise and arithmetic.is_exact_for(weights[0].read())):
+        if not (bytewise and all(map(arithmetic.is_exact_for, weights.read()))):
             return []
-    return _ranked_plans(target, layer.problem, arithmetic, threads)
+    return _ranked_plans(
+        target, _one_group(layer), arithmetic, threads // gcd(threads, layer.groups)
+    )
+
+
+def _one_group(layer: DenseLayer) -> Problem:
+    return replace(layer.problem, geometry=layer.usual.of_group(layer.groups), groups=1)
 
 
 @lru_cache(maxsize=256)
@@ -93,9 +99,9 @@ def for_each_call(
     if is_fixed(total):
         return plan
     fitting = int(_USABLE_L2 * target.l2_bytes) // _patch_bytes(
-        target, layer.problem, arithmetic_for(target, layer), plan
+        target, _one_group(layer), arithmetic_for(target, layer), plan
     )
-    step = threads // gcd(threads, plan.parts)
+    step = threads // gcd(threads, plan.parts * layer.groups)
     patches = plan.patches if plan.bands > step else max(plan.patches, fitting)
     return replace(
         plan, bands=least(total, round_up(ceil_div(total, patches), step)), patches=patches
