@@ -24,14 +24,14 @@ if TYPE_CHECKING:
     from itc_mlir.analysis.tuning.entry import tune
     from itc_mlir.compiler.calibration.entry import calibrate, quantize
     from itc_mlir.compiler.exporting import export
+    from itc_mlir.compiler.interpreting import interpret
     from itc_mlir.compiler.model import CompiledModel
     from itc_mlir.compiler.pipeline import run_pipeline
     from itc_mlir.exporters.encodings.applying import apply_encodings
     from itc_mlir.exporters.encodings.overriding import override_ranges
     from itc_mlir.importers.onnx.entry import import_onnx
     from itc_mlir.importers.torch.entry import import_torch
-    from itc_mlir.ir.interpreter import interpret
-    from itc_mlir.ir.storage import load, save
+    from itc_mlir.ir.storage import load, parse, save
     from itc_mlir.pytorch.accelerating.entry import accelerate
     from itc_mlir.pytorch.compilation import compile
     from itc_mlir.pytorch.llm import compile_llm
@@ -65,6 +65,7 @@ __all__ = [
     "load",
     "load_plugin",
     "override_ranges",
+    "parse",
     "profile",
     "quantize",
     "remarks",
@@ -88,10 +89,11 @@ _HOME_OF = {
     "export": "compiler.exporting",
     "import_onnx": "importers.onnx.entry",
     "import_torch": "importers.torch.entry",
-    "interpret": "ir.interpreter",
+    "interpret": "compiler.interpreting",
     "load": "ir.storage",
     "load_plugin": "support.extensions",
     "override_ranges": "exporters.encodings.overriding",
+    "parse": "ir.storage",
     "profile": "analysis.profiling.entry",
     "quantize": "compiler.calibration.entry",
     "remarks": "support.remarking",

@@ -42,9 +42,9 @@ def evaluate(op, x):
 """
 USE = """
 import numpy as np, itc_mlir as itc
-from itc_mlir.ir.storage import parse_module
+from itc_mlir.ir.storage import parse
 itc.load_plugin("mine.py")
-module = parse_module('''func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+module = parse('''func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
   %y = mine.scaled %x : tensor<2xf32>
   return %y : tensor<2xf32> }''')
 print(itc.compile(module)(np.ones(2, "f")))

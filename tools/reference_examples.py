@@ -12,7 +12,7 @@ from xdsl.ir import Operation
 
 from itc_mlir import run_pipeline
 from itc_mlir.dialects import itc
-from itc_mlir.ir.storage import parse_module, print_module
+from itc_mlir.ir.storage import parse, print_module
 from itc_mlir.ir.storage.reading import read_text
 
 _LIT_TESTS = Path(__file__).parents[1] / "test" / "filecheck"
@@ -48,7 +48,7 @@ def pass_example(name: str) -> tuple[str, str] | None:
         )
         if not found or path.parent.name in ("cli", "kernels"):
             continue
-        functions = [op for part in text.split("// -----") for op in parse_module(part).ops]
+        functions = [op for part in text.split("// -----") for op in parse(part).ops]
         callees = [op for op in functions if op.properties.get("sym_visibility")]
         for function in (op for op in functions if op not in callees):
             module = ModuleOp([op.clone() for op in (*callees, function)])

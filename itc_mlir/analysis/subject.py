@@ -8,6 +8,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from itc_mlir.compiler.model import CompiledModule
+from itc_mlir.compiler.pipeline import legalize_if_needed
 from itc_mlir.dialects.module import input_names
 from itc_mlir.ir import storage
 from itc_mlir.runtime.signature import in_order
@@ -23,7 +24,8 @@ def module_of(model: Any, args: Any, kwargs: Keywords, dynamic: Any = None) -> M
     """A module that the caller may change."""
     if isinstance(model, ModuleOp):
         storage.verify(model)
-        return model.clone()
+        legalize_if_needed(module := model.clone())
+        return module
 
     from itc_mlir.importers.torch.entry import import_torch
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
 from itc_mlir.cli.commands import COMMANDS
-from itc_mlir.cli.messages import shorten_warnings, unexpected
+from itc_mlir.cli.messages import described, shorten_warnings, unexpected
 from itc_mlir.cli.options import (
     MODEL_HELP,
     add_general_arguments,
@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             options.run(options)
         sys.stdout.flush()
     except ItcError as error:
-        return _fail(str(error))
+        return _fail(described(error))
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:

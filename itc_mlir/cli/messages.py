@@ -1,12 +1,19 @@
-"""How the commands show warnings."""
+"""How the commands show warnings and errors."""
 
 import traceback
 import warnings
+
+from itc_mlir.support.errors import ItcError, PassError
 
 
 def shorten_warnings() -> None:
     """Python's own format points at a line of ITC, which tells a command's user nothing."""
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+
+
+def described(error: ItcError) -> str:
+    """Whoever writes a pass needs its traceback."""
+    return f"{error}\n{error.trace}".rstrip() if isinstance(error, PassError) else str(error)
 
 
 def unexpected(error: Exception) -> str:

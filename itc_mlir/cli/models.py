@@ -11,10 +11,11 @@ from xdsl.dialects.builtin import ModuleOp
 
 import itc_mlir as itc
 from itc_mlir.cli.arrays import GivenInputs, read_inputs
-from itc_mlir.compiler.made_up import made_up_inputs
-from itc_mlir.dialects.module import input_names, input_types
-from itc_mlir.dialects.types import Array, dtype_of, shape_of
-from itc_mlir.dialects.varying import axes_of
+from itc_mlir.compiler.made_up import Run, example_specs, made_up_inputs
+from itc_mlir.compiler.pipeline import legalize_if_needed, needs_legalizing
+from itc_mlir.dialects.module import input_names, is_at_loop_stage
+from itc_mlir.dialects.types import Array
+from itc_mlir.ir.interpreter import interpret
 from itc_mlir.runtime import Executable, TensorSpec, load
 from itc_mlir.runtime.model import LoadedModel
 from itc_mlir.support.arrays import as_array
@@ -130,8 +131,10 @@ def _float_subject(options: argparse.Namespace) -> Subject:
             f"{options.model} is already compiled: this needs the model that it came from"
         )
     if _is_file(options.model, ".mlir"):
-        module = itc.load(options.model)
+        module = itc.load(options.model, entry=options.entry)
         return Subject(module, _inputs_of(module, options))
+    if options.entry is not None:
+        raise InputError("--entry names a function, so it needs a .mlir file")
     given = read_inputs(options.inputs)
     if _is_file(options.model, ".onnx"):
         module = itc.import_onnx(options.model, given.in_order, given.by_name)
@@ -140,16 +143,22 @@ def _float_subject(options: argparse.Namespace) -> Subject:
 
 
 def _inputs_of(module: ModuleOp, options: argparse.Namespace) -> tuple[Array, ...]:
-    typical = axes_of(module).typical_shape
-    specs = [TensorSpec(typical(shape_of(t)), dtype_of(t)) for t in input_types(module)]
-    return tuple(_inputs(input_names(module), specs, options))
+    if needs_legalizing(module):
+        legalize_if_needed(module := module.clone())
+    # Only the commands that show results pay for the runs that vary the integers.
+    varies = vars(options).get("varies_inputs") and not is_at_loop_stage(module)
+    run = partial(interpret, module) if varies else None
+    return tuple(_inputs(input_names(module), example_specs(module), options, run))
 
 
 def _inputs(
-    names: Sequence[str], specs: Sequence[TensorSpec], options: argparse.Namespace
+    names: Sequence[str],
+    specs: Sequence[TensorSpec],
+    options: argparse.Namespace,
+    run: Run | None = None,
 ) -> list[Array]:
     if not (given := read_inputs(options.inputs)):
-        return list(made_up_inputs(specs))
+        return list(made_up_inputs(specs, run))
     arrays, rest = given.arranged(names)
     if rest and any(names):
         raise InputError(

@@ -4,9 +4,7 @@ import argparse
 import re
 import signal
 import sys
-import time
 import warnings
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -17,10 +15,12 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from itc_mlir.cli.expectations import Diagnostic, expects_remarks, mismatches
-from itc_mlir.cli.messages import shorten_warnings, unexpected
+from itc_mlir.cli.instruments import Instruments
+from itc_mlir.cli.messages import described, shorten_warnings, unexpected
 from itc_mlir.cli.opt_arguments import SPLIT_MARKER, parse_arguments
-from itc_mlir.compiler.pipeline import resolve_passes, run_pass
-from itc_mlir.ir.storage import print_module
+from itc_mlir.cli.reproducers import pipeline_in, write_reproducer
+from itc_mlir.compiler.pipeline import resolve_passes
+from itc_mlir.dialects.module import choose_entry
 from itc_mlir.ir.storage.context import DIALECTS
 from itc_mlir.ir.storage.reading import Loaded, SourceError, read_module, read_text
 from itc_mlir.ir.storage.writing import Detail, write_file, write_stream
@@ -28,6 +28,7 @@ from itc_mlir.support import extensions
 from itc_mlir.support.errors import FormatError, ItcError
 from itc_mlir.support.files import replacing
 from itc_mlir.support.remarking import Remark, remarks
+from itc_mlir.transforms.running import run_pass, watching
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -57,8 +58,7 @@ class _Run:
         self.passes = resolve_passes(options.passes)
         self.name = "<stdin>" if options.input == "-" else options.input
         self.detail = Detail(options.debug_info, options.most_elements)
-        self.seconds: dict[str, float] = {}
-        self.statistics = defaultdict[str, Counter[str]](Counter)
+        self.instruments = Instruments(options, self.detail)
 
     def run(self) -> int:
         results, failed = list[Loaded](), False
@@ -73,12 +73,9 @@ class _Run:
                 failed |= loaded is None
             sys.stderr.writelines(f"{line}\n" for line in lines)
         if not failed or self.options.output == "-":
-            with self._timed("write"):
+            with self.instruments.timed("write"):
                 self._write(results)
-        if self.options.statistics:
-            self._report_statistics()
-        if self.options.timing:
-            self._report_times()
+        self.instruments.report()
         return int(failed)
 
     def _chunks(self) -> Iterator[str]:
@@ -116,25 +113,27 @@ class _Run:
         return Diagnostic("remark", remark.line, remark.text, str(replace(remark, file=self.name)))
 
     def _transformed(self, text: str) -> Loaded:
-        options = self.options
-        with self._timed("parse"):
+        options, passes = self.options, self.passes
+        with self.instruments.timed("parse"):
             loaded = read_module(text, self.name, options.allow_unregistered_dialect)
-        for step in self.passes:
-            if options.print_before_all or step.name in options.print_before:
-                self._dump("Before", step, loaded)
-            before = _op_counts(loaded.module) if options.statistics else None
-            with self._timed(step.name):
-                run_pass(loaded.module, step)
-            if before is not None:
-                self.statistics[step.name].update(_op_counts(loaded.module))
-                self.statistics[step.name].subtract(before)
-            if options.print_after_all or step.name in options.print_after:
-                self._dump("After", step, loaded)
+        if options.entry is not None:
+            choose_entry(loaded.module, options.entry)
+        if options.run_reproducer:
+            passes = [*resolve_passes(pipeline_in(text, self.name)), *passes]
+        with watching(self.instruments.around):
+            for step in passes:
+                self._run(step, loaded.module)
         return loaded
 
-    def _dump(self, when: str, step: ModulePass, loaded: Loaded) -> None:
-        print(f"// -----// IR Dump {when} {step.name} //----- //", file=sys.stderr)
-        print_module(loaded.module, sys.stderr, self.options.generic, self.detail)
+    def _run(self, step: ModulePass, module: ModuleOp) -> None:
+        before = module.clone() if (path := self.options.reproducer) else None
+        try:
+            run_pass(module, step)
+        except ItcError:
+            if before is not None:
+                write_reproducer(before, step, path)
+                print(f"note: wrote {path}; run it with --run-reproducer", file=sys.stderr)
+            raise
 
     def _write(self, results: list[Loaded]) -> None:
         output, generic = self.options.output, self.options.generic
@@ -150,27 +149,6 @@ class _Run:
                     write_linalg(loaded.module, stream, generic, self.detail)
                 else:
                     write_stream(loaded.module, stream, loaded.weights_file, generic, self.detail)
-
-    def _report_statistics(self) -> None:
-        print("Pass statistics report", file=sys.stderr)
-        for step, changes in self.statistics.items():
-            print(step, file=sys.stderr)
-            for name, count in sorted(changes.items()):
-                if count:
-                    change = "added" if count > 0 else "removed"
-                    print(f"  (S) {abs(count):5} {name} {change}", file=sys.stderr)
-
-    @contextmanager
-    def _timed(self, step: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.seconds[step] = self.seconds.get(step, 0) + time.perf_counter() - start
-
-    def _report_times(self) -> None:
-        total = sum(self.seconds.values())
-        print("Execution time report", file=sys.stderr)
-        for step, seconds in [*self.seconds.items(), ("Total", total)]:
-            print(f"{seconds:10.4f} s {seconds / (total or 1):7.1%}  {step}", file=sys.stderr)
 
 
 def _read_stdin() -> str:
@@ -207,17 +185,14 @@ def _described(error: ItcError, name: str = "") -> Diagnostic:
     if isinstance(error, SourceError):
         shown = f"{error.place}: error: {error.reason}{error.excerpt}"
         return Diagnostic("error", error.line, error.reason, shown)
-    return Diagnostic("error", _line_in(str(error), name), str(error), f"itc-opt: error: {error}")
+    shown = f"itc-opt: error: {described(error)}"
+    return Diagnostic("error", _line_in(str(error), name), str(error), shown)
 
 
 def _line_in(message: str, name: str) -> int | None:
     """The line of the op that a pass's message describes."""
     found = re.search(rf"[ (]{re.escape(Path(name).name)}:(\d+)", message)
     return int(found[1]) if found else None
-
-
-def _op_counts(module: ModuleOp) -> Counter[str]:
-    return Counter(op.name for op in module.walk())
 
 
 if __name__ == "__main__":

@@ -8,7 +8,12 @@ from typing import Any
 
 from xdsl.passes import get_pass_option_infos
 
-from itc_mlir.cli.options import add_general_arguments, add_version_argument, load_plugins
+from itc_mlir.cli.options import (
+    add_entry_argument,
+    add_general_arguments,
+    add_version_argument,
+    load_plugins,
+)
 from itc_mlir.compiler.pipeline import pass_class, pass_names
 from itc_mlir.support.errors import InputError
 
@@ -123,6 +128,16 @@ def _argument_parser() -> argparse.ArgumentParser:
             metavar="PASSES",
             help=f"print the module to stderr {when} these passes",
         )
+    flag("--mlir-print-ir-after-change", dest="after_change", help="print it only if it changed")
+    flag("--mlir-print-ir-after-failure", dest="after_failure", help="print it if a pass fails")
+    parser.add_argument(
+        "--mlir-pass-pipeline-crash-reproducer",
+        dest="reproducer",
+        metavar="FILE",
+        help="if a pass fails, write its name and the module as it was before",
+    )
+    flag("--run-reproducer", help="run the pass that such a file names")
+    add_entry_argument(parser)
     flag("--mlir-print-op-generic", "--print-op-generic", dest="generic", help="use generic syntax")
     flag("--mlir-print-debuginfo", dest="debug_info", help="print a location for every op")
     parser.add_argument(

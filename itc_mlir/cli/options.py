@@ -39,6 +39,10 @@ def add_general_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_entry_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--entry", metavar="NAME", help="the function of a .mlir to take as @main")
+
+
 def load_plugins(options: argparse.Namespace) -> None:
     for name in options.plugins:
         load_plugin(name)
@@ -55,6 +59,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, optional: bool = False)
         metavar="FILE",
         help="a .npy for the next input, or a .npz of inputs by name; by default, the example's",
     )
+    add_entry_argument(parser)
     parser.add_argument(
         "--dynamic",
         action="store_true",

@@ -17,6 +17,7 @@ from itc_mlir.transforms.quantization.quality import QuantizationReport
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
 
+    from itc_mlir.compiler.pipeline import Passes
     from itc_mlir.dialects.types import Array
 
 
@@ -25,6 +26,8 @@ class Driver(Settings):
     """Builds every program of one model, with the same settings and the same packed weights."""
 
     quantization: Quantization | None = None
+    passes: "Passes | None" = None
+    """The user's, which run before any other."""
 
     @property
     def runs_here(self) -> bool:
@@ -46,6 +49,10 @@ class Driver(Settings):
     def build(self, module: "ModuleOp", example: "Sequence[Array] | None" = None) -> Executable:
         """Consumes the module. A quantized one is measured on `example` if there is no data."""
         self.dump("imported", module)
+        if self.passes is not None:
+            from itc_mlir.compiler.pipeline import run_pipeline
+
+            run_pipeline(module, self.passes)
         if not self.quantization:
             return self.generate(module)
 

@@ -3,26 +3,64 @@
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
+from xdsl.dialects.builtin import ModuleOp
 
-from itc_mlir.dialects.types import FLOATS, Array
+from itc_mlir.dialects.module import input_types
+from itc_mlir.dialects.types import BOOL, FLOATS, Array, dtype_of, shape_of
+from itc_mlir.dialects.varying import axes_of
 from itc_mlir.runtime.program import TensorSpec
 from itc_mlir.support.errors import ExecutionError
 
+Run = Callable[..., Sequence[Array]]
 
-def made_up_inputs(specs: Iterable[TensorSpec]) -> tuple[Array, ...]:
-    """Seeded floats, and ones for the rest: a full mask, a likely index, a safe divisor."""
-    rng = np.random.default_rng(0)
-    return tuple(
+_INTEGERS = ([*range(-99, 0), *range(1, 100)], range(8), range(1, 4), range(2))
+"""The values to try, from the most telling to those that suit a mask or a small table."""
+
+
+def example_specs(module: ModuleOp) -> list[TensorSpec]:
+    typical = axes_of(module).typical_shape
+    return [TensorSpec(typical(shape_of(t)), dtype_of(t)) for t in input_types(module)]
+
+
+def made_up_inputs(
+    specs: Iterable[TensorSpec], run: Run | None = None, seed: int = 0
+) -> tuple[Array, ...]:
+    """Seeded floats, and ones for the rest: a full mask, a likely index, a safe divisor.
+
+    With `run`, each integer input then varies as widely as the model allows: its results must
+    stay as finite as they were, and its checks of indices and divisors must hold.
+    """
+    rng = np.random.default_rng(seed)
+    inputs = [
         np.asarray((rng.standard_normal if x.dtype in FLOATS else np.ones)(x.shape)).astype(x.dtype)
         for x in specs
-    )
+    ]
+    integers = [number for number, x in enumerate(inputs) if x.dtype not in FLOATS]
+    faults = _faults(run, inputs) if run and integers else 0
+    for number in integers if run else ():
+        ones = inputs[number]
+        for values in _INTEGERS[-1:] if ones.dtype == BOOL else _INTEGERS:
+            inputs[number] = np.asarray(rng.choice(values, ones.shape)).astype(ones.dtype)
+            if (found := _faults(run, inputs)) <= min(faults, 1):  # pyright: ignore[reportArgumentType]
+                faults = found
+                break
+            inputs[number] = ones
+    return tuple(inputs)
+
+
+def _faults(run: Run, inputs: Sequence[Array]) -> int:
+    """2 if the run fails, and 1 if a result is not finite."""
+    try:
+        return any(x.dtype in FLOATS and not np.isfinite(x).all() for x in run(*inputs))
+    except ExecutionError:
+        return 2
 
 
 def trial_run(
-    run: Callable[..., Sequence[Array]], given: Sequence[Array] | None, specs: Iterable[TensorSpec]
+    run: Run, given: Sequence[Array] | None, specs: Iterable[TensorSpec]
 ) -> tuple[Sequence[Array], Sequence[Array]] | None:
     """The given or else made-up inputs, and their results. None if the model refuses the latter."""
-    inputs = given or made_up_inputs(specs)
+    inputs = given or made_up_inputs(specs, run)
     try:
         return inputs, run(*inputs)
     except ExecutionError:

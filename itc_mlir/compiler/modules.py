@@ -3,17 +3,24 @@
 from functools import partial
 from typing import Any
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import DYNAMIC_INDEX, ModuleOp
 
 from itc_mlir.compiler import onnx_runtime
 from itc_mlir.compiler.driver import Driver
 from itc_mlir.compiler.made_up import trial_run
 from itc_mlir.compiler.model import CompiledModule
-from itc_mlir.compiler.pipeline import run_pipeline
+from itc_mlir.compiler.pipeline import legalize_if_needed, run_pipeline
 from itc_mlir.compiler.rounding_check import check_against_interpreter
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.module import input_names, require_weights
-from itc_mlir.dialects.types import Array
+from itc_mlir.dialects.dims import dims_attribute
+from itc_mlir.dialects.module import (
+    EXAMPLE_SHAPE,
+    input_names,
+    main_function,
+    note_on,
+    require_weights,
+)
+from itc_mlir.dialects.types import Array, shape_of
 from itc_mlir.dialects.varying import axes_of
 from itc_mlir.importers.provenance import unchanged_source
 from itc_mlir.ir import storage
@@ -29,7 +36,8 @@ from itc_mlir.transforms.values import made_by
 def compile_module(
     module: ModuleOp, args: Any, kwargs: Any, driver: Driver, dynamic: Any
 ) -> CompiledModule:
-    if dynamic not in (None, False) and not axes_of(module):
+    is_unnamed = any(DYNAMIC_INDEX in shape_of(x) for x in main_function(module).args)
+    if dynamic not in (None, False) and not is_unnamed and not axes_of(module):
         raise InputError(
             "a module's shapes are settled by its import: pass dynamic= to import_torch"
         )
@@ -39,7 +47,11 @@ def compile_module(
     require_weights(module)
     example = list(map(as_array, args)) if isinstance(args, tuple) else None
     with driver.working():
-        executable = driver.build(module.clone(), example)
+        main = main_function(copy := module.clone())
+        if is_unnamed and example and len(example) == len(main.args):
+            shapes = [dims_attribute(array.shape) for array in example]
+            main.arg_attrs = note_on(main.arg_attrs, EXAMPLE_SHAPE, shapes)
+        executable = driver.build(copy, example)
         if driver.verify:
             _verify(module, executable, example, driver)
     return CompiledModule(executable, input_names(module), driver.report)
@@ -55,9 +67,10 @@ def _verify(
         with progress("Checking against ONNX Runtime"):
             if trial := trial_run(run, example, executable.program.example_inputs):
                 onnx_runtime.check_against_runtime(path, module, *trial)
-    elif is_own_code and _has_quantized_layers(module):
+    elif is_own_code and not driver.passes and _has_quantized_layers(module):
         # The code comes from the integer form, whose folded scales round differently.
-        run_pipeline(lowered := module.clone(), "lower-quantization")
+        legalize_if_needed(lowered := module.clone())
+        run_pipeline(lowered, "lower-quantization")
         check_against_interpreter(lowered, executable, example)
 
 

@@ -5,48 +5,26 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from pkgutil import resolve_name
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import DYNAMIC_INDEX, ModuleOp, TensorType
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
-from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException
+from xdsl.utils.exceptions import ArgSpecParseError
 
-from itc_mlir.dialects.module import is_foreign
-from itc_mlir.ir.storage import new_context, verify
+from itc_mlir.compiler.pass_names import PASSES
+from itc_mlir.dialects.calls import inline_calls
+from itc_mlir.dialects.itc import ItcOp
+from itc_mlir.dialects.module import choose_entry, is_at_loop_stage, main_function
+from itc_mlir.dialects.types import shape_of
+from itc_mlir.ir.storage import verify
 from itc_mlir.support import extensions
-from itc_mlir.support.errors import FormatError, InputError
+from itc_mlir.support.errors import InputError
+from itc_mlir.transforms.running import run_pass
 
-PASSES = {
-    "default-pipeline": "transforms.default_pipeline:DefaultPipeline",
-    "simplify": "transforms.simplify:Simplify",
-    "fuse-and-lay-out": "transforms.default_pipeline:FuseAndLayOut",
-    "raise-linalg": "importers.linalg:RaiseLinalg",
-    "inline": "transforms.inlining:Inline",
-    "canonicalize": "transforms.canonicalize:Canonicalize",
-    "fold-constants": "transforms.constant_folding:FoldConstants",
-    "cse": "transforms.cse:Cse",
-    "fold-batch-norm": "transforms.batch_norm:FoldBatchNorm",
-    "recognize-patterns": "transforms.recognize:RecognizePatterns",
-    "merge-projections": "transforms.projections:MergeProjections",
-    "calibrate": "compiler.calibration.passes:Calibrate",
-    "equalize": "compiler.calibration.passes:Equalize",
-    "quantize": "compiler.calibration.passes:Quantize",
-    "lower-quantization": "transforms.quantization.integers:LowerQuantization",
-    "propagate-nan": "transforms.quantization.non_finite:PropagateNan",
-    "convert-to-integers": "transforms.quantization.integers:ConvertToIntegers",
-    "fold-requantization": "transforms.quantization.folding:FoldRequantization",
-    "rms-norm-to-l2": "transforms.npu.l2_norm:RmsNormToL2",
-    "fold-attention-scale": "transforms.npu.attention_scale:FoldAttentionScale",
-    "split-per-channel-linear": "transforms.npu.per_tensor:SplitPerChannelLinear",
-    "remove-quantization": "transforms.npu.removal:RemoveQuantization",
-    "fuse-conv-bn-relu": "transforms.fusion:FuseConvBnRelu",
-    "fuse-conv-relu": "transforms.fusion:FuseConvRelu",
-    "fuse-linear-relu": "transforms.fusion:FuseLinearRelu",
-    "fuse-epilogues": "transforms.fusion:FuseEpilogues",
-    "assign-layouts": "transforms.layouts:AssignLayouts",
-    "convert-itc-to-linalg": "lowering.linalg:ConvertItcToLinalg",
-    "convert-to-kernels": "lowering.kernels:ConvertToKernels",
+_AROUND_OWN_OPS = {
+    *("func.func", "func.return", "itc.yield", "itc.bind_size", "cf.assert"),
+    *("scf.if", "scf.while", "scf.condition", "scf.yield"),
 }
-"""Where in `itc_mlir` each pass lives. A pass is imported only when it is asked for."""
 
 Passes = str | ModulePass | Iterable[str | ModulePass]
 
@@ -73,26 +51,39 @@ def run_pipeline(module: ModuleOp, passes: Passes) -> None:
     resolved = resolve_passes(passes)
     verify(module)
     for step in resolved:
-        run_pass(module, step)
+        run_pass(module, step, verified=True)
 
 
-def run_pass(module: ModuleOp, step: ModulePass) -> None:
-    """Run one pass on a valid module, and verify the result."""
-    name = getattr(step, "name", type(step).__name__)
-    try:
-        step.apply(new_context(), module)
-    except DiagnosticException as error:
-        raise FormatError(f"pass {name} failed: {error}") from error
-    try:
-        verify(module)
-    except FormatError as error:
-        raise FormatError(f"the module is invalid after pass {name}: {error}") from error
+def needs_legalizing(module: ModuleOp) -> bool:
+    """Whether it holds anything that ITC's importers would not have written."""
+    if is_at_loop_stage(module):
+        return False
+    main = main_function(module)
+    is_plain = len(main.body.blocks) == 1 and all(
+        isinstance(type_, TensorType) and DYNAMIC_INDEX not in shape_of(type_)
+        for type_ in (*main.function_type.inputs, *main.function_type.outputs)
+    )
+    return not is_plain or main.sym_name.data != "main" or not all(map(_is_own, main.walk()))
+
+
+def _is_own(op: Operation) -> bool:
+    is_condition = op.name == "tensor.extract" and len(op.operands) == 1
+    return isinstance(op, ItcOp) or is_condition or op.name in _AROUND_OWN_OPS
+
+
+def legalize_if_needed(module: ModuleOp, raising: bool = False) -> None:
+    """Whatever runs a module calls this first, and so takes other tools' linalg too."""
+    if needs_legalizing(module):
+        choose_entry(module)
+        inline_calls(module)
+        for op in [op for op in module.ops if op is not main_function(module)]:
+            module.body.block.erase_op(op)
+        run_pass(module, pass_class("raise-linalg" if raising else "legalize-linalg")(), True)
 
 
 def raise_if_needed(module: ModuleOp) -> None:
-    """Whatever reads a module for its `itc` ops calls this first, and so takes linalg too."""
-    if any(is_foreign(op) or op.name == "func.call" for op in module.walk()):
-        run_pass(module, pass_class("raise-linalg")())
+    """For whatever reads a module for its `itc` ops."""
+    legalize_if_needed(module, raising=True)
 
 
 def resolve_passes(passes: Passes) -> list[ModulePass]:

@@ -12,10 +12,6 @@ from itc_mlir.support.errors import UnsupportedError
 from itc_mlir.support.limits import MOST_INLINED_OPS
 
 
-def has_calls(module: ModuleOp) -> bool:
-    return any(isinstance(op, CallOp) for op in module.walk())
-
-
 def inline_calls(module: ModuleOp) -> None:
     """Calls of recursive and external functions stay. A private callee goes once it is unused."""
     for inner in module.ops:

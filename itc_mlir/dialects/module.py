@@ -8,34 +8,63 @@ from xdsl.dialects.builtin import (
     IntegerAttr,
     MemRefType,
     ModuleOp,
+    StringAttr,
+    SymbolRefAttr,
     TensorType,
 )
-from xdsl.dialects.func import FuncOp
+from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Attribute, Operation
 
 from itc_mlir.dialects.itc import ParameterOp, WeightedOp
 from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import BF16, dtype_of, shape_of, tensor_type
-from itc_mlir.support.errors import FormatError
+from itc_mlir.support.errors import FormatError, InputError
 
 ELEMENT_TYPE = "itc.element_type"
 """An argument's or result's real element type, at stages whose integers have no signedness."""
+EXAMPLE_SHAPE = "itc.example_shape"
+"""The shape to tune for, of an argument whose sizes have no names."""
 UPDATES = "itc.updates"
 """Marks a result as the next value of the argument with that number, such as a cache."""
 
 
 def main_function(module: ModuleOp) -> FuncOp:
-    for op in module.ops:
-        if isinstance(op, FuncOp) and op.sym_name.data == "main" and op.body.blocks:
-            return op
-    raise FormatError("the module has no function @main")
+    """`@main`, or else the only public function."""
+    functions = _functions(module)
+    if "main" in functions:
+        return functions["main"]
+    public = [op for op in functions.values() if op.sym_visibility != StringAttr("private")]
+    if len(public) != 1:
+        listed = ", ".join(f"@{name}" for name in functions)
+        hint = f": choose among {listed} with --entry, or entry= of itc.load" if functions else ""
+        raise FormatError(f"the module has no function @main{hint}")
+    return public[0]
+
+
+def choose_entry(module: ModuleOp, name: str | None = None) -> None:
+    """Rename that function, or the main one, to `@main`."""
+    functions = _functions(module)
+    name = main_function(module).sym_name.data if name is None else name.removeprefix("@")
+    if name not in functions:
+        listed = ", ".join(f"@{name}" for name in functions) or "none"
+        raise InputError(f"the module has no function @{name}: it has {listed}")
+    swapped = {name: "main", "main": name}
+    for op in module.walk():
+        if isinstance(op, FuncOp) and op.sym_name.data in swapped:
+            op.sym_name = StringAttr(swapped[op.sym_name.data])
+        elif isinstance(op, CallOp) and op.callee.string_value() in swapped:
+            op.callee = SymbolRefAttr(swapped[op.callee.string_value()])
+
+
+def _functions(module: ModuleOp) -> dict[str, FuncOp]:
+    return {op.sym_name.data: op for op in module.ops if isinstance(op, FuncOp) and op.body.blocks}
 
 
 def is_at_loop_stage(module: ModuleOp) -> bool:
     """Whether `@main` takes or gives buffers instead of tensors."""
-    functions = (op for op in module.ops if isinstance(op, FuncOp) and op.body.blocks)
-    signatures = (op.function_type for op in functions if op.sym_name.data == "main")
-    return any(isinstance(t, MemRefType) for s in signatures for t in (*s.inputs, *s.outputs))
+    main = _functions(module).get("main")
+    types = (*main.function_type.inputs, *main.function_type.outputs) if main else ()
+    return any(isinstance(type_, MemRefType) for type_ in types)
 
 
 def is_foreign(op: Operation) -> bool:
@@ -72,6 +101,26 @@ def updated_arguments(module: ModuleOp) -> dict[int, int]:
     """For each result that is marked with `UPDATES`, the number of its argument."""
     marks = (entries.data.get(UPDATES) for entries in main_function(module).res_attrs or ())
     return {n: mark.value.data for n, mark in enumerate(marks) if isinstance(mark, IntegerAttr)}
+
+
+def note_on(
+    attributes: ArrayAttr[DictionaryAttr] | None, key: str, values: Sequence[Attribute | None]
+) -> ArrayAttr[DictionaryAttr] | None:
+    """The attributes of a function's arguments or results, with `key` where there is a value."""
+    entries = [dict(entry.data) for entry in attributes] if attributes else [{} for _ in values]
+    for entry, value in zip(entries, values, strict=True):
+        if value is not None:
+            entry[key] = value
+    return ArrayAttr(map(DictionaryAttr, entries)) if any(entries) else None
+
+
+def taken_from(
+    attributes: ArrayAttr[DictionaryAttr] | None, key: str
+) -> tuple[ArrayAttr[DictionaryAttr] | None, dict[int, Attribute]]:
+    """Those attributes without `key`, and its values by position."""
+    entries = [dict(entry.data) for entry in attributes or ()]
+    values = {n: entry.pop(key) for n, entry in enumerate(entries) if key in entry}
+    return ArrayAttr(map(DictionaryAttr, entries)) if any(entries) else None, values
 
 
 def _callers_types(

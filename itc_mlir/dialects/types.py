@@ -58,7 +58,11 @@ def element_type(dtype: DTypeLike) -> Attribute:
 
 
 def tensor_type(shape: Iterable[Dim], dtype: DTypeLike) -> TensorType:
-    return TensorType(element_type(dtype), *split_shape(shape))
+    return tensor_of_elements(shape, element_type(dtype))
+
+
+def tensor_of_elements(shape: Iterable[Dim], element: Attribute) -> TensorType:
+    return TensorType(element, *split_shape(shape))
 
 
 def memref_type(shape: Iterable[Dim], element: Attribute) -> MemRefType:
@@ -68,10 +72,17 @@ def memref_type(shape: Iterable[Dim], element: Attribute) -> MemRefType:
 
 
 def shape_of(value: SSAValue | Attribute) -> Shape:
-    """The shape of a tensor, memref or vector, given as a value or as a type."""
+    """The shape of a tensor, memref, vector or scalar, given as a value or as a type."""
     type_ = cast(TensorType, value.type if isinstance(value, SSAValue) else value)
-    dims = dims_of(type_)
-    return type_.get_shape() if dims is None else dims.data
+    if (dims := dims_of(type_)) is not None:
+        return dims.data
+    return type_.get_shape() if hasattr(type_, "get_shape") else ()
+
+
+def element_of(value: SSAValue | Attribute) -> Attribute:
+    """The type of a scalar, or of a container's elements."""
+    type_ = value.type if isinstance(value, SSAValue) else value
+    return getattr(type_, "element_type", type_)
 
 
 def dims_of(type_: Attribute) -> DimsAttr | None:
@@ -81,9 +92,7 @@ def dims_of(type_: Attribute) -> DimsAttr | None:
 
 def dtype_of(value: SSAValue | Attribute) -> DType:
     """The dtype of a scalar or of a container's elements, given as a value or as a type."""
-    type_ = value.type if isinstance(value, SSAValue) else value
-    element = getattr(type_, "element_type", type_)
-    if element not in _DTYPES:
+    if (element := element_of(value)) not in _DTYPES:
         raise VerifyException(f"{element} elements are not supported")
     return _DTYPES[element]
 

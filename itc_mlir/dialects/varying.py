@@ -43,7 +43,8 @@ from itc_mlir.support.sizes import (
 
 EXAMPLE, REQUIRES = "itc.example", "itc.requires"
 """Attributes of a function: `{tokens = 128}`, and `["tokens <= 512"]`."""
-_USUAL_SIZE = 64
+UNEQUAL_SIZES = "two sizes that must be equal are not"
+USUAL_SIZE = 64
 """For a symbol of hand-written IR that has no example."""
 
 
@@ -91,7 +92,7 @@ def stated_axes(function: FuncOp) -> Axes:
     except (AttributeError, TypeError, ValueError) as error:
         raise VerifyException(f"{EXAMPLE} or {REQUIRES} is malformed: {error}") from None
     names = roots_of([_varying(type_) for type_ in function.function_type.inputs])
-    return Axes({name: max(1, given.get(name, _USUAL_SIZE)) for name in names}, conditions)
+    return Axes({name: max(1, given.get(name, USUAL_SIZE)) for name in names}, conditions)
 
 
 def state_axes(function: FuncOp, axes: Axes) -> None:

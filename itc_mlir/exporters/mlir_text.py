@@ -11,14 +11,14 @@ from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, DenseResourceAttr, M
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from itc_mlir.dialects.dims import BindSizeOp, ExtentOp
+from itc_mlir.dialects.dims import BindSizeOp, ExtentOp, dims_attribute
 from itc_mlir.dialects.itc import ParameterOp, Weight
 from itc_mlir.dialects.itc.constants import dense_array
 from itc_mlir.dialects.itc.layout import LAYOUT
-from itc_mlir.dialects.module import main_function
+from itc_mlir.dialects.module import EXAMPLE_SHAPE, main_function, note_on
 from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import BOOL, I8, I64, Array, dims_of, shape_of, tensor_type
-from itc_mlir.dialects.varying import axes_of, defined_by
+from itc_mlir.dialects.varying import EXAMPLE, REQUIRES, axes_of, defined_by
 from itc_mlir.ir.storage import new_context, print_module, verify
 from itc_mlir.ir.storage.header import ELIDED
 from itc_mlir.ir.storage.resources import write_resources
@@ -62,7 +62,7 @@ def write_linalg(
             _load_from_resource(op, weight, resources)
         elif op.dialect_name() == "itc":
             raise UnsupportedError(f"{describe(op)} cannot be exported from inside another op")
-    print_module(lowered, stream, generic, detail)
+    print_module(lowered, stream, generic, detail, aliases_first=True)
     if arrays := detail.shown(resources.arrays):
         write_resources(stream, arrays, "dialect", "builtin")
 
@@ -102,6 +102,12 @@ def _spell_out_sizes(module: ModuleOp) -> None:
         Rewriter.replace_op(op, [here.block.detach_op(x) for x in list(here.block.ops)], results)
     prologue = [code.block.detach_op(op) for op in list(code.block.ops)]
     Rewriter.insert_op(prologue, InsertPoint.at_start(main.body.block))
+    examples = [
+        dims_of(x.type) and dims_attribute(axes.typical_shape(shape_of(x))) for x in main.args
+    ]
+    main.arg_attrs = note_on(main.arg_attrs, EXAMPLE_SHAPE, examples)
+    for name in (EXAMPLE, REQUIRES):
+        main.attributes.pop(name, None)
     for value in (value for op in main.walk() for value in defined_by(op)):
         if isinstance(type_ := value.type, TensorType):
             value._type = TensorType(type_.element_type, type_.get_shape())  # pyright: ignore[reportAttributeAccessIssue]

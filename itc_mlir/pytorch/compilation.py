@@ -11,6 +11,7 @@ from itc_mlir.support.errors import InputError, StateError
 from itc_mlir.support.files import PathLike
 
 if TYPE_CHECKING:
+    from itc_mlir.compiler.pipeline import Passes
     from itc_mlir.transforms.quantization.recipe import RecipeLike
 
 
@@ -28,6 +29,7 @@ def compile(
     search: bool = False,
     cache: bool = True,
     dump_dir: PathLike | None = None,
+    passes: "Passes | None" = None,
 ) -> CompiledModel:
     """Compile a PyTorch model, or a module at any stage, to native code. Neither is changed.
 
@@ -38,6 +40,7 @@ def compile(
 
     With several targets, the best one runs and `save` writes them all. Machine code is kept on
     disk for the next compile, unless `cache` is False. `dump_dir` gets each stage as MLIR text.
+    `passes`, as for `itc.run_pipeline`, run before ITC's own rewrites.
 
     `dynamic=True` lets every axis of the inputs vary that the model allows, and a dict such as
     `{"x": {0: "batch"}}`, or what `torch.export` takes as `dynamic_shapes`, names those that must.
@@ -51,9 +54,12 @@ def compile(
     if quantize is None and calibration is not None:
         raise InputError('calibration data has no use without a preset: add quantize="w8a8"')
     quantization = None if quantize is None else Quantization(quantize, calibration)
-    driver = Driver(
-        threads, target, search, cache, dump_dir, verify=verify, quantization=quantization
-    )
+    if passes is not None:
+        from itc_mlir.compiler.pipeline import resolve_passes
+
+        passes = resolve_passes(passes)
+    settings = {"verify": verify, "quantization": quantization, "passes": passes}
+    driver = Driver(threads, target, search, cache, dump_dir, **settings)
     # A warm start does without xDSL, so this does not import it to ask.
     if type(model).__module__.startswith("xdsl."):
         from itc_mlir.compiler.modules import compile_module

@@ -1,6 +1,7 @@
 """PyTorch's tensors as NumPy's arrays and back, with neither torch nor xDSL imported."""
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,14 @@ def as_array(value: Any) -> NDArray[Any]:
         bits = value.detach().resolve_neg().view(sys.modules["torch"].int16)
         return bits.numpy(force=True).view(bfloat16)
     return value.numpy(force=True)
+
+
+def as_scalar(value: Any, dtype: np.dtype[Any]) -> Any:
+    """A Python number in that dtype, if it is of a kind that the dtype holds. Else the value."""
+    kinds = {"b": (bool,), "i": (int,), "u": (int,)}.get(dtype.kind, (int, float))
+    with suppress(OverflowError):
+        return np.array(value, dtype) if type(value) in kinds else value
+    return value
 
 
 def input_array(value: Any, name: str) -> NDArray[Any]:

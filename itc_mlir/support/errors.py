@@ -25,6 +25,14 @@ class FormatError(ItcError):
     """A file cannot be read or written, or the IR does not verify."""
 
 
+class PassError(FormatError):
+    """A pass raised an exception, whose traceback is `trace`, or left the IR invalid."""
+
+    def __init__(self, message: str, trace: str = "") -> None:
+        super().__init__(message)
+        self.trace = trace
+
+
 class ExecutionError(ItcError):
     """A run-time check failed, such as an index out of range."""
 

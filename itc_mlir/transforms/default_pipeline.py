@@ -10,6 +10,7 @@ from itc_mlir.support.collector import collecting_late
 from itc_mlir.transforms.fusion import FuseEpilogues
 from itc_mlir.transforms.layouts import AssignLayouts
 from itc_mlir.transforms.quantization.integers import LowerQuantization
+from itc_mlir.transforms.running import run_pass
 from itc_mlir.transforms.simplify import Simplify
 
 
@@ -20,8 +21,8 @@ class FuseAndLayOut(ModulePass):
     name = "fuse-and-lay-out"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        FuseEpilogues().apply(ctx, op)
-        AssignLayouts().apply(ctx, op)
+        run_pass(op, FuseEpilogues())
+        run_pass(op, AssignLayouts())
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,6 @@ class DefaultPipeline(ModulePass):
 
     @collecting_late()
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        Simplify().apply(ctx, op)
-        LowerQuantization().apply(ctx, op)
-        FuseAndLayOut().apply(ctx, op)
+        run_pass(op, Simplify())
+        run_pass(op, LowerQuantization())
+        run_pass(op, FuseAndLayOut())

@@ -18,7 +18,8 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from itc_mlir.dialects.control import blocks_within
-from itc_mlir.dialects.itc import ItcOp, ParameterOp, Weight, WeightAttr, inputs_of
+from itc_mlir.dialects.itc import ExtentOp, ItcOp, ParameterOp, Weight, WeightAttr, inputs_of
+from itc_mlir.dialects.itc.tiling import keep_tiling
 from itc_mlir.dialects.origin import Origin, describe, merged_location, origins
 from itc_mlir.support.errors import ItcError
 from itc_mlir.support.remarking import Remark, is_listening, publish
@@ -74,6 +75,7 @@ def replace(op: Operation, value: SSAValue) -> list[Operation]:
     inserted = insert_before(op, value)
     result.replace_all_uses_with(value)
     erased = [dead for dead in erase_if_dead([op]) if not _is_constant(dead)] or [op]
+    keep_tiling(erased, inserted)
     for new in inserted:
         if isinstance(new.location, UnknownLoc) and not _is_constant(new):
             # A convolution that absorbs its neighbours is still known by its own name.
@@ -168,4 +170,6 @@ def _is_constant(op: Operation) -> bool:
 
 
 def _is_pure(op: Operation) -> bool:
-    return isinstance(op, ItcOp) or (bool(op.results) and op.dialect_name() in _PURE_DIALECTS)
+    return isinstance(op, ItcOp | ExtentOp) or (
+        bool(op.results) and op.dialect_name() in _PURE_DIALECTS
+    )

@@ -10,6 +10,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from itc_mlir.dialects.itc import LinearOp, SliceOp, constant_op, constant_value
+from itc_mlir.dialects.itc.tiling import TILING
 from itc_mlir.dialects.origin import merged_location
 from itc_mlir.dialects.strided import ViewOp
 from itc_mlir.dialects.types import FLOATS, dtype_of, shape_of
@@ -60,6 +61,8 @@ class MergeProjections(ModulePass):
 def _why_apart(op: LinearOp) -> str | None:
     if any(constant_value(weight) is None for weight in op.operands[1:]):
         return "its weights are not known"
+    if TILING in op.attributes:
+        return "it is tiled by hand"
     for reader in readers(op.result):
         if not isinstance(reader, ViewOp):
             return f"its reader {reader.name} is not a reshape, transpose or slice"

@@ -14,6 +14,7 @@ from itc_mlir.transforms.constant_folding import fold_constant
 from itc_mlir.transforms.cse import Cse
 from itc_mlir.transforms.driver import apply_rules
 from itc_mlir.transforms.projections import MergeProjections
+from itc_mlir.transforms.running import run_pass
 
 
 @dataclass(frozen=True)
@@ -28,20 +29,20 @@ class Simplify(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         simplify_without_merging(ctx, op)
-        MergeProjections().apply(ctx, op)
+        run_pass(op, MergeProjections())
 
 
 def simplify_without_merging(ctx: Context, op: ModuleOp) -> None:
     inline_calls(op)
     for kind in extensions.PASSES_WHEN_COMPILING.values():
-        kind().apply(ctx, op)
+        run_pass(op, kind())
     # Batch norms go first, while a 3-D convolution is still next to its own.
     apply_rules(op, [fold_batch_norm], remarks=False)
     # Folding waits, so that a weight that is transposed twice is never copied.
     apply_rules(op, canonicalize.RULES)
-    Cse().apply(ctx, op)
+    run_pass(op, Cse())
     rules = [*canonicalize.RULES, fold_constant, fold_batch_norm]
     apply_rules(op, rules)
-    Cse().apply(ctx, op)
+    run_pass(op, Cse())
     apply_rules(op, [*rules, *recognize.RULES, expand_batch_norm])
-    Cse().apply(ctx, op)
+    run_pass(op, Cse())

@@ -11,7 +11,7 @@ from support.graphs import IMAGE, conv_bn_relu, op_counts
 from itc_mlir.cli.opt import main
 from itc_mlir.compiler.pipeline import PASSES, pass_class
 from itc_mlir.ir.interpreter import interpret
-from itc_mlir.ir.storage import load, parse_module, save
+from itc_mlir.ir.storage import load, parse, save
 
 COMMAND = [sys.executable, "-m", "itc_mlir.cli.opt"]
 RELU = "func.func @main(%x: tensor<f32>) {{\n  {}\n  %0 = itc.relu {} : tensor<f32>\n  return\n}}\n"
@@ -130,7 +130,7 @@ def test_a_pipe_into_mlir_opt_carries_the_weights(capsys):
     assert main(["in.mlir", "-fuse-conv-bn-relu", "-export-linalg"]) == 0
     text = subprocess.check_output([MLIR_OPT, "--cse"], input=capsys.readouterr().out, text=True)
     expected = interpret(conv_bn_relu(), IMAGE)
-    np.testing.assert_allclose(interpret(parse_module(text), IMAGE), expected, 1e-5, 1e-6)
+    np.testing.assert_allclose(interpret(parse(text), IMAGE), expected, 1e-5, 1e-6)
 
 
 def test_help_lists_the_options_of_a_pass(capsys):

@@ -7,7 +7,7 @@ from support.hard_cases import Net
 
 import itc_mlir as itc
 from itc_mlir.cli.main import main
-from itc_mlir.ir.storage import parse_module
+from itc_mlir.ir.storage import parse
 from itc_mlir.lowering.kernels import conversion
 
 X = torch.randn(4, 16, generator=torch.Generator().manual_seed(0))
@@ -70,7 +70,7 @@ def test_command_dumps_each_target(dumped, tmp_path):
 
 def test_written_kernel_with_every_kind_of_op_runs(pytestconfig):
     text = (pytestconfig.rootpath / "test/filecheck/lowering/kernels/syntax.mlir").read_text()
-    fast = itc.compile(parse_module(text), threads=1)
+    fast = itc.compile(parse(text), threads=1)
     assert not fast(np.zeros(16, np.float32)).any()
     with pytest.raises(itc.ExecutionError, match="the sum is negative"):
         fast(np.full(16, -0.5, np.float32))

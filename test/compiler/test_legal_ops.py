@@ -8,7 +8,7 @@ import pytest
 import itc_mlir as itc
 from itc_mlir.compiler.backend.native import compile_native
 from itc_mlir.dialects.loop_stage import KERNEL_OPS
-from itc_mlir.ir.storage import parse_module
+from itc_mlir.ir.storage import parse
 from itc_mlir.lowering.llvm.emitter import _EMITTERS
 from itc_mlir.support.targets import missing_features
 
@@ -69,7 +69,7 @@ def kernel(name, op, element, result, arity, lanes):
 def module_of(kernels):
     launches, functions = map("\n".join, zip(*kernels, strict=True))
     main = f"func.func @main(%x: memref<1xi8>) {{ {launches}\nfunc.return }}"
-    return parse_module(f"{main}\n{functions}")
+    return parse(f"{main}\n{functions}")
 
 
 def candidates():

@@ -20,14 +20,14 @@ from itc_mlir.dialects.types import (
     shape_of,
     tensor_type,
 )
-from itc_mlir.ir.storage import parse_module
+from itc_mlir.ir.storage import parse
 from itc_mlir.ir.storage.writing import write_stream
 
 
 def reparsed(module, generic=False):
     stream = io.StringIO()
     write_stream(module, stream, generic=generic)
-    return parse_module(stream.getvalue())
+    return parse(stream.getvalue())
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from support.small_models import cnn, encoder
 from support.targets import RUNNABLE_TARGETS
 
 import itc_mlir as itc
-from itc_mlir.ir.storage import parse_module
+from itc_mlir.ir.storage import parse
 from itc_mlir.support.metrics import sqnr
 from tools import random_graphs
 from tools.guard_pages import GuardError, run_guarded
@@ -35,7 +35,7 @@ func.func private @k(%task: index, %x: memref<3xf32>, %y: memref<1xf32>, %t: mem
 
 
 def copy(source, destination):
-    module = parse_module(COPY.replace("FROM", str(source)).replace("TO", str(destination)))
+    module = parse(COPY.replace("FROM", str(source)).replace("TO", str(destination)))
     return run_guarded(module, [np.float32([5, 6, 7])])
 
 

@@ -10,7 +10,7 @@ import torch
 from support.small_models import cnn, python
 
 import itc_mlir as itc
-from itc_mlir.ir.storage import parse_module
+from itc_mlir.ir.storage import parse
 from itc_mlir.runtime import load
 from itc_mlir.runtime.threads import cgroup_quotas, thread_count
 
@@ -43,7 +43,7 @@ def test_calls_at_once_keep_their_own_results(path):
 
 def test_call_releases_the_gil():
     """The kernel tells Python that it runs, then keeps reading the place for Python's answer."""
-    module = parse_module("""
+    module = parse("""
         func.func @main(%flags: memref<2xi8>) -> memref<1xi8> {
           %seen = memref.alloc() : memref<1xi8>
           kernel.launch @wait tasks 1(%flags, %seen) : (memref<2xi8>, memref<1xi8>)

@@ -5,12 +5,12 @@ from collections import Counter
 import numpy as np
 from support.op_case import build_module
 
+from itc_mlir import interpret
 from itc_mlir.compiler.pipeline import run_pipeline
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import input_types
 from itc_mlir.dialects.origin import Origin
 from itc_mlir.dialects.types import F32, FLOATS, dtype_of, shape_of
-from itc_mlir.ir.interpreter import interpret
 
 
 def op_counts(module):
@@ -24,11 +24,14 @@ def weights(module):
 
 
 def random_inputs(module, generator):
+    """A `?` gets the size 4."""
+    types = input_types(module)
+    shapes = [[4 if n < 0 else n for n in shape_of(type_)] for type_ in types]
     return [
-        generator.standard_normal(shape_of(type_)).astype(dtype_of(type_))
-        if dtype_of(type_) in FLOATS
-        else generator.integers(0, 2, shape_of(type_)).astype(dtype_of(type_))
-        for type_ in input_types(module)
+        generator.standard_normal(shape).astype(dtype)
+        if dtype in FLOATS
+        else generator.integers(0, 2, shape).astype(dtype)
+        for shape, dtype in zip(shapes, map(dtype_of, types), strict=True)
     ]
 
 

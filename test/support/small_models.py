@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from itc_mlir.ir.storage import parse_module
+from itc_mlir.ir.storage import parse
 
 ROW = np.arange(-8, 8, dtype=np.float32).reshape(2, 8)
 
@@ -16,7 +16,7 @@ ROW = np.arange(-8, 8, dtype=np.float32).reshape(2, 8)
 def scaling(factor=3.0):
     """A module that multiplies `ROW` by a constant."""
     row = "tensor<2x8xf32>"
-    return parse_module(f"""
+    return parse(f"""
         func.func @main(%x: {row}) -> {row} {{
           %factor = itc.constant dense<{[factor] * 7 + [0.0]}> : tensor<8xf32>
           %y = itc.mul %x, %factor : ({row}, tensor<8xf32>) -> {row}

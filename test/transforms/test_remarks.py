@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 import itc_mlir as itc
-from itc_mlir.ir.storage import parse_module
+from itc_mlir.ir.storage import parse
 
 
 class Model(nn.Module):
@@ -38,7 +38,7 @@ def test_quantization_says_why_a_layer_stays_in_float():
 
 @pytest.mark.parametrize("use", [itc.compile, itc.interpret, lambda m: itc.export(m, "unused")])
 def test_what_needs_the_values_of_a_parameter_names_it(use):
-    module = parse_module(
+    module = parse(
         """func.func @main() -> tensor<2xf32> {
           %w = itc.parameter "gain" : tensor<2xf32>
           return %w : tensor<2xf32>

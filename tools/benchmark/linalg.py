@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import itc_mlir as itc
-from itc_mlir.ir.storage import parse_module
+from itc_mlir.ir.storage import parse
 from itc_mlir.support.metrics import centred_sqnr
 from itc_mlir.support.timing import median_latencies
 from tools.workloads import WORKLOADS
@@ -21,9 +21,11 @@ from tools.workloads import WORKLOADS
 _SECONDS, THREADS = 3, 2
 _FLAGS = {
     "canonicalized": ["--canonicalize", "--cse"],
-    "generalized": ["--linalg-generalize-named-ops"],
+    "generalized": ["--canonicalize", "--cse", "--linalg-generalize-named-ops"],
     "fused": ["--linalg-fuse-elementwise-ops"],
 }
+_SHAPES = ((1, 1.0), (2, 0.6), (3, 0.3))
+"""A batch, and the part of the example that each sample keeps."""
 _START = """
   %zero = arith.constant 0.0 : f32
   %empty = tensor.empty() : !t
@@ -53,34 +55,43 @@ def _product(name: str) -> Call:
     text = f"""!t = tensor<{"x".join(map(str, shape))}xf32>
       func.func @main(%a: !t, %b: !t) -> !t {{ {_PRODUCTS[name]}\n return %y : !t }}"""
     a, b = np.random.default_rng(0).standard_normal((2, *shape), np.float32)
-    return partial(itc.compile(parse_module(text), threads=THREADS), a, b)
+    return partial(itc.compile(parse(text), threads=THREADS), a, b)
 
 
-def _iree(path: Path, inputs: list[np.ndarray]) -> Call:
+def _iree(path: Path) -> Callable[..., np.ndarray]:
     import iree.compiler
     import iree.runtime
 
     flags = ["--iree-llvmcpu-target-cpu=host"]
     binary = iree.compiler.compile_file(str(path), target_backends=["llvm-cpu"], extra_args=flags)
     main = iree.runtime.load_vm_flatbuffer(binary, driver="local-task").main
-    return lambda: main(*inputs).to_host()
+    return lambda *inputs: main(*inputs).to_host()
 
 
-def _model_calls(name: str, options: argparse.Namespace, folder: Path) -> dict[str, Call]:
+def _race(name: str, options: argparse.Namespace, folder: Path) -> None:
     model, example = WORKLOADS[name].model(), WORKLOADS[name].example()
-    module, inputs = itc.import_torch(model, example), [x.numpy() for x in example]
+    module = itc.import_torch(model, example, dynamic=options.dynamic)
     itc.export(module, exported := folder / "export.mlir")
     modules = {"direct": module}
     for form in options.forms:
         command = ["mlir-opt-22", *_FLAGS[form], exported, "-o", folder / "printed.mlir"]
         subprocess.run(command, check=True)
         modules[form] = itc.load(folder / "printed.mlir")
-    calls: dict[str, Call] = {
-        form: partial(itc.compile(one, threads=THREADS), *inputs) for form, one in modules.items()
-    }
+    runs = {form: itc.compile(one, threads=THREADS) for form, one in modules.items()}
     for path in [] if options.iree is None else [exported, *options.iree]:
-        calls[f"IREE on {path.name}"] = _iree(path, inputs)
-    return calls
+        runs[f"IREE on {path.name}"] = _iree(path)
+    for batch, part in _SHAPES if options.dynamic else _SHAPES[:1]:
+        inputs = [_resized(x.numpy(), batch, part) for x in example]
+        report(
+            f"{name} at {inputs[0].shape}",
+            {form: partial(run, *inputs) for form, run in runs.items()},
+        )
+
+
+def _resized(x: np.ndarray, batch: int, part: float) -> np.ndarray:
+    """With a part of its tokens, or of its height and width."""
+    kept = [slice(int(part * extent)) for extent in x.shape[-2 if x.ndim > 2 else -1 :]]
+    return np.concatenate([x[..., *kept]] * batch)
 
 
 def report(title: str, calls: Mapping[str, Call]) -> None:
@@ -101,11 +112,12 @@ def main() -> None:
     parser.add_argument(
         "--iree", nargs="*", type=Path, metavar="FILE", help="also run IREE, on these exports too"
     )
+    parser.add_argument("--dynamic", action="store_true", default=None, help="let the sizes vary")
     options = parser.parse_args()
     report("512 x 512 x 512", {name: _product(name) for name in _PRODUCTS})
     for name in options.workloads:
         with tempfile.TemporaryDirectory() as folder:
-            report(name, _model_calls(name, options, Path(folder)))
+            _race(name, options, Path(folder))
 
 
 if __name__ == "__main__":

@@ -15,8 +15,9 @@ from itc_mlir.analysis.subject import Keywords, example_of, is_data, module_of, 
 from itc_mlir.compiler.calibration.entry import quantize as quantize_module
 from itc_mlir.compiler.calibration.entry import simplified
 from itc_mlir.compiler.driver import Driver
+from itc_mlir.compiler.made_up import example_specs, made_up_inputs
 from itc_mlir.compiler.model import CompiledModel
-from itc_mlir.compiler.pipeline import Passes, resolve_passes, run_pass
+from itc_mlir.compiler.pipeline import Passes, resolve_passes
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import input_types
 from itc_mlir.dialects.types import Array, dtype_of, shape_of
@@ -24,8 +25,9 @@ from itc_mlir.support.errors import ExecutionError, InputError
 from itc_mlir.transforms.quantization.layers import find_layers
 from itc_mlir.transforms.quantization.recipe import RecipeLike, as_recipe
 from itc_mlir.transforms.quantization.samples import Sample
+from itc_mlir.transforms.running import name_of, run_pass
 
-_PROBED_SAMPLES = 4
+_PROBED_SAMPLES = _MADE_UP_SAMPLES = 4
 _FLOAT_DB, _QUANTIZED_DB = 60.0, 20.0
 
 
@@ -52,15 +54,25 @@ def compare(
     own import. It is then changed by `quantize` and by `passes`, with a check after each pass, and
     runs in the interpreter or, with `native`, as machine code.
 
-    `data` is an iterable of inputs: by default the calibration data, or else the example. It
-    also calibrates a recipe that needs that and has no `calibration`. The result has `passed` if
-    every output keeps `min_sqnr`: by default 60 dB, or 20 if quantized. With `dynamic`, as for
-    `itc.compile`, the samples may differ in shape.
+    `data` is an iterable of inputs: by default the calibration data, or else the example, or for
+    a module without one, made-up inputs. It also calibrates a recipe that needs that and has no
+    `calibration`. The result has `passed` if every output keeps `min_sqnr`: by default 60 dB, or
+    20 if quantized. With `dynamic`, as for `itc.compile`, the samples may differ in shape.
     """
     _check_options(quantize, calibration, against, passes, min_sqnr)
     if dynamic is None and isinstance(against, CompiledModel) and against.executable.program.axes:
         dynamic = True
     module, builder = module_of(model, args, kwargs, dynamic), Driver(threads, target, cache=False)
+    if (
+        data is None
+        and isinstance(model, ModuleOp)
+        and args is None
+        and not kwargs
+        and not is_data(calibration)
+    ):
+        run = reference_version(model, args, kwargs, module, builder).outputs
+        specs = example_specs(module)
+        data = [made_up_inputs(specs, lambda *x: run(x), seed) for seed in range(_MADE_UP_SAMPLES)]
     if data is None:
         data = calibration if is_data(calibration) else [example_of(model, args, kwargs)]
     calibrates_on_data = calibration is data or (calibration is None and quantize is not None)
@@ -73,6 +85,8 @@ def compare(
     else:
         other = module.clone() if against is None else module_of(against, args, kwargs, dynamic)
         _require_same_inputs(module, other)
+        if isinstance(given := model if against is None else against, ModuleOp):
+            other = given.clone()  # Passes see the ops as the user wrote them.
         if quantize is not None:
             if calibrates_on_data and (
                 calibration is not None or _needs_calibration(other, quantize)
@@ -163,10 +177,10 @@ def _check_passes(
 ) -> tuple[tuple[PassComparison, ...], ModuleOp]:
     """Each pass's change, and the module after the first faulty pass, or else after the last."""
     steps, stages = resolve_passes(passes), [module]
-    names = [getattr(step, "name", type(step).__name__) for step in steps]
+    names = [*map(name_of, steps)]
     for step in steps:
         stages.append(stages[-1].clone())
-        run_pass(stages[-1], step)
+        run_pass(stages[-1], step, verified=True)
     first, *later = (version_of(stage.clone(), builder) for stage in stages)
     differences = [OutputDifference() for _ in steps]
     for sample in samples:

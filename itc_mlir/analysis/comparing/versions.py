@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, MemRefType, ModuleOp
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, ModuleOp
 from xdsl.ir import SSAValue
 
 from itc_mlir.analysis.comparing.alignment import Values
 from itc_mlir.analysis.comparing.graph import RoundingOp, quantizers_of, unfuse
 from itc_mlir.compiler.driver import Driver
+from itc_mlir.compiler.pipeline import legalize_if_needed
 from itc_mlir.compiler.stages import optimize
-from itc_mlir.dialects.module import main_function
+from itc_mlir.dialects.module import is_at_loop_stage, main_function
 from itc_mlir.dialects.types import Array
 from itc_mlir.ir.interpreter import interpret
 from itc_mlir.runtime import Executable
@@ -126,9 +127,9 @@ def version_of(module: ModuleOp, builder: Driver, native: bool = False) -> Versi
 
     Kernels are compiled, since they cannot be interpreted.
     """
-    signature = main_function(module).function_type
-    if any(isinstance(type_, MemRefType) for type_ in (*signature.inputs, *signature.outputs)):
+    if is_at_loop_stage(module):
         return Compiled(builder.build(module))
+    legalize_if_needed(module)
     return Native(module, builder) if native else Interpreted(module)
 
 

@@ -47,8 +47,9 @@ def run(options: argparse.Namespace) -> None:
     other = subject
     if options.against:
         other = load_subject(argparse.Namespace(**vars(options) | {"model": options.against}))
+    args = subject.args if subject.is_torch or options.inputs else None
     comparison = itc.compare(
-        *(subject.model, subject.args, subject.kwargs, subject.quantize, subject.calibration),
+        *(subject.model, args, subject.kwargs, subject.quantize, subject.calibration),
         against=None if other is subject else other.model,
         passes=options.passes and list(map(_pass, options.passes)),
         **{name: getattr(options, name) for name in ("native", "data", "min_sqnr", "dynamic")},

@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="write the outputs to a .npz, or a single one to a .npy, instead of printing them",
     )
+    parser.set_defaults(varies_inputs=True)
     parser.add_argument("--interpret", action="store_true", help="use the NumPy interpreter")
 
 

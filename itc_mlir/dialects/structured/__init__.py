@@ -7,6 +7,7 @@ and raising see only those, so they need no case for any name.
 from xdsl.dialects.linalg import Linalg
 from xdsl.ir import Dialect
 
+from itc_mlir.dialects.structured.functions import ElementwiseKindAttr, TypeFnAttr
 from itc_mlir.dialects.structured.named import NAMES, named_class, named_op
 from itc_mlir.dialects.structured.nests import StructuredOp, loop_extents, reduced_loops
 from itc_mlir.dialects.structured.payloads import BroadcastOp, MapOp, ReduceOp, TransposeOp
@@ -28,4 +29,4 @@ __all__ = [
 def linalg_dialect() -> Dialect:
     ours = (*map(named_class, NAMES), BroadcastOp, MapOp, ReduceOp, SoftmaxOp, TransposeOp)
     ops = {op.name: op for op in (*Linalg.operations, *ours)}
-    return Dialect("linalg", [*ops.values()], [*Linalg.attributes])
+    return Dialect("linalg", [*ops.values()], [*Linalg.attributes, ElementwiseKindAttr, TypeFnAttr])

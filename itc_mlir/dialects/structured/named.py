@@ -5,35 +5,38 @@ from collections.abc import Sequence
 from functools import cache
 from typing import ClassVar, Self
 
-from xdsl.dialects import arith, math
 from xdsl.dialects.builtin import (
     AffineMapAttr,
-    AnyFloat,
     ArrayAttr,
     DenseIntOrFPElementsAttr,
     TensorType,
-    i1,
     i64,
 )
 from xdsl.dialects.linalg.attrs import IteratorTypeAttr
 from xdsl.dialects.linalg.ops import YieldOp
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.ir.affine import AffineExpr
 from xdsl.irdl import AttrSizedOperandSegments, irdl_op_definition, opt_prop_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from itc_mlir.dialects.itc.base import require
+from itc_mlir.dialects.structured.functions import (
+    FUNCTIONS,
+    ElementwiseKindAttr,
+    TypeFnAttr,
+    applied,
+    converted,
+)
 from itc_mlir.dialects.structured.nests import (
     StructuredOp,
-    element_of,
     iterators_of,
     maps_of,
     parse_operands,
     print_operands,
     rank_of,
 )
-from itc_mlir.dialects.types import dtype_of
+from itc_mlir.dialects.types import element_of
 
 _PRODUCTS = {
     "dot": "k,k,",
@@ -49,6 +52,8 @@ _PRODUCTS = {
     "batch_matmul_transpose_b": "bmk,bnk,bmn",
     "batch_reduce_matmul": "bmk,bkn,mn",
     "mmt4d": "mkil,nkjl,mnij",
+    "quantized_matmul": "mk,kn,mn",
+    "quantized_batch_matmul": "bmk,bkn,bmn",
     "contract": "",
 }
 """The loops along the axes of both inputs and of the result. `contract` states its own maps."""
@@ -64,35 +69,23 @@ _WINDOWS = """
     pooling_ncw_sum pooling_ncw_max pooling_nchw_sum pooling_nchw_max
     pooling_nwc_sum pooling_nwc_max pooling_nwc_min
     pooling_nhwc_sum pooling_nhwc_max pooling_nhwc_min
+    pooling_nwc_max_unsigned pooling_nwc_min_unsigned
+    pooling_nhwc_max_unsigned pooling_nhwc_min_unsigned
+    conv_2d_nchw_fchw_q conv_2d_nhwc_hwcf_q conv_2d_nhwc_fhwc_q conv_3d_ndhwc_dhwcf_q
+    conv_2d_ngchw_gfchw_q conv_2d_nhwgc_gfhwc_q
+    depthwise_conv_2d_nhwc_hwc_q depthwise_conv_2d_nhwc_hwcm_q
     pooling_ndhwc_sum pooling_ndhwc_max pooling_ndhwc_min
 """
 """These names spell out their layouts."""
 
-_FUNCTIONS: dict[str, tuple[type[Operation], ...]] = {
-    "add": (arith.AddfOp, arith.AddiOp),
-    "sub": (arith.SubfOp, arith.SubiOp),
-    "mul": (arith.MulfOp, arith.MuliOp),
-    "div": (arith.DivfOp, arith.DivSIOp),
-    "max": (arith.MaximumfOp, arith.MaxSIOp),
-    "min": (arith.MinimumfOp, arith.MinSIOp),
-    "select": (arith.SelectOp, arith.SelectOp),
-    "negf": (arith.NegfOp,),
-    "abs": (math.AbsFOp,),
-    "ceil": (math.CeilOp,),
-    "erf": (math.ErfOp,),
-    "exp": (math.ExpOp,),
-    "floor": (math.FloorOp,),
-    "log": (math.LogOp,),
-    "powf": (math.PowFOp,),
-    "round": (math.RoundOp,),
-    "rsqrt": (math.RsqrtOp,),
-    "sqrt": (math.SqrtOp,),
-    "tanh": (math.TanhOp,),
-}
-"""The scalar op for floats, and the one for integers if there is one."""
-_ON_BITS = {"add": arith.OrIOp, "mul": arith.AndIOp}
+_ELEMENTWISE = """
+    abs add ceil copy div div_unsigned elementwise erf exp floor log max min mul negf powf
+    reciprocal round rsqrt select sqrt square sub tanh
+"""
+"""`elementwise` names its function in its `kind`."""
+_KEYWORDS = ("kind", "indexing_maps")
 
-NAMES = (*_PRODUCTS, *_WINDOWS.split(), *_FUNCTIONS, "copy")
+NAMES = (*_PRODUCTS, *_WINDOWS.split(), *_ELEMENTWISE.split())
 
 
 class NamedOp(StructuredOp, ABC):
@@ -104,6 +97,8 @@ class NamedOp(StructuredOp, ABC):
     strides = opt_prop_def(DenseIntOrFPElementsAttr)
     dilations = opt_prop_def(DenseIntOrFPElementsAttr)
     indexing_maps = opt_prop_def(ArrayAttr[AffineMapAttr])
+    cast = opt_prop_def(TypeFnAttr)
+    kind = opt_prop_def(ElementwiseKindAttr)
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
 
     @classmethod
@@ -116,7 +111,7 @@ class NamedOp(StructuredOp, ABC):
             result_types=[[output.type] if isinstance(output.type, TensorType) else []],
             properties={name: value for name, value in settings.items() if name in own},
             attributes={name: value for name, value in settings.items() if name not in own},
-            regions=[cls._body([*inputs, output])],
+            regions=[cls._body([*inputs, output], settings)],
         )
 
     def get_indexing_maps(self) -> ArrayAttr[AffineMapAttr]:
@@ -135,35 +130,47 @@ class NamedOp(StructuredOp, ABC):
             axis: loops[axis] * stride + loops[axis.upper()] * dilation
             for axis, stride, dilation in zip(space, *steps, strict=True)
         }
-        rows = ([loops[letter] for letter in row] for row in (other, result))
+        zero_points = [""] * (len(self.inputs) - 2)
+        rows = ([loops[letter] for letter in row] for row in (other, *zero_points, result))
         return maps_of(len(loops), [windows.get(x, loops[x]) for x in image], *rows)
 
     def get_iterator_types(self) -> ArrayAttr[IteratorTypeAttr]:
         return iterators_of(self.get_indexing_maps())
 
     @classmethod
-    def _body(cls, operands: Sequence[SSAValue]) -> Region:
+    def _body(cls, operands: Sequence[SSAValue], settings: dict[str, Attribute]) -> Region:
         block = Block(arg_types=map(element_of, operands))
         *inputs, total = block.args
-        if cls.LOOPS is None and cls.FUNCTION == "copy":
-            (result,) = (_converted(block, x, total.type) for x in inputs)
+        kind, cast = settings.get("kind"), settings.get("cast")
+        function = kind.data if isinstance(kind, ElementwiseKindAttr) else cls.FUNCTION
+        is_unsigned = cast == TypeFnAttr("cast_unsigned") or function.endswith("_unsigned")
+
+        def term(x: SSAValue, *zero_point: SSAValue) -> SSAValue:
+            x, *zero = (converted(block, one, total.type, is_unsigned) for one in (x, *zero_point))
+            return applied(block, "sub", x, *zero) if zero else x
+
+        if function == "copy":
+            (result,) = map(term, inputs)
         elif cls.LOOPS is None:
-            result = _applied(block, cls.FUNCTION, *inputs)
+            require(function in FUNCTIONS, f"{cls.name} needs a kind that names a function")
+            result = applied(block, function, *inputs)
         else:
-            require(len(inputs) == 2, f"{cls.name} takes two inputs")
-            term = _converted(block, inputs[0], total.type)
+            count = 4 if "quantized" in cls.name or cls.name.endswith("_q") else 2
+            require(len(inputs) == count, f"{cls.name} takes {count} inputs")
+            result = term(*inputs[::2])
             if not cls.name.startswith("linalg.pooling"):
-                term = _applied(block, "mul", term, _converted(block, inputs[1], total.type))
-            result = _applied(block, cls.FUNCTION, total, term)
+                result = applied(block, "mul", result, term(*inputs[1::2]))
+            result = applied(block, function, total, result)
         block.add_op(YieldOp(result))
         return Region(block)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         settings = dict[str, Attribute]()
-        if parser.parse_optional_keyword("indexing_maps"):
-            parser.parse_punctuation("=")
-            settings["indexing_maps"] = parser.parse_attribute()
+        for key in _KEYWORDS:
+            if parser.parse_optional_keyword(key):
+                parser.parse_punctuation("=")
+                settings[key] = parser.parse_attribute()
         settings |= parser.parse_optional_attr_dict()
         inputs, (output, *more) = parse_operands(parser)
         op = cls.of(inputs, output, settings | parser.parse_optional_attr_dict())
@@ -172,11 +179,12 @@ class NamedOp(StructuredOp, ABC):
         return op
 
     def print(self, printer: Printer) -> None:
-        if self.indexing_maps is not None:
-            printer.print_string(" indexing_maps = ")
-            printer.print_attribute(self.indexing_maps)
-        steps = {key: x for key in ("dilations", "strides") if (x := self.properties.get(key))}
-        printer.print_op_attributes(steps | self.attributes)
+        for key in filter(self.properties.__contains__, _KEYWORDS):
+            printer.print_string(f" {key} = ")
+            printer.print_attribute(self.properties[key])
+        others = ("cast", "dilations", "strides")
+        settings = {key: self.properties[key] for key in others if key in self.properties}
+        printer.print_op_attributes(settings | self.attributes)
         print_operands(printer, self)
         for type_ in self.result_types:
             printer.print_string(" -> ")
@@ -200,39 +208,16 @@ def _per_axis(given: DenseIntOrFPElementsAttr | None, count: int) -> list[int]:
     return steps
 
 
-def _applied(block: Block, function: str, *operands: SSAValue) -> SSAValue:
-    type_ = operands[-1].type
-    kinds = _FUNCTIONS[function][0 if isinstance(type_, AnyFloat) else 1 :]
-    require(kinds, f"linalg.{function} takes floats")
-    kind = _ON_BITS.get(function, kinds[0]) if type_ == i1 else kinds[0]
-    block.add_op(op := kind.create(operands=operands, result_types=[type_]))
-    return op.results[0]
-
-
-def _converted(block: Block, value: SSAValue, type_: Attribute) -> SSAValue:
-    """Named ops take their integers as signed."""
-    if value.type == type_:
-        return value
-    widens = value.type == i1 or dtype_of(type_).itemsize > dtype_of(value).itemsize
-    kind = {
-        (True, True): arith.ExtFOp if widens else arith.TruncFOp,
-        (True, False): arith.FPToSIOp,
-        (False, True): arith.SIToFPOp,
-        (False, False): arith.ExtSIOp if widens else arith.TruncIOp,
-    }[isinstance(value.type, AnyFloat), isinstance(type_, AnyFloat)]
-    block.add_op(op := kind.create(operands=[value], result_types=[type_]))
-    return op.results[0]
-
-
 def _window_loops(name: str) -> tuple[str, str]:
     """The loops and the combining function that the name of a convolution or pool spells."""
-    *_, image, last = name.split("_")
+    *_, image, last = name.removesuffix("_q").removesuffix("_unsigned").split("_")
     if image == "conv":
         image = last = "dhw"[-int(last[0]) :]
     taps = str.maketrans("dhw", "DHW")
     if name.startswith("pooling"):
         window = image.strip("nc").translate(taps)
-        return f"{image},{window},{image}", "add" if last == "sum" else last
+        function = "add" if last == "sum" else name.split("_", 2)[2]
+        return f"{image},{window},{image}", function
     result = image.replace("c", "f") if "f" in last else image + "m" * ("m" in last)
     return f"{image},{last.translate(taps)},{result}", "add"
 

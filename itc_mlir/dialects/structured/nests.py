@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr, ShapedType
+from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr, TensorType
 from xdsl.dialects.linalg.abstract_ops import LinalgStructuredOperation as StructuredOp
 from xdsl.dialects.linalg.attrs import IteratorType, IteratorTypeAttr
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.ir.affine import (
     AffineBinaryOpExpr,
     AffineBinaryOpKind,
+    AffineConstantExpr,
     AffineDimExpr,
     AffineExpr,
     AffineMap,
@@ -16,19 +17,23 @@ from xdsl.ir.affine import (
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
+from itc_mlir.dialects.itc.base import require
 from itc_mlir.dialects.origin import describe
-from itc_mlir.dialects.types import Shape, shape_of
+from itc_mlir.dialects.types import Shape, element_of, shape_of
 from itc_mlir.support.errors import FormatError
-
-_LINEAR = (AffineBinaryOpKind.Add, AffineBinaryOpKind.Mul)
 
 
 def loop_extents(op: StructuredOp) -> Shape:
+    return extents_given(op, [*map(shape_of, op.operands)])
+
+
+def extents_given(op: StructuredOp, shapes: Sequence[Shape]) -> Shape:
+    """Where several operands give a loop's extent, it is the last one's."""
     found = {
         subscript.position: extent
-        for operand, map_ in zip(op.operands, op.get_indexing_maps(), strict=True)
+        for shape, map_ in zip(shapes, op.get_indexing_maps(), strict=True)
         if map_.data.results
-        for subscript, extent in zip(map_.data.results, shape_of(operand), strict=True)
+        for subscript, extent in zip(map_.data.results, shape, strict=True)
         if isinstance(subscript, AffineDimExpr)
     }
     if len(found) != len(op.get_iterator_types()) or len(op.results) != len(op.outputs):
@@ -44,7 +49,7 @@ def reduced_loops(op: StructuredOp) -> tuple[int, ...]:
 def linear_terms(map_: AffineMap) -> list[tuple[int, list[int]]] | None:
     """Each subscript's constant term and its factor of each loop, or None if one is not linear."""
     parts = (part for subscript in map_.results for part in subscript.dfs())
-    if any(isinstance(part, AffineBinaryOpExpr) and part.kind not in _LINEAR for part in parts):
+    if any(isinstance(part, AffineBinaryOpExpr) and not _is_linear(part) for part in parts):
         return None
     loops = range(map_.num_dims)
     origin = [subscript.eval([0] * len(loops), []) for subscript in map_.results]
@@ -52,6 +57,13 @@ def linear_terms(map_: AffineMap) -> list[tuple[int, list[int]]] | None:
         (first, [subscript.eval([int(n == loop) for n in loops], []) - first for loop in loops])
         for subscript, first in zip(map_.results, origin, strict=True)
     ]
+
+
+def _is_linear(part: AffineBinaryOpExpr) -> bool:
+    is_scaling = any(isinstance(side, AffineConstantExpr) for side in (part.lhs, part.rhs))
+    return part.kind == AffineBinaryOpKind.Add or (
+        part.kind == AffineBinaryOpKind.Mul and is_scaling
+    )
 
 
 def iterators_of(maps: ArrayAttr[AffineMapAttr]) -> ArrayAttr[IteratorTypeAttr]:
@@ -74,11 +86,18 @@ def maps_of(loops: int, *rows: Sequence[int | AffineExpr]) -> ArrayAttr[AffineMa
 
 
 def rank_of(value: SSAValue) -> int:
-    return value.type.get_num_dims() if isinstance(value.type, ShapedType) else 0
+    return len(shape_of(value))
 
 
-def element_of(value: SSAValue) -> Attribute:
-    return getattr(value.type, "element_type", value.type)
+def check_nest(op: StructuredOp) -> None:
+    """What xDSL's verifier leaves out: that the body and the results fit the operands."""
+    block = op.body.block
+    require(not any(x.data.num_symbols for x in op.get_indexing_maps()), "a map has symbols")
+    require([*block.arg_types] == [*map(element_of, op.operands)], "its body takes other types")
+    yielded = block.last_op.operand_types if block.last_op else ()
+    require([*yielded] == [*map(element_of, op.outputs)], "its body yields other types")
+    tensors = [x.type for x in op.outputs if isinstance(x.type, TensorType)]
+    require([*op.result_types] == tensors, "its results must have the types of outs")
 
 
 def parse_operands(parser: Parser) -> tuple[Sequence[SSAValue], Sequence[SSAValue]]:

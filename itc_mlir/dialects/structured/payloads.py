@@ -20,13 +20,13 @@ from xdsl.printer import Printer
 from itc_mlir.dialects.itc.base import require
 from itc_mlir.dialects.structured.nests import (
     StructuredOp,
-    element_of,
     iterators_of,
     maps_of,
     parse_operands,
     print_operands,
     rank_of,
 )
+from itc_mlir.dialects.types import element_of
 
 
 class _PayloadOp(StructuredOp, ABC):

@@ -3,22 +3,22 @@
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, DictionaryAttr, ModuleOp, TensorType
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.utils.exceptions import VerifyException
 
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.calls import inline_calls
-from itc_mlir.dialects.module import ELEMENT_TYPE, is_foreign
+from itc_mlir.dialects.itc.tiling import keep_tiling
+from itc_mlir.dialects.module import ELEMENT_TYPE, is_foreign, taken_from
 from itc_mlir.dialects.structured import StructuredOp
 from itc_mlir.dialects.types import dtype_of, shape_of, tensor_type
 from itc_mlir.dialects.varying import data_conditions
 from itc_mlir.importers.graph.values import GraphBuilder
 from itc_mlir.importers.linalg import idioms
-from itc_mlir.importers.linalg.expansion import expand_scalar_ops
+from itc_mlir.importers.linalg.legalizing import LegalizeLinalg
 from itc_mlir.importers.linalg.nests import raise_nest
 from itc_mlir.importers.linalg.tensors import raised
 from itc_mlir.support.sizes import NeedsFixedSize
@@ -30,26 +30,24 @@ from itc_mlir.transforms.driver import (
     apply_rules,
     function_blocks,
     remark_on,
-    remove_dead_ops,
 )
+from itc_mlir.transforms.running import run_pass
 
 
 @dataclass(frozen=True)
 class RaiseLinalg(ModulePass):
     """Turn linalg and tensor ops, named or generic, into `itc` ops.
 
-    It finds matrix products, convolutions, pools, softmax, norms and attention. An op that it
-    cannot raise stays as it is, with a remark. Compiling and quantizing run this pass first.
+    It runs `legalize-linalg`, and then finds matrix products, convolutions, pools, softmax, norms
+    and attention. An op that it cannot raise stays as it is, with a remark. Compiling and
+    quantizing run this pass first.
     """
 
     name = "raise-linalg"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        inline_calls(op)
-        remove_dead_ops(op)
+        run_pass(op, LegalizeLinalg())
         for block in function_blocks(op):
-            for inner in [*block.ops]:
-                expand_scalar_ops(inner)
             for inner in filter(is_foreign, [*block.ops]):
                 _raise(inner)
         for function in op.ops:
@@ -65,9 +63,6 @@ class RaiseLinalg(ModulePass):
 def _raise(op: Operation) -> None:
     builder = GraphBuilder()
     try:
-        types = (*op.operand_types, *op.result_types)
-        if any(isinstance(t, TensorType) and DYNAMIC_INDEX in shape_of(t) for t in types):
-            raise Declined("a shape is not static")
         results = raise_nest(op, builder) if isinstance(op, StructuredOp) else raised(op, builder)
         if results and [x and x.ssa.type for x in results] != [
             x and old.type for x, old in zip(results, op.results, strict=True)
@@ -83,14 +78,15 @@ def _raise(op: Operation) -> None:
         made = [builder.block.detach_op(new) for new in [*builder.block.ops]]
         for new in made:
             new.location = op.location
+        keep_tiling([op], made)
         Rewriter.replace_op(op, made, [x and x.ssa for x in results])
 
 
 def _restore_element_types(function: FuncOp) -> None:
     """Arguments and results get back the unsigned types that lowering had to note beside them."""
     block = function.body.block
-    function.arg_attrs, inputs = _without_element_types(function.arg_attrs)
-    function.res_attrs, outputs = _without_element_types(function.res_attrs)
+    function.arg_attrs, inputs = taken_from(function.arg_attrs, ELEMENT_TYPE)
+    function.res_attrs, outputs = taken_from(function.res_attrs, ELEMENT_TYPE)
     for position, element in inputs.items():
         argument, stored = block.args[position], dtype_of(block.args[position])
         real = tensor_type(shape_of(argument), dtype_of(element))
@@ -105,11 +101,3 @@ def _restore_element_types(function: FuncOp) -> None:
         last.operands[position] = cast.result
     if inputs or outputs:
         function.update_function_type()
-
-
-def _without_element_types(
-    attributes: ArrayAttr[DictionaryAttr] | None,
-) -> tuple[ArrayAttr[DictionaryAttr] | None, dict[int, Attribute]]:
-    entries = [dict(entry.data) for entry in attributes or ()]
-    types = {n: entry.pop(ELEMENT_TYPE) for n, entry in enumerate(entries) if ELEMENT_TYPE in entry}
-    return ArrayAttr(map(DictionaryAttr, entries)) if any(entries) else None, types

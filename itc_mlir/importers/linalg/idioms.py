@@ -8,7 +8,8 @@ from xdsl.ir import SSAValue
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import F32, F64, FLOATS, dtype_of, shape_of
-from itc_mlir.support.sizes import is_fixed
+from itc_mlir.lowering.linalg.builder import MOST_SINGLE_PRECISION_TERMS
+from itc_mlir.support.sizes import highest
 from itc_mlir.transforms.driver import Rule
 from itc_mlir.transforms.recognize.norms import averaged
 from itc_mlir.transforms.recognize.scaling import split_scale
@@ -78,9 +79,26 @@ def quotient_to_mean(op: itc.DivOp) -> SSAValue | None:
         return None
     axes = total.axes.get_values()
     count = math.prod(shape_of(total.input)[axis] for axis in axes)
-    if not is_fixed(count) or uniform_value(op.rhs) != count or op.lhs.type != op.result.type:
+    cast = made_by(op.rhs, itc.CastOp)
+    size = made_by(cast.input, itc.ArangeOp) if cast and not shape_of(op.rhs) else None
+    if (size.first if size else uniform_value(op.rhs)) != count or op.lhs.type != op.result.type:
         return None
     return reshaped(itc.ReduceOp("mean", total.input, axes).result, shape_of(op.result))
+
+
+def narrow_long_sum(op: itc.CastOp) -> SSAValue | None:
+    """`itc.reduce` itself adds in `f64` where there may be this many terms."""
+    view = made_by(op.input, itc.ReshapeOp)
+    total = made_by(view.input if view else op.input, itc.ReduceOp)
+    wide = total and made_by(total.input, itc.CastOp)
+    if not total or not wide or total.kind.data not in ("sum", "mean"):
+        return None
+    if (dtype_of(wide.input), dtype_of(wide.result), dtype_of(op.result)) != (F32, F64, F32):
+        return None
+    count = math.prod(shape_of(wide.input)[axis] for axis in total.axes.get_values())
+    if highest(count) <= MOST_SINGLE_PRECISION_TERMS:
+        return None
+    return reshaped(with_operands(total, [wide.input]), shape_of(op.result))
 
 
 def narrow_variance(op: itc.CastOp) -> SSAValue | None:
@@ -187,6 +205,7 @@ RULES: list[Rule] = [
     quotient_to_sigmoid,
     quotient_to_mean,
     narrow_variance,
+    narrow_long_sum,
     restore_batch_axes,
     absorb_attention_scales,
     absorb_pool_padding,

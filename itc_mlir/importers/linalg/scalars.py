@@ -14,7 +14,7 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import BOOL, I8, I64, dtype_of, shape_of
 from itc_mlir.dialects.upstream import RemfOp
 from itc_mlir.importers.graph.values import GraphBuilder, Value
-from itc_mlir.importers.linalg.expansion import number_in
+from itc_mlir.importers.linalg.legalizing.expansion import number_in
 from itc_mlir.lowering.scalar.functions import MATH_OPS
 from itc_mlir.support.sizes import Dim
 from itc_mlir.transforms.driver import Declined

@@ -6,22 +6,23 @@ from typing import Any
 
 from xdsl.dialects import arith, tensor
 from xdsl.dialects.builtin import DYNAMIC_INDEX
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.structured import SoftmaxOp
 from itc_mlir.dialects.types import Shape, shape_of
 from itc_mlir.importers.graph.values import GraphBuilder, Value, concat
-from itc_mlir.importers.linalg.scalars import on_tensors, size_in, tensor_of
-from itc_mlir.support.sizes import Dim
+from itc_mlir.importers.linalg.scalars import size_in, tensor_of
+from itc_mlir.support.sizes import Dim, depends_on_data
 from itc_mlir.transforms.driver import Declined
 from itc_mlir.transforms.values import made_by, size_of
 
 
 @singledispatch
 def raised(op: Operation, builder: GraphBuilder) -> list[Value]:
-    """The op's results, or none if it needs no raising. arith and math ops can take tensors too."""
-    return [on_tensors(op, [tensor_of(builder, operand) for operand in op.operands])]
+    """The op's results, or none if it needs no raising."""
+    raise Declined(f"itc has no op for {op.name}")
 
 
 @raised.register
@@ -38,15 +39,19 @@ def _constant(op: arith.ConstantOp, builder: GraphBuilder) -> list[Value]:
 
 @raised.register
 def _reshape(
-    op: tensor.CollapseShapeOp | tensor.ExpandShapeOp | tensor.ReshapeOp | tensor.CastOp,
+    op: tensor.CollapseShapeOp | tensor.ExpandShapeOp | tensor.ReshapeOp,
     builder: GraphBuilder,
 ) -> list[Value]:
     return [tensor_of(builder, op.operands[0]).reshape(shape_of(op.results[0]))]
 
 
 @raised.register
-def _splat(op: tensor.SplatOp, builder: GraphBuilder) -> list[Value]:
-    return [tensor_of(builder, op.input).broadcast(shape_of(op.result))]
+def _cast(op: tensor.CastOp, builder: GraphBuilder) -> list[Value]:
+    """It spells a shape in another way. Outside of branches, each call has checked the two."""
+    shape = shape_of(op.dest)
+    if not isinstance(op.parent_op(), FuncOp) or depends_on_data(*shape, *shape_of(op.source)):
+        raise Declined("it has a check that must be made at run time")
+    return [tensor_of(builder, op.source).apply(itc.SliceOp, (0,) * len(shape), shape)]
 
 
 @raised.register

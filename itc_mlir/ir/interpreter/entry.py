@@ -6,29 +6,20 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.ir import SSAValue
 
-from itc_mlir.dialects.calls import has_calls, inline_calls
 from itc_mlir.dialects.module import input_types, is_at_loop_stage, main_function, output_types
 from itc_mlir.dialects.types import Array, dtype_of, shape_of
 from itc_mlir.dialects.varying import sizes_of_call
 from itc_mlir.ir.interpreter.execution import Observer, run_block
 from itc_mlir.ir.interpreter.threads import one_blas_thread
-from itc_mlir.support.arrays import as_array
+from itc_mlir.support.arrays import as_array, as_scalar
 from itc_mlir.support.errors import InputError
 from itc_mlir.support.sizes import may_be
 
 
 def interpret(module: ModuleOp, *inputs: Any, observe: Observer | None = None) -> tuple[Array, ...]:
-    """Run `@main` on arrays or tensors, and give its results as new arrays.
-
-    `observe(value, array)` sees every argument and op result in turn, those inside `itc.fused`
-    too. It must not write to the array, but may return another to take its place.
-    """
-    if not isinstance(module, ModuleOp):
-        raise InputError(f"interpret takes what import_torch gives, not {type(module).__name__}")
+    """`itc.interpret`, for a module that is in ITC's own forms or has been legalized."""
     if is_at_loop_stage(module):
         raise InputError("the loop stage cannot be interpreted: call what itc.compile makes of it")
-    if has_calls(module):
-        inline_calls(module := module.clone())
     block = main_function(module).body.block
     arrays = _checked_inputs(inputs, input_types(module))
     arguments: dict[SSAValue, Array] = {
@@ -50,7 +41,7 @@ def _checked_inputs(inputs: Sequence[Any], types: Sequence[TensorType]) -> list[
     arrays = []
     for position, (given, type_) in enumerate(zip(inputs, types, strict=True)):
         try:
-            array = as_array(given)
+            array = as_array(as_scalar(given, dtype_of(type_)))
         except (TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"input {position} is not a dense tensor: {error}") from error
         if array.dtype != dtype_of(type_) or not may_be(array.shape, shape_of(type_)):

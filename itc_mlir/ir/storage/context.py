@@ -7,10 +7,21 @@ from xdsl.dialects import get_all_dialects
 from xdsl.dialects.builtin import Builtin
 
 from itc_mlir.dialects.itc import ITC
-from itc_mlir.dialects.upstream import RemfOp
+from itc_mlir.dialects.upstream import MISSING_OPS
 from itc_mlir.support import extensions
 
-_UPSTREAM = ("affine", "arith", "cf", "func", "math", "memref", "scf", "tensor", "vector")
+_UPSTREAM = (
+    "affine",
+    "arith",
+    "cf",
+    "func",
+    "math",
+    "memref",
+    "ml_program",
+    "scf",
+    "tensor",
+    "vector",
+)
 _OURS = {
     "kernel": lambda: resolve_name("itc_mlir.dialects.kernel:KERNEL"),
     "linalg": lambda: resolve_name("itc_mlir.dialects.structured:linalg_dialect")(),
@@ -23,7 +34,7 @@ def new_context(allow_unregistered: bool = False) -> Context:
     context.load_dialect(Builtin)
     context.load_dialect(ITC)
     extensions.load_installed()
-    for op in (RemfOp, *extensions.OPS.values()):
+    for op in (*MISSING_OPS, *extensions.OPS.values()):
         context.load_op(op)
     for name in _UPSTREAM:
         context.register_dialect(name, upstream[name])

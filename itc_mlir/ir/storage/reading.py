@@ -20,15 +20,17 @@ from xdsl.utils.exceptions import ParseError, VerifyException
 from xdsl.utils.lexer import Span
 
 from itc_mlir.dialects.itc import ParameterOp, Weight, WeightAttr, parameter_of_type
+from itc_mlir.dialects.module import choose_entry
 from itc_mlir.dialects.origin import Origin, origins_at
 from itc_mlir.dialects.types import Array, dtype_of, shape_of, storage_dtype
 from itc_mlir.ir.storage import header
 from itc_mlir.ir.storage.bounds import BoundedParser
 from itc_mlir.ir.storage.context import DIALECTS, new_context
+from itc_mlir.ir.storage.foreign import inline_globals, lowering_hint
 from itc_mlir.ir.storage.resources import blob_array, split_resources
 from itc_mlir.ir.storage.verification import InvalidOpError, verify
 from itc_mlir.ir.storage.weights import WeightsFile, read_weights, weights_beside
-from itc_mlir.support.errors import FormatError
+from itc_mlir.support.errors import FormatError, InputError
 from itc_mlir.support.files import PathLike
 from itc_mlir.support.limits import MOST_TEXT_BYTES
 
@@ -54,14 +56,22 @@ class Loaded:
     weights_file: WeightsFile | None
 
 
-def load(path: PathLike) -> ModuleOp:
-    """Read a module that `save`, `itc-opt` or `export` wrote, with its weights."""
-    return read_module(read_text(path), path).module
+def load(path: PathLike, *, entry: str | None = None) -> ModuleOp:
+    """Read a module that `save`, `itc-opt`, `export` or another tool wrote, with its weights.
+
+    `entry` names the function to run, where there are several. It becomes `@main`.
+    """
+    return parse(read_text(path), path, entry=entry)
 
 
-def parse_module(text: str, path: PathLike = "<string>") -> ModuleOp:
-    """Parse and verify `text`, as if it stood in the file `path`."""
-    return read_module(text, path).module
+def parse(text: str, path: PathLike = "<string>", *, entry: str | None = None) -> ModuleOp:
+    """As `load`, for text that is taken to stand in the file `path`."""
+    if not isinstance(text, str):
+        raise InputError(f"parse takes MLIR text, not {type(text).__name__}; load reads a file")
+    module = read_module(text.removeprefix("\N{BYTE ORDER MARK}"), path).module
+    if entry is not None:
+        choose_entry(module, entry)
+    return module
 
 
 def read_text(path: PathLike) -> str:
@@ -83,11 +93,12 @@ def read_module(text: str, path: PathLike, allow_unregistered: bool = False) -> 
         parser = _ModuleParser(text, str(path), allow_unregistered)
         module = parser.parse_module()
     except ParseError as error:
-        raise SourceError(error.span, error.msg) from None
+        raise SourceError(error.span, error.msg + lowering_hint(error.msg)) from None
     is_ours = header.VERSION in module.attributes
     try:
         _check_version(module)
         _inherit_locations(module)
+        inline_globals(module)
         weights_file = _attach_weights(module, blobs, Path(path))
         verify(module)
     except InvalidOpError as error:

@@ -6,8 +6,10 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from itc_mlir.dialects import varying
+from itc_mlir.dialects.itc.tiling import tiling_of
 from itc_mlir.dialects.module import is_at_loop_stage
 from itc_mlir.dialects.origin import describe
+from itc_mlir.ir.storage.workarounds import verify_alone
 from itc_mlir.support.errors import FormatError, InputError, ItcError
 
 
@@ -53,7 +55,13 @@ def _verify(op: Operation, visible: set[SSAValue]) -> None:
             defined += inner.results
         visible.difference_update(defined)
     try:
-        op.verify(verify_nested_ops=False)
+        verify_alone(op)
+        tiling_of(op)
+        if hasattr(op, "get_indexing_maps") and op.name != "linalg.fill":
+            # Only a module with linalg pays for importing that dialect.
+            from itc_mlir.dialects.structured.nests import check_nest
+
+            check_nest(op)  # pyright: ignore[reportArgumentType]
     except (VerifyException, ItcError) as error:
         raise InvalidOpError(op, str(error)) from None
     except Exception as error:

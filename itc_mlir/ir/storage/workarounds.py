@@ -6,28 +6,38 @@ test/ir/storage/test_workarounds.py shows each fault. A correction can go when i
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from math import prod
 from typing import Any
 
 import numpy as np
 from xdsl.context import Context
+from xdsl.dialects import arith
 from xdsl.dialects.builtin import (
     AnyFloat,
     BytesAttr,
     DenseIntOrFPElementsAttr,
     DenseResourceAttr,
     ShapedType,
+    TensorType,
+    i1,
 )
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, Block, Operation
+from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineExpr, AffineMap
 from xdsl.parser import AttrParser, Parser
+from xdsl.parser.affine_parser import AffineParser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.lexer import Input, Position, Token
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
+from xdsl.utils.type import have_compatible_shape
 
 from itc_mlir.dialects.itc.constants import dense_array, dense_literal
+from itc_mlir.dialects.types import element_of
+from itc_mlir.dialects.upstream import is_math_on_tensors, on_elements
 
 _LOCATION_ALIAS = re.compile(r"^#[\w$.]+ *= *loc\(", re.MULTILINE)
+_SCALAR_SYNTAX = re.compile(r"arith\.(select|index_cast(ui)?|ext[su]i|trunci|[su]itofp|fpto[su]i)")
 _HEX_BITS = re.compile(r'<\s*"0x((?:[0-9A-Fa-f]{2})++)"\s*>\s*:(?=\s*\w+<(?:\d+x)*i1>)')
 
 
@@ -56,6 +66,60 @@ class _Element(AttrParser._TensorLiteralElement):
         return super().to_type(parser, type)
 
 
+class _AffineParser(AffineParser):
+    """xDSL refuses the products and quotients of symbols, with which sizes are computed."""
+
+    def _create_binop_expr(self, lhs: AffineExpr, rhs: AffineExpr, binop: MLIRToken) -> AffineExpr:
+        with suppress(NotImplementedError):
+            return super()._create_binop_expr(lhs, rhs, binop)
+        kind = next(kind for kind in AffineBinaryOpKind if kind.get_token() == binop.text)
+        return AffineBinaryOpExpr(kind, lhs, rhs)
+
+
+def _select_types(parser: Parser) -> tuple[list[Attribute], Attribute]:
+    """A condition that is a tensor has its type written before that of the choices."""
+    listed = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
+    *_, condition, type_ = i1, *listed
+    return [condition, type_, type_], type_
+
+
+def _cast_types(parser: Parser) -> tuple[list[Attribute], Attribute]:
+    source = parser.parse_type()
+    parser.parse_keyword("to")
+    return [source], parser.parse_type()
+
+
+@cache
+def _also_on_tensors(kind: type[Operation]) -> type[Operation]:
+    """Stands in for a select or a cast while it is parsed. What it builds is of the real class."""
+
+    def parse(parser: Parser) -> Operation:
+        start, bare = parser.pos, parser.Delimiter.NONE
+        names = parser.parse_comma_separated_list(bare, parser.parse_unresolved_operand)
+        attributes = parser.parse_optional_attr_dict()
+        parser.parse_punctuation(":")
+        types, result = (_select_types if kind is arith.SelectOp else _cast_types)(parser)
+        operands = parser.resolve_operands(names, types, start)
+        return kind.create(operands=operands, result_types=[result], attributes=attributes)
+
+    return type(kind.__name__, (kind,), {"parse": staticmethod(parse), "create": kind.create})
+
+
+def verify_alone(op: Operation) -> None:
+    """Without the ops inside it. xDSL refuses some forms that upstream takes."""
+    if is_math_on_tensors(op):
+        tensors = [x.type for x in (*op.operands, *op.results) if isinstance(x.type, TensorType)]
+        if len(tensors) < len(op.operands) + len(op.results) - isinstance(op, arith.SelectOp):
+            raise VerifyException("it mixes tensors and scalars")
+        if not all(have_compatible_shape(tensors[0], type_) for type_ in tensors):
+            raise VerifyException("the shapes of its tensors differ")
+        op = on_elements(op, Block(arg_types=map(element_of, op.operands)).args)
+    elif op.name in ("linalg.fill", "tensor.pad", "tensor.reshape"):
+        # Their own checks refuse `index` elements, and valid uses of `?`. Legalizing checks them.
+        return op.get_irdl_definition().verify(op)  # pyright: ignore[reportAttributeAccessIssue]
+    op.verify(verify_nested_ops=False)
+
+
 class ExactParser(Parser):
     def __init__(self, context: Context, text: str, name: str = "<string>") -> None:
         super().__init__(context, "", name)
@@ -71,6 +135,20 @@ class ExactParser(Parser):
             self._early_aliases.add(alias.start())
         self._resume_from(0)
         return super().parse_module(allow_implicit_module)
+
+    def parse_affine_map(self) -> AffineMap:
+        return _AffineParser(self._parser_state).parse_affine_map()
+
+    def _get_op_by_name(self, name: str) -> type[Operation]:
+        kind = super()._get_op_by_name(name)
+        return _also_on_tensors(kind) if _SCALAR_SYNTAX.fullmatch(name) else kind
+
+    def _register_ssa_definition(self, name: str, values: Any, span: Any) -> None:
+        # xDSL takes the result of every comparison for a scalar.
+        op = values[0].owner
+        if isinstance(op, arith.CmpiOp | arith.CmpfOp) and isinstance(op.lhs.type, TensorType):
+            op.result._type = TensorType(i1, op.lhs.type.shape, op.lhs.type.encoding)  # pyright: ignore[reportAttributeAccessIssue]
+        super()._register_ssa_definition(name, values, span)
 
     def _parse_alias_def(self) -> None:
         if self._current_token.span.start in self._early_aliases:
@@ -118,6 +196,13 @@ class ExactParser(Parser):
 
 
 class ExactPrinter(Printer):
+    def print_op(self, op: Operation) -> None:
+        is_lanewise = isinstance(op, arith.SelectOp) and isinstance(op.cond.type, TensorType)
+        generic = self.print_generic_format
+        self.print_generic_format = generic or is_lanewise
+        super().print_op(op)
+        self.print_generic_format = generic
+
     def print_attribute(self, attribute: Attribute) -> None:
         # xDSL prints `[0.0, -0.0]` as one repeated value.
         if isinstance(attribute, DenseIntOrFPElementsAttr):

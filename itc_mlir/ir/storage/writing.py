@@ -1,5 +1,6 @@
 """From a module to text and weights."""
 
+import io
 import math
 import os
 from collections import Counter
@@ -111,17 +112,21 @@ def _append_weights(stream: TextIO, weights: dict[str, Weight], detail: Detail) 
 
 
 def print_module(
-    module: ModuleOp, stream: TextIO, generic: bool = False, detail: Detail = USUAL
+    module: ModuleOp,
+    stream: TextIO,
+    generic: bool = False,
+    detail: Detail = USUAL,
+    aliases_first: bool = False,
 ) -> None:
-    """Write the ops and their locations, without weights."""
+    """Write the ops and their locations, without weights. xDSL needs the aliases first."""
     if detail.most_elements is not None:
         _elide(module := module.clone(), detail.most_elements)
-    printer = _ModulePrinter(stream, generic, detail)
+    printer = _ModulePrinter(ops := io.StringIO(), generic, detail)
     printer.print_op(module)
-    for location, alias in printer.aliases.items():
-        printer.print_string(f"\n{alias} = ")
-        printer.print_attribute(location)
-    stream.write("\n")
+    aliases = "".join(f"{alias} = {location}\n" for location, alias in printer.aliases.items())
+    stream.writelines(
+        [aliases, ops.getvalue(), "\n"] if aliases_first else [ops.getvalue(), "\n", aliases]
+    )
 
 
 class _ModulePrinter(ExactPrinter):

@@ -6,6 +6,7 @@ from math import prod
 from xdsl.ir import Operation
 
 from itc_mlir.dialects import itc
+from itc_mlir.dialects.itc.tiling import tiling_of
 from itc_mlir.dialects.types import dtype_of, shape_of
 from itc_mlir.lowering.kernels.builder import View
 from itc_mlir.lowering.kernels.describe import (
@@ -64,7 +65,7 @@ def lower_chain(planner: KernelPlanner, chain: Sequence[Operation]) -> None:
     output = allocate_output(planner, last, order, layers[-1].geometry.output)
     match layers:
         case [DenseLayer() as layer]:
-            run_dense(planner, layer, image, output)
+            run_dense(planner, layer, image, output, planner.tiled_by_hand.pop(first, None))
         case _:
             run_by_rows(planner, layers, image, output)
 
@@ -93,6 +94,8 @@ def _extends(planner: KernelPlanner, chain: Sequence[Operation], after: Operatio
     """
     assert isinstance(after, itc.ConvOp | itc.PoolOp)
     before = chain[-1]
+    if any(map(tiling_of, (before, after))) and not isinstance(before, itc.ElementwiseOp):
+        return False
     if isinstance(before, itc.ElementwiseOp):
         return before.fusable and prod(after.window.size) > 1
     if not isinstance(before, itc.ConvOp | itc.PoolOp) or not is_layer(before):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from xdsl.dialects import cf, scf
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Block, Operation, Region
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import BOOL, I64, dtype_of, shape_of
@@ -48,7 +48,7 @@ class ControlFlow:
         self._aim(to_end)
 
     def _loop(self, op: scf.WhileOp) -> None:
-        carried = [View.allocate(_shape(value), dtype_of(value)) for value in op.arguments]
+        carried = [View.allocate(shape_of(value), dtype_of(value)) for value in op.arguments]
         self._assign(carried, [operand_view(value, self._planner) for value in op.arguments])
         start = len(self._planner.launches)
         goes_on, *passed = self._region(op.before_region, carried)
@@ -97,10 +97,6 @@ class ControlFlow:
         steps = self._planner.launches
         distance = (len(steps) if destination is None else destination) - jump
         steps[jump] = Launch.of(Jump(distance), steps[jump].buffers)
-
-
-def _shape(value: SSAValue) -> tuple[Dim, ...]:
-    return shape_of(value) if hasattr(value.type, "get_shape") else ()
 
 
 def _check(k: KernelBuilder, condition: View, message: str) -> None:

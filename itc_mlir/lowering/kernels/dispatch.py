@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.ir import Block, Operation
 
 from itc_mlir.dialects import itc
+from itc_mlir.dialects.itc.tiling import TILING, tiling_of
 from itc_mlir.dialects.module import (
     input_types,
     main_function,
@@ -24,12 +25,12 @@ from itc_mlir.lowering.kernels.choices import Choices
 from itc_mlir.lowering.kernels.control_flow import ControlFlow, ControlOp
 from itc_mlir.lowering.kernels.expression import has_elements, members_of
 from itc_mlir.lowering.kernels.general.copies import copy
-from itc_mlir.lowering.kernels.general.linalg_ops import lower_general
+from itc_mlir.lowering.kernels.general.linalg_ops import lower_general, operand_view
 from itc_mlir.lowering.kernels.plan import Plan
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.kernels.products import activations, dynamic_quantize, grouped, recurrent
 from itc_mlir.lowering.linalg import lower_op
-from itc_mlir.support.errors import UnsupportedError
+from itc_mlir.support.errors import FormatError, UnsupportedError
 from itc_mlir.support.sizes import NeedsFixedSize
 from itc_mlir.support.targets import Target
 
@@ -55,6 +56,8 @@ def plan_main(
 ) -> Plan:
     main = main_function(module)
     planner = KernelPlanner(target, threads, choices, axes_of(module))
+    planner.foreign = {op for op in main.walk() if op.dialect_name() != "itc"}
+    planner.tiled_by_hand = {op: tiling for op in main.walk() if (tiling := tiling_of(op))}
     arguments = [planner.argument(value) for value in main.args]
     updates = updated_arguments(module) if in_place else {}
     state = {
@@ -62,11 +65,13 @@ def plan_main(
         for result, argument in updates.items()
     }
     op = _plan_block(planner, main.body.block)
+    for unused in planner.tiled_by_hand:
+        raise FormatError(f"{describe(unused)}: its kernel takes no {TILING}")
     planner.covered = ()
     inputs = dict(zip((view.buffer for view in arguments), input_types(module), strict=True))
     outputs: dict[Buffer, TensorType] = {}
     for number, (result, type_) in enumerate(zip(op.operands, output_types(module), strict=True)):
-        view = planner.view(result)
+        view = operand_view(result, planner)
         if number not in state:
             outputs[_own_buffer(planner, view, inputs.keys() | outputs.keys())] = type_
         elif view is not state[number]:

@@ -50,6 +50,10 @@ class KernelPlanner:
         self.launches: list[Launch] = []
         self.covered: Sequence[Operation] = ()
         """The ops that the next kernels compute."""
+        self.foreign: set[Operation] = set()
+        """The upstream ops that the module came with, whose indices nothing has checked."""
+        self.tiled_by_hand: dict[Operation, dict[str, int]] = {}
+        """The tilings that no kernel has taken up yet."""
         self.lowered: set[Operation] = set()
         self.copies = defaultdict[Buffer, dict[Hashable, View]](dict)
         """The rearranged copies of each buffer's present contents."""
@@ -94,11 +98,16 @@ class KernelPlanner:
         """Have each call check that none is negative. False if one always is."""
         undecided = [margin for margin in dict.fromkeys(margins) if lowest(margin) < 0]
         if late := [margin for margin in undecided if depends_on_data(margin)]:
-            self.launch("check", (1,), _check_sizes, late, serves_empty=True)
-            self.stop_if_failed()
+            self.check(late)
         if early := [margin for margin in undecided if margin not in late]:
             self.axes = self.axes.requiring(early)
         return possibly(*undecided)
+
+    def check(self, margins: Sequence[Dim], failure: str = "") -> None:
+        """Have the run stop at this point if one is negative."""
+        if undecided := [margin for margin in margins if lowest(margin) < 0]:
+            self.launch("check", (1,), _check_sizes, undecided, failure, serves_empty=True)
+            self.stop_if_failed()
 
     def stop_if_failed(self) -> None:
         self.launches.append(Launch.of(Jump(1), []))
@@ -152,9 +161,9 @@ def _beside(value: SSAValue, op: Operation) -> Operation:
     return op
 
 
-def _check_sizes(k: KernelBuilder, margins: Sequence[Dim]) -> None:
+def _check_sizes(k: KernelBuilder, margins: Sequence[Dim], failure: str) -> None:
     for margin in margins:
-        k.require(k.number(margin) >= 0, describe_condition(margin))
+        k.require(k.number(margin) >= 0, failure or describe_condition(margin))
 
 
 def _constant_view(value: SSAValue) -> View:

@@ -22,10 +22,10 @@ from itc_mlir.dialects.calls import inline_calls
 from itc_mlir.dialects.control import blocks_within, is_control_flow
 from itc_mlir.dialects.itc.constants import dense_array
 from itc_mlir.dialects.itc.layout import LAYOUT
-from itc_mlir.dialects.module import ELEMENT_TYPE
+from itc_mlir.dialects.module import ELEMENT_TYPE, note_on
 from itc_mlir.dialects.origin import describe, merged_location
 from itc_mlir.dialects.structured import StructuredOp
-from itc_mlir.dialects.types import I64, dtype_of, shape_of
+from itc_mlir.dialects.types import I64, dtype_of, element_of, shape_of
 from itc_mlir.dialects.varying import axes_of, data_conditions, state_axes
 from itc_mlir.ir.interpreter import values_read
 from itc_mlir.lowering.linalg.bodies import Tensor
@@ -164,11 +164,8 @@ def _with_element_types(
     attributes: ArrayAttr[DictionaryAttr] | None, types: Sequence[Attribute]
 ) -> ArrayAttr[DictionaryAttr] | None:
     """Note the element types that callers use, where they are not the signless ones."""
-    entries = [dict(entry.data) for entry in attributes] if attributes else [{} for _ in types]
-    for entry, type_ in zip(entries, types, strict=True):
-        if isinstance(type_, TensorType) and type_ != _signless(type_):
-            entry[ELEMENT_TYPE] = type_.element_type
-    return ArrayAttr(map(DictionaryAttr, entries)) if any(entries) else None
+    real = [None if type_ == _signless(type_) else element_of(type_) for type_ in types]
+    return note_on(attributes, ELEMENT_TYPE, real)
 
 
 def _signless(type_: Attribute) -> Attribute:

@@ -13,6 +13,7 @@ from itc_mlir.dialects.types import Shape, shape_of
 from itc_mlir.lowering.linalg.bodies import Body, Elements, Tensor
 from itc_mlir.lowering.linalg.builder import MOST_SINGLE_PRECISION_TERMS, TensorBuilder, lowering
 from itc_mlir.lowering.linalg.movement import pad
+from itc_mlir.lowering.linalg.reduction import mean
 from itc_mlir.lowering.scalar import Element, identity_of
 from itc_mlir.lowering.scalar.builder import Number
 from itc_mlir.support.sizes import Dim, highest, is_fixed
@@ -75,6 +76,8 @@ def _adaptive_avg_pool(op: itc.AdaptiveAvgPoolOp, b: TensorBuilder, x: Tensor) -
         ones, zeros = (1,) * len(space), (0,) * len(space)
         sums = _pooled(b, "sum", x, itc.Window(sizes, sizes, ones, zeros, zeros), shape)
         return _averages(sums, x, lambda body: prod(sizes))
+    if {*shape[2:]} == {1}:
+        return mean(b, x, space)
 
     def bounds(body: Body) -> Sequence[tuple[Element, Element]]:
         scaled = [(body.position(body.axes[axis]) * x.shape[axis], axis) for axis in space]

@@ -41,9 +41,10 @@ _INTRINSICS = _table(
     "maxsi:smax maxui:umax minsi:smin minui:umin maximumf:maximum minimumf:minimum "
     "maxnumf:maxnum minnumf:minnum",
 ) | _table(
-    "math", "absf:fabs sqrt fma floor ceil trunc roundeven round copysign exp log sin cos powf:pow"
+    "math",
+    "absf:fabs sqrt fma floor ceil trunc roundeven round copysign exp log sin cos powf:pow ctpop",
 )
-_LIBM = _table("math", "erf tanh expm1 log1p atan2")
+_LIBM = _table("math", "erf tanh expm1 log1p atan2 acos acosh asin asinh atanh cbrt cosh sinh")
 
 _UNKNOWN_ROUNDS = 2
 _POINTER, _I32 = Type("ptr"), Type("i32")

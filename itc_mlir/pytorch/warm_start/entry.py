@@ -71,7 +71,7 @@ class Entry:
 
     def __post_init__(self) -> None:
         self.key, driver = None, self.driver
-        if driver.cache and not driver.search and driver.dump_dir is None:
+        if driver.cache and not driver.search and driver.dump_dir is driver.passes is None:
             options = resolve_targets(driver.target), thread_count(driver.threads), driver.verify
             versions = sys.version, str(torch.__version__)
             # Reading runs the user's own methods. A fault in the data is reported by calibration.

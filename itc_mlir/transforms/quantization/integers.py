@@ -30,6 +30,7 @@ from itc_mlir.transforms.channel_affine import channel_axis
 from itc_mlir.transforms.driver import Declined, apply_rules
 from itc_mlir.transforms.quantization.folding import FoldRequantization
 from itc_mlir.transforms.quantization.non_finite import PropagateNan
+from itc_mlir.transforms.running import run_pass
 from itc_mlir.transforms.simplify import Simplify
 from itc_mlir.transforms.values import (
     derived,
@@ -70,9 +71,9 @@ class LowerQuantization(ModulePass):
         if any(
             isinstance(inner, itc.WeightedOp) and _has_integer_weight(inner) for inner in op.walk()
         ):
-            PropagateNan().apply(ctx, op)
-            ConvertToIntegers().apply(ctx, op)
-            FoldRequantization().apply(ctx, op)
+            run_pass(op, PropagateNan())
+            run_pass(op, ConvertToIntegers())
+            run_pass(op, FoldRequantization())
 
 
 def float_layers(module: ModuleOp) -> list[str]:

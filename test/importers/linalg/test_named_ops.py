@@ -9,23 +9,24 @@ from support.graphs import op_counts, random_inputs
 
 import itc_mlir as itc
 from itc_mlir.dialects.structured import NAMES, named_class
-from itc_mlir.ir.storage import parse_module
+from itc_mlir.ir.storage import parse
 
 EXTENTS = dict(
     zip("nbgcfmkijldhwDHW", (2, 3, 2, 3, 4, 2, 5, 2, 3, 2, 2, 3, 4, 2, 3, 2), strict=True)
 )
 STEPS = {"strides": {"d": 1, "h": 2, "w": 3}, "dilations": {"d": 2, "h": 1, "w": 2}}
+ON_INTEGERS = re.compile("^quantized|_q$|pooling.*_unsigned")
 NOT_IN_MLIR_22 = re.compile("transpose_[ab]")
 
 
-def tensor(extents):
-    return f"tensor<{''.join(f'{n}x' for n in extents)}f32>"
+def tensor(extents, element):
+    return f"tensor<{''.join(f'{n}x' for n in extents)}{element}>"
 
 
 def function_with(name):
     kind, settings = named_class(name), ""
     loops = "mk,nk,mn" if name == "contract" else kind.LOOPS
-    binary = name in ("add", "sub", "mul", "div", "max", "min", "powf")
+    binary = name in ("add", "sub", "mul", "div", "max", "min", "powf", "div_unsigned")
     rows = (loops or ("mk,mk,mk" if binary else "mk,mk")).split(",")
     shapes = [[EXTENTS[letter] for letter in row] for row in rows]
     space = [letter for letter in rows[0] if letter.upper() in rows[1]]
@@ -42,7 +43,14 @@ def function_with(name):
     if name == "contract":
         maps = (f"affine_map<(m, n, k) -> ({', '.join(row)})>" for row in rows)
         settings = f"indexing_maps = [{', '.join(maps)}]"
-    *inputs, output = map(tensor, shapes)
+    if name == "elementwise":
+        settings = "kind = #linalg.elementwise_kind<square>"
+    elements = ("i8", "i32") if ON_INTEGERS.search(name) else ("f32", "f32")
+    inputs, output = (
+        [tensor(shape, elements[0]) for shape in shapes[:-1]],
+        tensor(shapes[-1], elements[1]),
+    )
+    inputs += ["i32", "i32"] if re.search("^quantized|_q$", name) else []
     names = [f"%x{n}" for n in range(len(inputs))]
     arguments = ", ".join(f"{x}: {type_}" for x, type_ in zip(names, inputs, strict=True))
     return f"""func.func @main({arguments}, %out: {output}) -> {output} {{
@@ -54,11 +62,12 @@ def function_with(name):
 
 @needs_mlir_opt
 @pytest.mark.parametrize(
-    "name", [n for n in NAMES if n != "select" and not NOT_IN_MLIR_22.search(n)]
+    "name",
+    [n for n in NAMES if n not in ("select", "div_unsigned") and not NOT_IN_MLIR_22.search(n)],
 )
 @pytest.mark.sampled(4)
 def test_a_named_op_agrees_with_its_generalization(name, tmp_path):
-    module = parse_module(function_with(name))
+    module = parse(function_with(name))
     inputs = random_inputs(module, np.random.default_rng(0))
     itc.save(module, path := tmp_path / "named.mlir")
     generic = itc.load(mlir_opt(path, "--linalg-generalize-named-ops"))
@@ -69,12 +78,12 @@ def test_a_named_op_agrees_with_its_generalization(name, tmp_path):
         itc.run_pipeline(one, "raise-linalg")
         np.testing.assert_allclose(itc.interpret(one, *inputs), expected, 1e-5, 1e-5)
         left = [op for op in op_counts(one) if op.startswith("linalg.")]
-        assert name == "round" or not left
+        assert name == "round" or ON_INTEGERS.search(name) or not left
 
 
 @pytest.mark.parametrize("name", ["batch_matmul_transpose_a", "conv_2d_nhwgc_gfhwc", "round"])
 def test_a_named_op_compiles(name):
-    module = parse_module(function_with(name))
+    module = parse(function_with(name))
     inputs = random_inputs(module, np.random.default_rng(0))
     (expected,) = itc.interpret(module, *inputs)
     np.testing.assert_allclose(itc.compile(module)(*inputs), expected, 1e-5, 1e-5)
@@ -91,4 +100,4 @@ def test_a_named_op_compiles(name):
 )
 def test_a_malformed_op_is_refused(name, old, new, message):
     with pytest.raises(itc.FormatError, match=message):
-        parse_module(function_with(name).replace(old, new))
+        parse(function_with(name).replace(old, new))

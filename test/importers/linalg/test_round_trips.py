@@ -10,7 +10,7 @@ from torch import nn
 
 import itc_mlir as itc
 from itc_mlir.dialects.module import input_types, output_types
-from itc_mlir.ir.storage import parse_module
+from itc_mlir.ir.storage import parse
 
 KERNEL_OPS = ("conv", "linear", "max_pool", "avg_pool", "attention", "layer_norm", "gelu")
 
@@ -93,11 +93,11 @@ def test_packed_booleans(tmp_path):
     )
     text = mlir_opt(path).read_text()
     assert '"0x' in text
-    np.testing.assert_array_equal(itc.interpret(parse_module(text))[0], mask)
+    np.testing.assert_array_equal(itc.interpret(parse(text))[0], mask)
 
 
 def test_a_nest_without_results_still_makes_its_check():
-    module = parse_module(
+    module = parse(
         """func.func @main(%x: tensor<3xi1>) -> tensor<3xi1> {
           linalg.generic {indexing_maps = [affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
               ins(%x : tensor<3xi1>) {

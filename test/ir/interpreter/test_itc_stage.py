@@ -8,10 +8,11 @@ import torch
 from support.op_case import build_module, constant
 from support.op_cases import FAILING_CASES, OP_CASES
 
+from itc_mlir import interpret
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.dims import ExtentOp
 from itc_mlir.dialects.types import BF16, F32
-from itc_mlir.ir.interpreter import evaluate, interpret
+from itc_mlir.ir.interpreter import evaluate
 from itc_mlir.ir.interpreter.itc import contraction
 from itc_mlir.support.errors import ExecutionError, InputError
 

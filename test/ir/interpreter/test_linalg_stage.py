@@ -56,7 +56,7 @@ def test_a_reduction_of_no_known_form_runs_in_order():
         ("i * 3", ADD, FormatError, "leaves an operand"),
         ("i - 1", ADD, FormatError, "leaves an operand"),
         ("i mod 2", ADD, UnsupportedError, "not linear"),
-        ("i + 1", "%c = math.ctpop %a : i32", UnsupportedError, "math.ctpop"),
+        ("i + 1", "%c = math.ipowi %a, %a : i32", UnsupportedError, "math.ipowi"),
         (
             "i + 1",
             "%j = arith.index_cast %a : i32 to index %n = arith.constant -2 : index"
@@ -69,11 +69,6 @@ def test_a_reduction_of_no_known_form_runs_in_order():
 def test_what_it_cannot_run_is_refused(source, body, error, message):
     with pytest.raises(error, match=message):
         generic(source, body)
-
-
-def test_a_result_that_parallel_iterations_share_is_refused():
-    with pytest.raises(UnsupportedError, match="must list the parallel loops"):
-        generic("i", ADD, "0", size=1)
 
 
 def test_an_insert_leaves_a_tensor_that_is_read_later_as_it_was():

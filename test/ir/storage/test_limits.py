@@ -2,7 +2,7 @@ import numpy as np
 from support.small_models import python
 
 import itc_mlir as itc
-from itc_mlir.ir.storage import parse_module
+from itc_mlir.ir.storage import parse
 
 
 def main(line):
@@ -58,5 +58,5 @@ def test_hostile_files_are_refused_within_a_cap(tmp_path):
 def test_repeated_value_fills_its_tensor():
     type_ = "tensor<1000x3000xi16>"
     body = f"%c = itc.constant dense<-2> : {type_}\nfunc.return %c : {type_}"
-    (result,) = itc.interpret(parse_module(f"func.func @main() -> {type_} {{ {body} }}"))
+    (result,) = itc.interpret(parse(f"func.func @main() -> {type_} {{ {body} }}"))
     assert result.shape == (1000, 3000) and np.all(result == -2)

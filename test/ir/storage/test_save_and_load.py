@@ -16,7 +16,7 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.origin import origins
 from itc_mlir.dialects.types import BOOL, FLOATS, INTEGERS
 from itc_mlir.ir.interpreter import interpret
-from itc_mlir.ir.storage import load, parse_module, save
+from itc_mlir.ir.storage import load, parse, save
 from itc_mlir.support.errors import FormatError
 
 SAVED = Path(__file__).parent / "data" / "version_1.mlir"
@@ -137,7 +137,7 @@ def test_damaged_text_never_raises_anything_else(path):
     for index, token in enumerate(tokens[::3]):
         try:
             other = ("", "-1", "[", "9" * 30, "f32")[index % 5]
-            parse_module(text[: token.start()] + other + text[token.end() :], path)
+            parse(text[: token.start()] + other + text[token.end() :], path)
         except FormatError as error:
             refused += bool(re.match(r".*m\.mlir:\d+:\d+: ", str(error)))
     assert refused > 0.8 * len(tokens[::3])
@@ -179,7 +179,7 @@ def test_upstream_text_with_resources(flag):
     if flag:
         tool = shutil.which("mlir-opt-22") or pytest.skip("mlir-opt-22 is not installed")
         text = subprocess.check_output([tool, flag], input=text, text=True)
-    module = parse_module(text)
+    module = parse(text)
     assert weights(module)["fc.weight"].tolist() == [1, 2]
     assert interpret(module, np.zeros(2, np.float32))[0].tolist() == [-np.inf, 1234569]
 
@@ -195,4 +195,4 @@ def test_upstream_text_with_resources(flag):
 )
 def test_bad_resources(old, new, message):
     with pytest.raises(FormatError, match=message):
-        parse_module(UPSTREAM.replace(old, new))
+        parse(UPSTREAM.replace(old, new))

@@ -11,7 +11,7 @@ from xdsl.utils.exceptions import ParseError
 from xdsl.utils.mlir_lexer import MLIRLexer
 
 from itc_mlir.dialects.itc.constants import dense_array, dense_attribute
-from itc_mlir.ir.storage import new_context, parse_module
+from itc_mlir.ir.storage import new_context, parse
 from itc_mlir.ir.storage.workarounds import ExactParser, ExactPrinter
 from itc_mlir.support.errors import FormatError
 
@@ -43,14 +43,14 @@ def test_a_string_that_is_not_closed():
     # xDSL's time doubles with each character, so its fault can only be shown in its pattern.
     assert "]+|" in MLIRLexer._unescaped_characters_regex.pattern
     with pytest.raises(FormatError, match="closing string literal"):
-        parse_module('"' + "x" * 1000)
+        parse('"' + "x" * 1000)
 
 
 def test_location_aliases_after_their_uses():
     text = 'module {} loc(#loc1)\n#loc = loc("a.py":1:2)\n#loc1 = loc("stem"(#loc))'
     with pytest.raises(ParseError):
         Parser(new_context(), text).parse_module()
-    assert str(parse_module(text).location) == 'loc("stem"("a.py":1:2))'
+    assert str(parse(text).location) == 'loc("stem"("a.py":1:2))'
 
 
 def test_resources_are_not_global():
@@ -65,4 +65,4 @@ def test_a_value_read_before_it_is_defined():
     text = "func.func @main() {\n %0 = itc.relu %0 : tensor<f32>\n func.return\n}"
     Parser(new_context(), text).parse_module().verify()
     with pytest.raises(FormatError, match=r"2:2: .* not yet defined"):
-        parse_module(text)
+        parse(text)

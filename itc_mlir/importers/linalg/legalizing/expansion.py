@@ -1,13 +1,18 @@
-"""Spells out the scalar ops that kernels lack, and folds scalar ops outside of loop nests."""
+"""Spells out the scalar ops that kernels lack, and folds those of constants.
+
+Arithmetic on halves is done in `f32`, and rounded after each op.
+"""
 
 import math as constants
 from collections.abc import Callable
+from contextlib import suppress
 from functools import reduce
 
 import numpy as np
-from xdsl.dialects import affine, arith, math, tensor
+from xdsl.dialects import affine, arith, math
 from xdsl.dialects.builtin import IndexType, ShapedType
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
 from xdsl.ir.affine import (
     AffineBinaryOpExpr,
     AffineBinaryOpKind,
@@ -16,18 +21,40 @@ from xdsl.ir.affine import (
     AffineExpr,
     AffineSymExpr,
 )
-from xdsl.rewriter import Rewriter
 
-from itc_mlir.dialects.types import I64, dtype_of, shape_of
+from itc_mlir.dialects.origin import describe
+from itc_mlir.dialects.types import BOOL, F32, HALVES, I64, dtype_of
+from itc_mlir.dialects.upstream import IndexCastUIOp, is_scalar_math
+from itc_mlir.importers.linalg.legalizing.editing import before, replace
 from itc_mlir.ir.interpreter import evaluate
+from itc_mlir.ir.interpreter.linalg.routine import function_of
 from itc_mlir.lowering.linalg.bodies import Code
 from itc_mlir.lowering.scalar import Element
+from itc_mlir.support.errors import ExecutionError, UnsupportedError
+from itc_mlir.support.sizes import Dim
 
 
 def _floor_divide(x: Element, y: Element) -> Element:
     rest = x % y
     is_rounded_up = x.builder.compare("ne", rest, 0) & ((rest ^ y) < 0)
     return x / y - is_rounded_up.to(x.dtype)
+
+
+def _unsigned(x: Element) -> Element:
+    return x if x.dtype == BOOL else x.read_as(np.dtype(f"u{x.dtype.itemsize}"))
+
+
+def _ceil_divide(x: Element, y: Element) -> Element:
+    rest = x % y
+    is_rounded_down = x.builder.compare("ne", rest, 0) & ((rest ^ y) >= 0)
+    return x / y + is_rounded_down.to(x.dtype)
+
+
+def _leading_zeros(x: Element) -> Element:
+    bits = 1 if x.dtype == BOOL else 8 * x.dtype.itemsize
+    for level in range((bits - 1).bit_length()):
+        x = x | x >> (1 << level)
+    return (x ^ -1).apply(math.CtPopOp)
 
 
 def _integer_power(x: Element, exponent: Element) -> Element:
@@ -37,7 +64,11 @@ def _integer_power(x: Element, exponent: Element) -> Element:
 
 
 _FORMULAS: dict[type[Operation], Callable[..., Element]] = {
-    arith.CeilDivSIOp: lambda x, y: -_floor_divide(-x, y),
+    arith.CeilDivSIOp: _ceil_divide,
+    arith.CeilDivUIOp: lambda x, y: _ceil_divide(_unsigned(x), _unsigned(y)),
+    IndexCastUIOp: _unsigned,
+    math.CountLeadingZerosOp: _leading_zeros,
+    math.CountTrailingZerosOp: lambda x: ((x - 1) & (x ^ -1)).apply(math.CtPopOp),
     arith.FloorDivSIOp: _floor_divide,
     math.AbsIOp: lambda x: x.builder.maximum(x, -x),
     math.AtanOp: lambda x: x.apply(math.Atan2Op, x.builder.constant(1, x.dtype)),
@@ -48,6 +79,7 @@ _FORMULAS: dict[type[Operation], Callable[..., Element]] = {
     math.RsqrtOp: lambda x: 1 / x.apply(math.SqrtOp),
     math.TanOp: lambda x: x.apply(math.SinOp) / x.apply(math.CosOp),
 }
+_MOVES_HALVES = (arith.BitcastOp, arith.ExtFOp, arith.SelectOp, arith.TruncFOp)
 _AFFINE: dict[AffineBinaryOpKind, Callable[[Element, Element], Element]] = {
     AffineBinaryOpKind.Add: Element.__add__,
     AffineBinaryOpKind.Mul: Element.__mul__,
@@ -57,17 +89,15 @@ _AFFINE: dict[AffineBinaryOpKind, Callable[[Element, Element], Element]] = {
 }
 
 
-def expand_scalar_ops(outer: Operation) -> None:
-    for op in [*outer.walk()]:
-        is_scalar = len(op.results) == 1 and not isinstance(op.results[0].type, ShapedType)
-        if not is_scalar or not op.operands:
-            continue
-        code = Code(Block())
-        if (value := _folded(op, code) or _expanded(op, code)) is not None:
-            made = [code.block.detach_op(new) for new in [*code.block.ops]]
-            for new in made:
-                new.location = op.location
-            Rewriter.replace_op(op, made, [value])
+def expand_scalar_ops(function: FuncOp) -> None:
+    for op in [*function.walk()]:
+        if len(op.results) == 1 and (is_scalar_math(op) or isinstance(op, affine.ApplyOp)):
+            with before(op) as code:
+                value = _folded(op, code) or _expanded(op, code)
+            if value is not None:
+                replace(op, value)
+            elif type(op) not in function_of.registry:
+                raise UnsupportedError(f"{describe(op)} is not supported")
 
 
 def number_in(value: SSAValue) -> np.ndarray | None:
@@ -78,32 +108,45 @@ def number_in(value: SSAValue) -> np.ndarray | None:
 
 def _folded(op: Operation, code: Code) -> SSAValue | None:
     numbers = [number for x in op.operands if (number := number_in(x)) is not None]
-    if isinstance(op, tensor.DimOp) and numbers and 0 <= numbers[0] < len(shape_of(op.source)):
-        return code.as_index(shape_of(op.source)[numbers[0]])
-    if len(numbers) < len(op.operands) or op.dialect_name() not in ("affine", "arith", "math"):
-        return None
-    number, (result,) = evaluate(op, numbers)[0].item(), op.results
-    is_index = isinstance(result.type, IndexType)
-    return code.as_index(number) if is_index else code.constant(number, dtype_of(result)).ssa
+    if len(numbers) == len(op.operands):
+        # What fails may stand in a branch that is never taken.
+        with suppress(ExecutionError, UnsupportedError):
+            number = evaluate(op, numbers)[0].item()
+            return _as_result(op, code, code.constant(number, dtype_of(op.results[0])))
+    return None
 
 
 def _expanded(op: Operation, code: Code) -> SSAValue | None:
-    if type(op) not in _FORMULAS and not isinstance(op, affine.ApplyOp):
+    dtypes = [*map(dtype_of, (*op.operands, *op.results))]
+    computes_in_halves = {*dtypes} & {*HALVES} and not isinstance(op, _MOVES_HALVES)
+    if type(op) not in _FORMULAS and not isinstance(op, affine.ApplyOp) and not computes_in_halves:
         return None
-    operands = [_element(code, value) for value in op.operands]
+    operands = [as_element(code, value) for value in op.operands]
+    operands = [x.to(F32) if x.dtype in HALVES else x for x in operands]
     if isinstance(op, affine.ApplyOp):
         result = _affine(code, op.map.data.results[0], operands, op.map.data.num_dims)
-    else:
+    elif type(op) in _FORMULAS:
         result = _FORMULAS[type(op)](*operands)
-    return code.as_index(result) if isinstance(op.results[0].type, IndexType) else result.ssa
+    else:
+        dtype = F32 if dtypes[-1] in HALVES else dtypes[-1]
+        result = code.emit(type(op), operands, dtype, **op.properties)
+    return _as_result(op, code, result.to(dtypes[-1]))
 
 
-def _element(code: Code, value: SSAValue) -> Element:
-    if (number := number_in(value)) is not None:
-        return code.constant(number.item(), dtype_of(value))
-    element = code.wrap(value)
-    is_index = isinstance(value.type, IndexType)
-    return code.emit(arith.IndexCastOp, [element], I64) if is_index else element
+def _as_result(op: Operation, code: Code, x: Element) -> SSAValue:
+    if op.results[0].type != IndexType():
+        return x.ssa
+    return code.as_index(x if x.known is None else int(x.known))
+
+
+def as_element(code: Code, size: SSAValue | Dim) -> Element:
+    """An `index` becomes an `i64`."""
+    if not isinstance(size, SSAValue):
+        return code.constant(size, I64)
+    if (number := number_in(size)) is not None:
+        return code.constant(number.item(), dtype_of(size))
+    element = code.wrap(size)
+    return code.emit(arith.IndexCastOp, [element], I64) if size.type == IndexType() else element
 
 
 def _affine(code: Code, expression: AffineExpr, operands: list[Element], dims: int) -> Element:

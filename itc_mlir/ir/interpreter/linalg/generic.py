@@ -8,14 +8,12 @@ from xdsl.dialects import arith
 from xdsl.dialects.linalg import ops as linalg
 from xdsl.ir import Operation, SSAValue
 
-from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.structured import StructuredOp, loop_extents, reduced_loops
 from itc_mlir.dialects.types import BOOL, I64, Array, Shape
 from itc_mlir.ir.interpreter.execution import semantics, values_read
 from itc_mlir.ir.interpreter.linalg.iteration import Tile, in_tile, over_loops, tiles
 from itc_mlir.ir.interpreter.linalg.routine import Routine
 from itc_mlir.ir.interpreter.numerics import multiply_matrices, reduce
-from itc_mlir.support.errors import UnsupportedError
 
 # The elements that all of a body's values may hold together.
 _MOST_ELEMENTS = 1 << 23
@@ -59,7 +57,6 @@ class _Nest:
             for argument, array, map_ in zip(block.args, arrays, self.maps, strict=True)
         }
         self.accumulators = block.args[len(op.inputs) :]
-        self._check_results(op)
         self.ops: list[Operation] = []
         for inner in block.ops:
             if isinstance(inner, linalg.IndexOp):
@@ -82,15 +79,6 @@ class _Nest:
             self._contract(combiner, product)
         else:
             self._reduce(combiner, term)
-
-    def _check_results(self, op: StructuredOp) -> None:
-        """Each point of the parallel loops must have an element of each result to itself."""
-        written = tuple(1 if loop in self.reduced else n for loop, n in enumerate(self.extents))
-        maps = self.maps[len(op.inputs) :]
-        for accumulator, map_ in zip(self.accumulators, maps, strict=True):
-            permutes = map_.data.is_projected_permutation(allow_zero_in_results=True)
-            if not permutes or self.views[accumulator].shape != written:
-                raise UnsupportedError(f"{describe(op)}: {map_} must list the parallel loops")
 
     def _step_through(self) -> None:
         """Right for any body, but it takes the points of a reduction one at a time."""

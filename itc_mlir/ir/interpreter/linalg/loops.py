@@ -1,4 +1,4 @@
-"""`scf.for`, and reads and writes of single elements."""
+"""`scf.for`, the branches inside it, and reads and writes of single elements."""
 
 from collections.abc import Sequence
 
@@ -49,6 +49,15 @@ def _for(op: scf.ForOp) -> Function:
         return tuple(carried)
 
     return loop
+
+
+@prepares(scf.IfOp)
+def _if(op: scf.IfOp) -> Function:
+    outside, branches = values_read(op), list[Function]()
+    for region in op.regions:
+        ops = [*region.ops] if region.blocks else []
+        branches.append(Routine(outside, ops[:-1], ops[-1].operands if ops else ()))
+    return lambda *inputs: tuple(branches[not inputs[0]](*inputs))
 
 
 def _copied(arrays: Sequence[Array], copies: Sequence[bool]) -> list[Array]:

@@ -16,7 +16,8 @@ from xdsl.ir import Operation
 from itc_mlir.dialects.itc.constants import dense_array
 from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import BOOL, F64, I8, I64, Array, dtype_of
-from itc_mlir.dialects.upstream import RemfOp
+from itc_mlir.dialects.upstream import DIVISIONS, RemfOp
+from itc_mlir.ir.interpreter.execution import check
 from itc_mlir.ir.interpreter.linalg.routine import Function, prepares
 from itc_mlir.ir.interpreter.numerics import convert, divide_toward_zero, erf
 from itc_mlir.support.errors import ExecutionError, UnsupportedError
@@ -61,7 +62,15 @@ _PLAIN: dict[type[Operation], Function] = {
     arith.XOrIOp: operator.xor,
     math.AbsFOp: np.abs,
     math.AbsIOp: np.abs,
+    math.AcosOp: np.arccos,
+    math.AcoshOp: np.arccosh,
+    math.AsinOp: np.arcsin,
+    math.AsinhOp: np.arcsinh,
     math.AtanOp: np.arctan,
+    math.AtanhOp: np.arctanh,
+    math.CbrtOp: np.cbrt,
+    math.CoshOp: np.cosh,
+    math.SinhOp: np.sinh,
     math.Atan2Op: np.arctan2,
     math.CeilOp: np.ceil,
     math.CopySignOp: np.copysign,
@@ -111,6 +120,7 @@ _INTEGER: dict[type[Operation], tuple[Function, Function]] = {
     arith.SubiOp: (_as_signed, operator.sub),
     arith.TruncIOp: (_as_signed, operator.pos),
     arith.UIToFPOp: (_as_unsigned, operator.pos),
+    math.CtPopOp: (_as_unsigned, np.bitwise_count),
 }
 
 
@@ -122,9 +132,15 @@ def _plain(op: Operation) -> Function:
 @prepares(*_INTEGER)
 def _integer(op: Operation) -> Function:
     (read, function), dtype = _INTEGER[type(op)], dtype_of(op.results[0])
-    if dtype == BOOL:
-        return lambda *operands: (function(*map(read, operands)) & 1).astype(BOOL)
-    return lambda *operands: function(*map(read, operands)).astype(dtype, copy=False)
+    divides = isinstance(op, DIVISIONS)
+
+    def compute(*operands: Array) -> Array:
+        if divides:
+            check(operands[1] != 0, op, "an integer is divided by zero")
+        result = function(*map(read, operands))
+        return (result & 1 if dtype == BOOL else result).astype(dtype, copy=False)
+
+    return compute
 
 
 @prepares(arith.ExtFOp, arith.TruncFOp, arith.FPToSIOp, UnrealizedConversionCastOp)
@@ -185,9 +201,9 @@ def _constant(op: arith.ConstantOp) -> Function:
 
 @prepares(cf.AssertOp)
 def _assert(op: cf.AssertOp) -> Function:
-    def check(condition: Array) -> tuple[()]:
+    def require(condition: Array) -> tuple[()]:
         if not condition.all():
             raise ExecutionError(op.msg.data)
         return ()
 
-    return check
+    return require

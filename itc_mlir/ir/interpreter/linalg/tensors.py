@@ -8,25 +8,16 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.dialects.linalg import ops as linalg
 
 from itc_mlir.dialects.dims import ExtentOp
-from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.structured import SoftmaxOp
 from itc_mlir.dialects.types import Array, Shape, dtype_of, shape_of
+from itc_mlir.dialects.varying import UNEQUAL_SIZES
 from itc_mlir.ir.interpreter.execution import check, semantics, values_read
 from itc_mlir.ir.interpreter.itc.movement import strided_slices
-from itc_mlir.ir.interpreter.linalg.routine import Routine
-from itc_mlir.support.errors import UnsupportedError
 
 
 @semantics.register
 def _empty(op: tensor.EmptyOp, *sizes: Array) -> Array:
-    if min(shape_of(op.tensor), default=0) < 0:
-        raise UnsupportedError(f"{describe(op)} has no static shape, and no #itc.dims")
     return np.broadcast_to(np.zeros((), dtype_of(op.tensor)), shape_of(op.tensor))
-
-
-@semantics.register
-def _splat(op: tensor.SplatOp, element: Array, *sizes: Array) -> Array:
-    return np.broadcast_to(element, shape_of(op.result))
 
 
 @semantics.register
@@ -41,19 +32,13 @@ def _concat(op: tensor.ConcatOp, *parts: Array) -> Array:
 
 @semantics.register
 def _cast(op: tensor.CastOp, x: Array) -> Array:
-    check(x.shape == shape_of(op.dest), op, f"{op.dest.type} has another shape, or no static one")
+    check(x.shape == shape_of(op.dest), op, UNEQUAL_SIZES)
     return x
 
 
 @semantics.register
-def _dim(op: tensor.DimOp, x: Array, axis: Array) -> Array:
-    check(0 <= axis < x.ndim, op, "the axis is out of range")
-    return np.asarray(x.shape[axis], np.int64)
-
-
-@semantics.register
 def _pad(op: tensor.PadOp, *inputs: Array) -> Array:
-    outside, block = dict(zip(values_read(op), inputs, strict=True)), op.region.block
+    outside = dict(zip(values_read(op), inputs, strict=True))
     x, given = outside[op.source], (int(outside[width]) for width in op.operands[1:])
     before, after = (
         [next(given) if n == DYNAMIC_INDEX else n for n in row.get_values()]
@@ -62,9 +47,8 @@ def _pad(op: tensor.PadOp, *inputs: Array) -> Array:
     shape = tuple(map(sum, zip(before, x.shape, after, strict=True)))
     check(min(before + after, default=0) >= 0, op, "the padding is negative")
     check(shape == shape_of(op.result), op, f"the padded shape is {[*shape]}")
-    *ops, terminator = block.ops
-    filler = Routine([*outside, *block.args], ops, terminator.operands)
-    result = np.array(np.broadcast_to(filler(*inputs, *np.indices(shape, sparse=True))[0], shape))
+    *_, terminator = op.region.ops
+    result = np.array(np.broadcast_to(outside[terminator.operands[0]], shape))
     result[strided_slices(tuple(before), x.shape, (1,) * x.ndim)] = x
     return result
 

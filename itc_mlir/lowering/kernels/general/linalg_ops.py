@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import singledispatch
-from operator import mul
+from math import prod
+from operator import mul, neg
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,15 @@ from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.structured import StructuredOp, loop_extents, reduced_loops
 from itc_mlir.dialects.structured.nests import linear_terms
 from itc_mlir.dialects.types import BOOL, SIGNED, Shape, dtype_of, shape_of
+from itc_mlir.dialects.upstream import DIVISIONS
+from itc_mlir.dialects.varying import UNEQUAL_SIZES
 from itc_mlir.lowering.kernels.builder import View
 from itc_mlir.lowering.kernels.general.copies import copy, reshaped, reshaped_in_any_layout
+from itc_mlir.lowering.kernels.general.coverage import (
+    is_scalar_loop,
+    is_scalar_op,
+    why_not_vectorized,
+)
 from itc_mlir.lowering.kernels.general.loop_nest import LoopNest, run_nest
 from itc_mlir.lowering.kernels.general.reduction import Combiner
 from itc_mlir.lowering.kernels.general.scalar_code import LinalgBody, run_sequentially
@@ -34,6 +42,7 @@ from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.support.errors import FormatError, UnsupportedError
 from itc_mlir.support.sizes import Dim
 
+_MAY_FAIL = DIVISIONS | tensor.ExtractOp | tensor.InsertOp
 _COMBINER_KINDS: dict[type[Operation], str] = {
     **dict.fromkeys((arith.AddfOp, arith.AddiOp), "sum"),
     **dict.fromkeys((arith.MulfOp, arith.MuliOp), "prod"),
@@ -44,7 +53,9 @@ _COMBINER_KINDS: dict[type[Operation], str] = {
 
 @singledispatch
 def lower_general(op: Operation, planner: KernelPlanner) -> None:
-    raise UnsupportedError(f"{describe(op)} has no native code")
+    if not is_scalar_op(op):
+        raise UnsupportedError(f"{describe(op)} has no native code")
+    _run_alone(op, planner, [], [planner.allocate(result) for result in op.results])
 
 
 @lower_general.register
@@ -67,14 +78,19 @@ def _fill(op: linalg.FillOp, planner: KernelPlanner) -> None:
 
 @lower_general.register
 def _cast(op: UnrealizedConversionCastOp, planner: KernelPlanner) -> None:
-    planner.alias(op.results[0], replace(planner.view(op.inputs[0]), dtype=dtype_of(op.results[0])))
+    planner.alias(
+        op.results[0], replace(operand_view(op.inputs[0], planner), dtype=dtype_of(op.results[0]))
+    )
 
 
 @lower_general.register
 def _reshape(
-    op: itc.ReshapeOp | tensor.CollapseShapeOp | tensor.ExpandShapeOp, planner: KernelPlanner
+    op: itc.ReshapeOp | tensor.CollapseShapeOp | tensor.ExpandShapeOp | tensor.ReshapeOp,
+    planner: KernelPlanner,
 ) -> None:
     source, result = planner.view(op.operands[0]), op.results[0]
+    if source.size != prod(shape := shape_of(result)):
+        source = _respelled(op, planner, reshaped(planner, source, [source.size]), (prod(shape),))
     planner.alias(result, reshaped_in_any_layout(planner, source, shape_of(result)))
 
 
@@ -94,8 +110,41 @@ def _extract_slice(op: tensor.ExtractSliceOp, planner: KernelPlanner) -> None:
 @lower_general.register
 def _extract(op: tensor.ExtractOp, planner: KernelPlanner) -> None:
     if op.indices:
-        raise UnsupportedError(f"{describe(op)} has no native code in this place")
-    planner.alias(op.result, planner.view(op.tensor))
+        _run_alone(op, planner, [], [planner.allocate(op.result)])
+    else:
+        planner.alias(op.result, planner.view(op.tensor))
+
+
+@lower_general.register
+def _insert(op: tensor.InsertOp, planner: KernelPlanner) -> None:
+    _run_alone(op, planner, [_updatable(op.dest, op.result, planner)], [])
+
+
+@lower_general.register
+def _from_elements(op: tensor.FromElementsOp, planner: KernelPlanner) -> None:
+    flat = planner.allocate(op.result).in_shape(len(op.elements))
+    for position, element in enumerate(op.elements):
+        copy(planner, operand_view(element, planner), flat[position])
+
+
+@lower_general.register
+def _concat(op: tensor.ConcatOp, planner: KernelPlanner) -> None:
+    whole, axis, start = planner.allocate(op.result), op.dim.value.data, 0
+    for part in map(planner.view, op.inputs):
+        copy(planner, part, whole.narrowed(axis, start, part.shape[axis]))
+        start += part.shape[axis]
+
+
+@lower_general.register
+def _respell(op: tensor.CastOp, planner: KernelPlanner) -> None:
+    planner.alias(op.dest, _respelled(op, planner, planner.view(op.source), shape_of(op.dest)))
+
+
+def _respelled(op: Operation, planner: KernelPlanner, view: View, shape: Shape) -> View:
+    """The view under a shape that the run finds to be equal."""
+    gaps = [a - b for a, b in zip(view.shape, shape, strict=True)]
+    planner.check([*gaps, *map(neg, gaps)], f"{describe(op)}: {UNEQUAL_SIZES}")
+    return replace(view, shape=shape)
 
 
 @lower_general.register
@@ -123,17 +172,43 @@ def _pad(op: tensor.PadOp, planner: KernelPlanner) -> None:
 
 @lower_general.register
 def _sequential(op: scf.ForOp, planner: KernelPlanner) -> None:
-    updated = {
-        initial: _updatable(initial, result, planner)
-        for initial, result in zip(op.iter_args, op.results, strict=True)
-        if isinstance(initial.type, TensorType)
-    }
-    outside = {x: updated.get(x) or _outside(x, planner) for x in itc.inputs_of(op)}
-    planner.launch("sequential", (1,), run_sequentially, outside, op, serves_empty=True)
+    if op in planner.foreign and not is_scalar_loop(op):
+        raise UnsupportedError(
+            f"{describe(op)} is no loop over elements; run legalize-linalg first"
+        )
+    pairs = [*zip(op.iter_args, op.results, strict=True)]
+    updated = [_updatable(x, y, planner) for x, y in pairs if isinstance(y.type, TensorType)]
+    scalars = [planner.allocate(y) for _, y in pairs if not isinstance(y.type, TensorType)]
+    _run_alone(op, planner, updated, scalars)
+
+
+def _run_alone(
+    op: Operation, planner: KernelPlanner, updated: list[View], scalars: list[View]
+) -> None:
+    """On one thread. It writes its tensors into `updated`, and its scalars into `scalars`."""
+    taken = [x for x in op.operands if isinstance(x.type, TensorType)] if updated else []
+    read = (x for x in itc.inputs_of(op) if x not in taken or _is_read_inside(op, x))
+    outside = {x: _outside(x, planner) for x in read}
+    code = outside, op, updated, scalars, _checks(op, planner)
+    planner.launch("sequential", (1,), run_sequentially, *code, serves_empty=True)
+    if code[-1]:
+        planner.stop_if_failed()
+
+
+def _is_read_inside(op: Operation, value: SSAValue) -> bool:
+    return any(use.operation is not op and op.is_ancestor(use.operation) for use in value.uses)
+
+
+def _checks(op: Operation, planner: KernelPlanner) -> str | None:
+    """The place to name if an index or a divisor is bad. ITC's own lowering has made its checks."""
+    needs_them = op in planner.foreign and any(isinstance(x, _MAY_FAIL) for x in op.walk())
+    return describe(op) if needs_them else None
 
 
 @lower_general.register
 def _generic(op: StructuredOp, planner: KernelPlanner) -> None:
+    if reason := why_not_vectorized(op):
+        raise UnsupportedError(f"{describe(op)}: {reason}; run legalize-linalg first")
     maps = [attribute.data for attribute in op.get_indexing_maps()]
     extents, block, count = loop_extents(op), op.body.block, len(op.inputs)
 
@@ -152,11 +227,12 @@ def _generic(op: StructuredOp, planner: KernelPlanner) -> None:
     if 0 in extents:
         for result, view in zip(op.results, initial, strict=True):
             planner.alias(result, view)
+    place = _checks(op, planner)
     nest = LoopNest(
         inputs=over_loops([operand_view(value, planner) for value in op.inputs], maps[:count]),
         # A nest that only checks its inputs still needs an output to take its order from.
         outputs=over_loops(outputs, maps[count:]) or [View.allocate(extents, BOOL)],
-        body=LinalgBody(outside, block),
+        body=LinalgBody(outside, block, extents if place else (), place),
         initial=over_loops(initial, maps[count:]) if reads_outputs else (),
         reductions=frozenset(reductions),
         observed=frozenset(x.dim.value.data for x in op.walk() if isinstance(x, linalg.IndexOp)),
@@ -176,6 +252,9 @@ def operand_view(value: SSAValue, planner: KernelPlanner) -> View:
     match value.owner:
         case arith.ConstantOp(value=IntegerAttr() | FloatAttr() as number):
             return View.constant(np.asarray(number.value.data).astype(dtype_of(value)))
+        case itc.ExtentOp() as op:
+            _run_alone(op, planner, [], [size := View.allocate((), dtype_of(value))])
+            return size
     return planner.view(value)
 
 
@@ -211,8 +290,7 @@ def _over_loops(
     op: Operation, planner: KernelPlanner, view: View, map_: AffineMap, extents: Shape
 ) -> View:
     """The view with one axis for each loop, read through a linear indexing map."""
-    if (rows := linear_terms(map_)) is None:
-        raise UnsupportedError(f"{describe(op)}: the indexing map {map_} is not linear")
+    rows = linear_terms(map_) or []
     for (first, row), extent in zip(rows, view.shape, strict=True):
         reaches = [(step, step * (count - 1)) for step, count in zip(row, extents, strict=True)]
         low = first + sum(reach for step, reach in reaches if step < 0)
@@ -236,7 +314,8 @@ def _combiner(op: StructuredOp) -> Combiner | None:
     step = terminator.operands[0].owner
     if not isinstance(step, Operation) or type(step) not in _COMBINER_KINDS:
         return None
-    dtype = dtype_of(total)
+    if (dtype := dtype_of(total)) == BOOL and not isinstance(step, arith.MaxUIOp | arith.MinUIOp):
+        return None
     if isinstance(step, arith.MaxUIOp | arith.MinUIOp) and dtype in SIGNED:
         dtype = np.dtype(f"u{dtype.itemsize}")
     return Combiner(_COMBINER_KINDS[type(step)], dtype) if total in step.operands else None

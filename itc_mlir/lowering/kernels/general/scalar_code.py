@@ -1,6 +1,6 @@
 """Rebuilds the scalar code of a linalg body or an `scf.for` inside a kernel, on vectors."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects import arith, cf, scf, tensor
@@ -10,7 +10,8 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from itc_mlir.dialects.dims import ExtentOp
 from itc_mlir.dialects.origin import describe
-from itc_mlir.dialects.types import BOOL, I64, dtype_of
+from itc_mlir.dialects.types import BOOL, I64, Shape, dtype_of, integer_range, shape_of
+from itc_mlir.dialects.upstream import DIVISIONS
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View, lanes_of
 from itc_mlir.lowering.kernels.general.loop_nest import Point
 from itc_mlir.lowering.scalar import Element
@@ -31,10 +32,19 @@ Item = Element | Ramp | View
 
 class ScalarCode:
     def __init__(
-        self, k: KernelBuilder, outside: Mapping[SSAValue, View | Dim], point: Point | None = None
+        self,
+        k: KernelBuilder,
+        outside: Mapping[SSAValue, View | Dim],
+        place: str | None,
+        point: Point | None = None,
+        extents: Shape = (),
     ) -> None:
-        """`outside` has the tensors, sizes and constants that the code reads from around it."""
-        self.k, self.point = k, point or Point({}, -1, 0)
+        """`outside` has the tensors, sizes and constants that the code reads from around it.
+
+        With a `place` to name, indices and divisors are checked, and bad ones are made safe.
+        """
+        self.k, self.place, self.extents = k, place, extents
+        self.point = point or Point({}, -1, 0)
         self.items: dict[SSAValue, Item] = {}
         for value, item in outside.items():
             if not isinstance(item, View):
@@ -47,7 +57,9 @@ class ScalarCode:
         self.items.update(zip(block.args, arguments, strict=False))
         *ops, terminator = block.ops
         for op in ops:
-            self.items.update(zip(op.results, self.rebuild(op), strict=True))
+            self.items.update(
+                zip(op.results, self.rebuild(op, [self.items[x] for x in op.operands]), strict=True)
+            )
         return [self.items[operand] for operand in terminator.operands]
 
     def value(self, item: Item) -> Element:
@@ -57,8 +69,9 @@ class ScalarCode:
         assert isinstance(item, Element)
         return item
 
-    def rebuild(self, op: Operation) -> list[Item]:
-        operands = [self.items[operand] for operand in op.operands]
+    def rebuild(self, op: Operation, operands: list[Item]) -> list[Item]:
+        if self.place:
+            operands = self._made_safe(op, operands)
         match op, operands:
             case arith.ConstantOp(value=IntegerAttr() | FloatAttr() as number), _:
                 return [self.k.constant(number.value.data, dtype_of(op.result))]
@@ -71,6 +84,9 @@ class ScalarCode:
                 ]
             case arith.IndexCastOp(), [source]:
                 dtype = dtype_of(op.result)
+                if BOOL in (dtype, dtype_of(op.input)):
+                    kind = arith.TruncIOp if dtype == BOOL else arith.ExtSIOp
+                    return [self.k.emit(kind, [self.value(source)], dtype)]
                 return [source if dtype_of(op.input) == dtype else self.value(source).to(dtype)]
             case tensor.ExtractOp(), [View() as view, *index]:
                 return [self._extract(view, index)]
@@ -82,9 +98,45 @@ class ScalarCode:
                 return []
             case scf.ForOp(), _ if not self.point.lanes:
                 return self._loop(op, operands)
+            case scf.IfOp(), [condition] if not self.point.lanes:
+                return self._branch(op, self.value(condition))
         if op.dialect_name() not in ("arith", "math") or len(op.results) != 1 or not operands:
             raise UnsupportedError(f"{describe(op)} has no native code in this place")
         return [self._ramp_arithmetic(op, operands) or self._lanewise(op, operands)]
+
+    def _made_safe(self, op: Operation, operands: list[Item]) -> list[Item]:
+        if isinstance(op, tensor.ExtractOp | tensor.InsertOp):
+            first = len(operands) - len(op.indices)
+            shape = shape_of(op.operands[first - 1])
+            return [*operands[:first], *map(self._within, op.indices, shape)]
+        if not isinstance(op, DIVISIONS):
+            return operands
+        k, (x, y) = self.k, map(self.value, operands)
+        if y.known not in (None, 0, -1):
+            return operands
+        k.require(is_safe := k.compare("ne", y, 0), f"{self.place}: an integer is divided by zero")
+        if isinstance(op, arith.DivSIOp | arith.RemSIOp) and x.dtype != BOOL:
+            # The CPU traps on the one quotient that overflows, and gives the same bits for 1.
+            is_safe &= k.compare("ne", x, integer_range(x.dtype)[0]) | k.compare("ne", y, -1)
+        return [x, k.select(is_safe, y, 1)]
+
+    def _within(self, index: SSAValue, extent: Dim) -> Item:
+        loop = index.owner
+        if isinstance(loop, linalg.IndexOp) and self.extents[loop.dim.value.data] == extent:
+            return self.items[index]
+        position = self.value(self.items[index])
+        is_inside = (position >= 0) & (position < extent)
+        self.k.require(is_inside, f"{self.place}: an index is out of range")
+        return self.k.select(is_inside, position, 0)
+
+    def _branch(self, op: scf.IfOp, condition: Element) -> list[Item]:
+        results = [self.k.variable(self.k.constant(0, dtype_of(x))) for x in op.results]
+        for region, is_taken in zip(op.regions, (condition, condition ^ 1), strict=True):
+            with self.k.when(is_taken):
+                yielded = self.run(region.block, []) if region.blocks else []
+                for result, item in zip(results, yielded, strict=True):
+                    result.value = self.value(item)
+        return [result.value for result in results]
 
     def _lanewise(self, op: Operation, operands: list[Item]) -> Element:
         values = [self.value(operand) for operand in operands]
@@ -112,7 +164,7 @@ class ScalarCode:
         return None
 
     def _position(self, item: Item) -> Position:
-        return item.start if isinstance(item, Ramp) else self.k.position(self.value(item))
+        return item.start if isinstance(item, Ramp) else self.k.position(self.value(item).to(I64))
 
     def _extract(self, view: View, index: list[Item]) -> Element:
         offset, step, scattered = view.offset, 0, list[Element]()
@@ -139,7 +191,9 @@ class ScalarCode:
             return [x if isinstance(x, View) else x.value for x in carried]
 
         for position in self.k.loop(start, stop, step):
-            yielded = self.run(op.body.block, [Ramp(position, 0), *current()])
+            counter, dtype = Ramp(position, 0), dtype_of(op.lb)
+            counter = counter if dtype == I64 else self.value(counter).to(dtype)
+            yielded = self.run(op.body.block, [counter, *current()])
             for slot, item in zip(carried, yielded, strict=True):
                 if not isinstance(slot, View):
                     slot.value = self.value(item)
@@ -154,16 +208,31 @@ class LinalgBody:
 
     outside: Mapping[SSAValue, View | Dim]
     block: Block
+    extents: Shape
+    place: str | None
 
     def __call__(
         self, k: KernelBuilder, at: Point, read: list[Element], current: list[Element]
     ) -> list[Element]:
-        code = ScalarCode(k, self.outside, at)
+        code = ScalarCode(k, self.outside, self.place, at, self.extents)
         yielded = code.run(self.block, [*read, *current])
         return [code.value(item) for item in yielded] or [k.constant(0, BOOL)]
 
 
 def run_sequentially(
-    k: KernelBuilder, outside: Mapping[SSAValue, View | Dim], loop: scf.ForOp
+    k: KernelBuilder,
+    outside: Mapping[SSAValue, View | Dim],
+    op: Operation,
+    updated: Sequence[View],
+    scalars: Sequence[View],
+    place: str | None,
 ) -> None:
-    ScalarCode(k, outside).rebuild(loop)
+    """`updated` has the memory of the op's tensor operands, if it writes to them."""
+    code, tensors = ScalarCode(k, outside, place), iter(updated)
+    operands = [
+        next(tensors) if updated and isinstance(x.type, TensorType) else code.items[x]
+        for x in op.operands
+    ]
+    results = (x for x in code.rebuild(op, operands) if not isinstance(x, View))
+    for result, view in zip(results, scalars, strict=True):
+        k.store(code.value(result), view)

@@ -1,15 +1,17 @@
 """Plans a product, and runs it in bands of rows."""
 
+from collections.abc import Mapping
 from itertools import product
 from math import prod
 
+from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import FLOATS
 from itc_mlir.lowering.kernels.builder import KernelBuilder, View
 from itc_mlir.lowering.kernels.builder.index import ceil_div
-from itc_mlir.lowering.kernels.expression import Expression
+from itc_mlir.lowering.kernels.expression import Expression, members_of
 from itc_mlir.lowering.kernels.general.copies import with_dense_rows
 from itc_mlir.lowering.kernels.planner import KernelPlanner
-from itc_mlir.lowering.kernels.products.cost_model import ranked_tilings
+from itc_mlir.lowering.kernels.products.cost_model import ranked_tilings, tiling_with
 from itc_mlir.lowering.kernels.products.dense import Ahead, DenseLayer, Tile
 from itc_mlir.lowering.kernels.products.tiling import Pixels, Tiling
 from itc_mlir.lowering.kernels.products.varying import for_each_call
@@ -21,11 +23,18 @@ from itc_mlir.lowering.kernels.products.winograd import (
     winograd_plans,
 )
 from itc_mlir.lowering.kernels.staging import readable, staged_band
+from itc_mlir.support.errors import FormatError
 from itc_mlir.support.sizes import is_fixed, least
 from itc_mlir.support.targets import CACHE_LINE
 
 
-def run_dense(planner: KernelPlanner, layer: DenseLayer, image: Expression, output: View) -> None:
+def run_dense(
+    planner: KernelPlanner,
+    layer: DenseLayer,
+    image: Expression,
+    output: View,
+    by_hand: Mapping[str, int] | None = None,
+) -> None:
     target, problem, staged = planner.target, layer.problem, readable(layer, image) is None
     vectors = ceil_div(output.shape[3], target.lanes)
     compute = (
@@ -40,6 +49,11 @@ def run_dense(planner: KernelPlanner, layer: DenseLayer, image: Expression, outp
         *winograd_plans(target, layer, threads),
         *ranked_tilings(target, problem, threads, staged),
     ]
+    if by_hand:
+        try:
+            options = [tiling_with(target, problem, threads, staged, by_hand)]
+        except ValueError as error:
+            raise FormatError(f"{describe(members_of(planner.covered[-1])[0])}: {error}") from None
     match planner.choose((problem, staged), options):
         case Tiling() as tiling:
             tiling = for_each_call(tiling, problem, layer.geometry, target, threads)

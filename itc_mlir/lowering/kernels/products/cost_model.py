@@ -1,6 +1,6 @@
 """Ranks a dense layer's tilings by the cycles that they should take on a target."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
 from math import gcd
@@ -51,6 +51,21 @@ def ranked_tilings(target: Target, problem: Problem, threads: int, staged: bool)
     for grid in sorted(grids, key=partial(_cycles, target, problem, threads, staged)):
         kinds.setdefault((grid.vectors, grid.parts_outermost, grid.bands > 2 * threads), grid)
     return list(kinds.values())
+
+
+def tiling_with(
+    target: Target, problem: Problem, threads: int, staged: bool, fields: Mapping[str, int]
+) -> Tiling:
+    """The best of those that have these fields. ValueError lists the values that would do."""
+    tiles = _register_tiles(target, problem)
+    options = [grid for tile in tiles for grid in _grids(target, problem, tile, threads)]
+    for name, value in fields.items():
+        if value not in (allowed := sorted({getattr(option, name) for option in options})):
+            raise ValueError(
+                f"its tiling cannot have {name} = {value} on {target.name}, only {allowed}"
+            )
+        options = [option for option in options if getattr(option, name) == value]
+    return min(options, key=partial(_cycles, target, problem, threads, staged))
 
 
 @lru_cache(maxsize=4096)
