@@ -7,12 +7,13 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
+from itc_mlir.compiler.made_up import example_specs
 from itc_mlir.compiler.model import CompiledModule
 from itc_mlir.compiler.pipeline import legalize_if_needed
 from itc_mlir.dialects.module import input_names
 from itc_mlir.ir import storage
 from itc_mlir.runtime.signature import in_order
-from itc_mlir.support.arrays import as_array
+from itc_mlir.support.arrays import as_array, with_scalars
 from itc_mlir.support.errors import InputError
 from itc_mlir.transforms.quantization.calibration import Calibration
 from itc_mlir.transforms.quantization.samples import Sample, is_array_file, items_of, samples_for
@@ -44,7 +45,13 @@ def example_of(model: Any, args: Any, kwargs: Keywords) -> Sample:
     if is_module:
         given = () if args is None else args if isinstance(args, tuple | list) else [args]
         names = input_names(model) if isinstance(model, ModuleOp) else model.input_names
-        return tuple(map(as_array, in_order(names, given, kwargs) if kwargs else given))
+        given = tuple(in_order(names, given, kwargs) if kwargs else given)
+        specs = (
+            example_specs(module_of(model, (), None))
+            if isinstance(model, ModuleOp)
+            else model.executable.inputs
+        )
+        return tuple(map(as_array, with_scalars(given, specs)))
 
     from itc_mlir.importers.torch.private import pytree
 

@@ -55,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 class _Run:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
-        self.passes = resolve_passes(options.passes)
+        self.passes = [(text, resolve_passes(text)) for text in options.passes]
         self.name = "<stdin>" if options.input == "-" else options.input
         self.detail = Detail(options.debug_info, options.most_elements)
         self.instruments = Instruments(options, self.detail)
@@ -119,20 +119,21 @@ class _Run:
         if options.entry is not None:
             choose_entry(loaded.module, options.entry)
         if options.run_reproducer:
-            passes = [*resolve_passes(pipeline_in(text, self.name)), *passes]
+            pipeline = pipeline_in(text, self.name)
+            passes = [(pipeline, resolve_passes(pipeline)), *passes]
         with watching(self.instruments.around):
-            for step in passes:
-                self._run(step, loaded.module)
+            for pipeline, steps in passes:
+                self._run(pipeline, steps, loaded.module)
         return loaded
 
-    def _run(self, step: ModulePass, module: ModuleOp) -> None:
+    def _run(self, pipeline: str, steps: list[ModulePass], module: ModuleOp) -> None:
         before = module.clone() if (path := self.options.reproducer) else None
         try:
-            run_pass(module, step)
+            for step in steps:
+                run_pass(module, step)
         except ItcError:
             if before is not None:
-                write_reproducer(before, step, path)
-                print(f"note: wrote {path}; run it with --run-reproducer", file=sys.stderr)
+                print(f"note: {write_reproducer(before, pipeline, path)}", file=sys.stderr)
             raise
 
     def _write(self, results: list[Loaded]) -> None:

@@ -12,7 +12,7 @@ from itc_mlir.runtime.artifact import write_artifact
 from itc_mlir.runtime.model import Variant, model_artifact
 from itc_mlir.runtime.signature import distinct_names, flat_signature, in_order
 from itc_mlir.runtime.state import State
-from itc_mlir.support.arrays import as_scalar, as_tensor, input_array
+from itc_mlir.support.arrays import as_tensor, input_array, with_scalars
 from itc_mlir.support.errors import InputError
 from itc_mlir.support.files import PathLike, has_suffix
 from itc_mlir.transforms.quantization.quality import QuantizationReport
@@ -93,9 +93,7 @@ class CompiledModule(CompiledModel):
         if kwargs:
             names = distinct_names(self.input_names, len(self.executable.inputs))
             args = tuple(in_order(names, args, kwargs))
-        specs = self.executable.inputs
-        if len(args) == len(specs) and any(type(x) in (bool, int, float) for x in args):
-            args = tuple(as_scalar(x, spec.dtype) for x, spec in zip(args, specs, strict=True))
+        args = with_scalars(args, self.executable.inputs)
         arrays = [input_array(value, f"input {number}") for number, value in enumerate(args)]
         results = self.executable(*arrays, names=self.input_names)
         if not all(isinstance(value, np.ndarray | np.generic) for value in args):

@@ -74,10 +74,8 @@ def _is_own(op: Operation) -> bool:
 def legalize_if_needed(module: ModuleOp, raising: bool = False) -> None:
     """Whatever runs a module calls this first, and so takes other tools' linalg too."""
     if needs_legalizing(module):
-        choose_entry(module)
         inline_calls(module)
-        for op in [op for op in module.ops if op is not main_function(module)]:
-            module.body.block.erase_op(op)
+        choose_entry(module)
         run_pass(module, pass_class("raise-linalg" if raising else "legalize-linalg")(), True)
 
 

@@ -19,3 +19,7 @@ def blocks_within(block: Block) -> Iterator[Block]:
     for op in filter(is_control_flow, block.ops):
         for inner in (inner for region in op.regions for inner in region.blocks):
             yield from blocks_within(inner)
+
+
+def is_in_control_flow(op: Operation) -> bool:
+    return (parent := op.parent_op()) is not None and is_control_flow(parent)

@@ -42,7 +42,7 @@ def main_function(module: ModuleOp) -> FuncOp:
 
 
 def choose_entry(module: ModuleOp, name: str | None = None) -> None:
-    """Rename that function, or the main one, to `@main`."""
+    """Rename that function, or the main one, to `@main`. Erase those that it does not call."""
     functions = _functions(module)
     name = main_function(module).sym_name.data if name is None else name.removeprefix("@")
     if name not in functions:
@@ -54,6 +54,14 @@ def choose_entry(module: ModuleOp, name: str | None = None) -> None:
             op.sym_name = StringAttr(swapped[op.sym_name.data])
         elif isinstance(op, CallOp) and op.callee.string_value() in swapped:
             op.callee = SymbolRefAttr(swapped[op.callee.string_value()])
+    functions, reached = _functions(module), ["main"]
+    for name in reached:
+        calls = (
+            op.callee.string_value() for op in functions[name].walk() if isinstance(op, CallOp)
+        )
+        reached += {*calls} & functions.keys() - {*reached}
+    for name in functions.keys() - reached:
+        module.body.block.erase_op(functions[name])
 
 
 def _functions(module: ModuleOp) -> dict[str, FuncOp]:

@@ -19,7 +19,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.control import blocks_within
+from itc_mlir.dialects.control import blocks_within, is_in_control_flow
 from itc_mlir.dialects.dims import DimsAttr, dims_attribute, split_shape
 from itc_mlir.dialects.itc.syntax import size_attribute
 from itc_mlir.dialects.module import input_names, input_types, main_function
@@ -57,7 +57,8 @@ def axes_of(module: ModuleOp) -> Axes:
         return stated
     extents = {dim for op in main.walk() for value in op.results for dim in _varying(value.type)}
     extents.update(dim for argument in main.args for dim in _varying(argument.type))
-    needed = (m for op in main.walk() if isinstance(op, itc.ItcOp) for m in op.conditions())
+    ops = [op for op in main.walk() if isinstance(op, itc.ItcOp) and not _is_guarded(op)]
+    needed = (margin for op in ops for margin in op.conditions())
     margins = [*(extent - 1 for extent in sorted(extents, key=str)), *needed]
     return stated.requiring(margin for margin in margins if not depends_on_data(margin))
 
@@ -66,7 +67,13 @@ def data_conditions(op: Operation) -> list[Dim]:
     """What must not be negative for the op to run, and is known only just before it does."""
     members = [inner for inner in op.walk() if isinstance(inner, itc.ItcOp)]
     margins = (m for one in members for m in (*one.conditions(), *shape_of(one.results[0])))
-    return [m for m in dict.fromkeys(margins) if depends_on_data(m) and lowest(m) < 0]
+    late = (m for m in dict.fromkeys(margins) if depends_on_data(m) or _is_guarded(op))
+    return [margin for margin in late if lowest(margin) < 0]
+
+
+def _is_guarded(op: Operation) -> bool:
+    """A branch may be there to keep a slice within its tensor."""
+    return isinstance(op, itc.SliceOp) and is_in_control_flow(op)
 
 
 def sizes_of_call(module: ModuleOp, inputs: Sequence[Array]) -> Sizes:

@@ -24,6 +24,7 @@ from itc_mlir.support.arrays import as_array, as_tensor
 from itc_mlir.support.errors import InputError, MismatchError, StateError, UnsupportedError
 from itc_mlir.support.progress import progress
 
+_OF_PASSES = "hint: itc.compare finds the pass at fault; verify=False skips the check"
 _MODULES_PER_WORKER = 60
 """A smaller model has been built before a worker is ready."""
 _MOST_BOUNDARY_WORK = 10**11
@@ -118,6 +119,10 @@ class _Build:
             try:
                 self._check(one, its_eager, variant, list(outputs))
             except MismatchError as error:
+                if self._driver.passes:
+                    raise MismatchError(
+                        f"after your passes, {error}".partition("hint:")[0] + _OF_PASSES
+                    ) from None
                 shapes = ", ".join(str(list(shape)) for shape in one.shapes())
                 raise (
                     MismatchError(f"for inputs of shape {shapes}, {error}") if number else error

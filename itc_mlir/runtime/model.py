@@ -10,6 +10,7 @@ import numpy as np
 from itc_mlir.runtime.artifact import Artifact
 from itc_mlir.runtime.executable import Executable
 from itc_mlir.runtime.signature import Signature
+from itc_mlir.support.arrays import with_scalars
 from itc_mlir.support.errors import InputError
 
 Variant = tuple[Signature, Executable]
@@ -39,6 +40,7 @@ class LoadedModel:
         )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        args = with_scalars(args, self.inputs) if self._is_plain else args
         if self._is_plain and not kwargs and len(self._variants) == 1:
             return self._signature.result.build(
                 iter(self.executable(*args, names=self.input_names))

@@ -1,6 +1,7 @@
 """PyTorch's tensors as NumPy's arrays and back, with neither torch nor xDSL imported."""
 
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,6 +10,8 @@ from ml_dtypes import bfloat16
 from numpy.typing import NDArray
 
 from itc_mlir.support.errors import InputError, summary
+
+_NUMBERS = {bool, int, float}
 
 
 def as_array(value: Any) -> NDArray[Any]:
@@ -27,6 +30,13 @@ def as_scalar(value: Any, dtype: np.dtype[Any]) -> Any:
     with suppress(OverflowError):
         return np.array(value, dtype) if type(value) in kinds else value
     return value
+
+
+def with_scalars(args: tuple[Any, ...], specs: Sequence[Any]) -> tuple[Any, ...]:
+    """Python numbers become arrays, of the dtypes that the specs ask for."""
+    if len(args) != len(specs) or _NUMBERS.isdisjoint(map(type, args)):
+        return args
+    return tuple(as_scalar(x, spec.dtype) for x, spec in zip(args, specs, strict=True))
 
 
 def input_array(value: Any, name: str) -> NDArray[Any]:

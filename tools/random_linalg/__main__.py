@@ -31,19 +31,47 @@ def difference(got: Sequence[Array], expected: Sequence[Array], tolerance: float
     return ""
 
 
-def _fault(function: Function, expected: Sequence[Array]) -> str:
+# Upstream's own lowering of some rank-reducing slices crashes, or makes IR that does not verify.
+_UPSTREAM_FAULTS = ("submit a bug report", "memref.reinterpret_cast")
+
+
+def _fault(function: Function, expected: Sequence[Array] | None) -> str:
     module = itc.parse(function.text)
+    if expected is None:
+        print(f"note: upstream crashes on {function.text[10:].partition('(')[0]}", file=sys.stderr)
+        expected = [
+            -x.astype(np.int8) if x.dtype == bool else x
+            for x in itc.interpret(module, *function.inputs)
+        ]
     if found := difference(itc.interpret(module, *function.inputs), expected):
         return f"in the interpreter, {found}"
     found = difference(itc.compile(module, cache=False).executable(*function.inputs), expected)
     return found and f"in native code, {found}"
 
 
+def _upstream_results(functions: Sequence[Function]) -> list[Sequence[Array] | None]:
+    """None for a function on which upstream itself crashes, as it does on a few slices."""
+    try:
+        return [
+            *run_upstream(
+                "\n".join(one.text for one in functions), [one.inputs for one in functions]
+            )
+        ]
+    except RuntimeError as error:
+        if not any(sign in str(error) for sign in _UPSTREAM_FAULTS):
+            raise
+    half = len(functions) // 2
+    return (
+        _upstream_results(functions[:half]) + _upstream_results(functions[half:])
+        if half
+        else [None]
+    )
+
+
 def faults(seeds: Sequence[int]) -> Iterator[str]:
     for start in range(0, len(seeds), _BATCH):
         functions = {seed: random_function(seed) for seed in seeds[start : start + _BATCH]}
-        text = "\n".join(one.text for one in functions.values())
-        results = run_upstream(text, [one.inputs for one in functions.values()])
+        results = _upstream_results([*functions.values()])
         for (seed, function), expected in zip(functions.items(), results, strict=True):
             try:
                 fault = _fault(function, expected)

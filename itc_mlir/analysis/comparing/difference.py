@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from itc_mlir.dialects.types import F64, Array
+from itc_mlir.dialects.types import F64, FLOATS, Array
 from itc_mlir.support.metrics import decibels
 from itc_mlir.transforms.quantization.statistics import is_mask
 
@@ -38,8 +38,10 @@ class Difference:
     overlap: float = 0.0
     """The dot product of the signal and the error."""
     largest: float = 0.0
+    has_wrong_integers: bool = False
 
     def add(self, expected: Array, got: Array) -> "Difference":
+        self.has_wrong_integers |= expected.dtype not in FLOATS and bool((expected != got).any())
         signal, error = signal_and_error(expected, got)
         self.signal += power(signal)
         self.noise += power(error)

@@ -189,7 +189,14 @@ def _check_passes(
             after = _outputs_after(name, version, sample, before)
             difference.add(before, after)
             before = after
-    found = tuple(map(PassComparison, names, (difference.sqnr for difference in differences)))
+    # Integers are right or wrong, however large they are.
+    is_exact = not any(map(_is_quantized, stages))
+    are_wrong = (is_exact and any(x.has_wrong_integers for x in one.parts) for one in differences)
+    figures = (
+        min(one.sqnr, 0) if wrong else one.sqnr
+        for one, wrong in zip(differences, are_wrong, strict=True)
+    )
+    found = tuple(map(PassComparison, names, figures))
     faulty = (stage for stage, one in zip(stages[1:], found, strict=True) if one.sqnr < min_sqnr)
     return found, next(faulty, stages[-1])
 

@@ -11,7 +11,7 @@ from xdsl.ir import Operation, SSAValue
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.structured import SoftmaxOp
-from itc_mlir.dialects.types import Shape, shape_of
+from itc_mlir.dialects.types import F32, HALVES, Shape, shape_of
 from itc_mlir.importers.graph.values import GraphBuilder, Value, concat
 from itc_mlir.importers.linalg.scalars import size_in, tensor_of
 from itc_mlir.support.sizes import Dim, depends_on_data
@@ -57,7 +57,7 @@ def _cast(op: tensor.CastOp, builder: GraphBuilder) -> list[Value]:
 @raised.register
 def _from_elements(op: tensor.FromElementsOp, builder: GraphBuilder) -> list[Value]:
     elements = [tensor_of(builder, element).flatten() for element in op.elements]
-    return [concat(elements, 0).reshape(shape_of(op.result))]
+    return [concat(elements, 0).reshape(shape_of(op.result))] if elements else []
 
 
 @raised.register
@@ -67,7 +67,9 @@ def _concat(op: tensor.ConcatOp, builder: GraphBuilder) -> list[Value]:
 
 @raised.register
 def _softmax(op: SoftmaxOp, builder: GraphBuilder) -> list[Value]:
-    return [tensor_of(builder, op.input).apply(itc.SoftmaxOp, op.dimension.value.data)]
+    x = tensor_of(builder, op.input)
+    wide = x.cast(F32) if x.dtype in HALVES else x
+    return [wide.apply(itc.SoftmaxOp, op.dimension.value.data).cast(x.dtype)]
 
 
 @raised.register

@@ -37,7 +37,9 @@ from itc_mlir.dialects.types import element_of
 from itc_mlir.dialects.upstream import is_math_on_tensors, on_elements
 
 _LOCATION_ALIAS = re.compile(r"^#[\w$.]+ *= *loc\(", re.MULTILINE)
-_SCALAR_SYNTAX = re.compile(r"arith\.(select|index_cast(ui)?|ext[su]i|trunci|[su]itofp|fpto[su]i)")
+_SCALAR_SYNTAX = re.compile(
+    r"arith\.(select|index_cast(ui)?|(ext|div|shr)[su]i|trunc[if]|extf|[su]itofp|fpto[su]i)"
+)
 _HEX_BITS = re.compile(r'<\s*"0x((?:[0-9A-Fa-f]{2})++)"\s*>\s*:(?=\s*\w+<(?:\d+x)*i1>)')
 
 
@@ -91,14 +93,20 @@ def _cast_types(parser: Parser) -> tuple[list[Attribute], Attribute]:
 
 @cache
 def _also_on_tensors(kind: type[Operation]) -> type[Operation]:
-    """Stands in for a select or a cast while it is parsed. What it builds is of the real class."""
+    """Stands in for an op of which xDSL reads too little. What it builds is of the real class."""
 
     def parse(parser: Parser) -> Operation:
         start, bare = parser.pos, parser.Delimiter.NONE
         names = parser.parse_comma_separated_list(bare, parser.parse_unresolved_operand)
+        # These flags only allow results that ITC does not choose.
+        while parser.parse_optional_keyword_in({"exact", "fastmath", "nneg", "overflow"}):
+            parser.parse_optional_comma_separated_list(
+                parser.Delimiter.ANGLE, parser.parse_identifier
+            )
         attributes = parser.parse_optional_attr_dict()
         parser.parse_punctuation(":")
-        types, result = (_select_types if kind is arith.SelectOp else _cast_types)(parser)
+        types, result = (_cast_types if len(names) == 1 else _select_types)(parser)
+        types = types[-len(names) :]
         operands = parser.resolve_operands(names, types, start)
         return kind.create(operands=operands, result_types=[result], attributes=attributes)
 
@@ -160,6 +168,16 @@ class ExactParser(Parser):
         is_linalg = self._parser_state.dialect_stack[-1] == "linalg"
         if is_linalg and parse == self.parse_attribute and self._current_token.text == "(":
             delimiter = self.Delimiter.PAREN
+        # It also wants parentheses around the one result type of a branch or a loop.
+        reads_types = (
+            parse in (self.parse_type, self.parse_attribute) and delimiter == self.Delimiter.PAREN
+        )
+        if (
+            self._parser_state.dialect_stack[-1] == "scf"
+            and reads_types
+            and self._current_token.text != "("
+        ):
+            return [parse()]
         return super().parse_comma_separated_list(delimiter, parse, context_msg)
 
     def _parse_tensor_literal_element(self) -> _Element:

@@ -98,7 +98,7 @@ def _lower(planner: KernelPlanner, op: Operation) -> Operation | None:
         ControlFlow(planner, partial(_plan_block, planner)).plan(op)
         planner.covered = [op]
     elif not isinstance(op, itc.ItcOp) or isinstance(op, _WITHOUT_KERNEL):
-        planner.require(data_conditions(op) if planner.axes.bounds else [])
+        planner.require(data_conditions(op))
         lower_general(op, planner)
     elif not (has_elements(op) and _plan_tuned(planner, op)):
         block, before = op.parent_block(), op.prev_op

@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Block, Operation, SSAValue
 
 from itc_mlir.dialects import itc
+from itc_mlir.dialects.control import is_in_control_flow
 from itc_mlir.dialects.itc.base import possibly
 from itc_mlir.dialects.itc.constants import dense_array
 from itc_mlir.dialects.origin import merged_location
@@ -97,7 +98,8 @@ class KernelPlanner:
     def require(self, margins: Sequence[Dim]) -> bool:
         """Have each call check that none is negative. False if one always is."""
         undecided = [margin for margin in dict.fromkeys(margins) if lowest(margin) < 0]
-        if late := [margin for margin in undecided if depends_on_data(margin)]:
+        is_guarded = any(map(is_in_control_flow, self.covered))
+        if late := [margin for margin in undecided if is_guarded or depends_on_data(margin)]:
             self.check(late)
         if early := [margin for margin in undecided if margin not in late]:
             self.axes = self.axes.requiring(early)

@@ -44,7 +44,8 @@ _INTRINSICS = _table(
     "math",
     "absf:fabs sqrt fma floor ceil trunc roundeven round copysign exp log sin cos powf:pow ctpop",
 )
-_LIBM = _table("math", "erf tanh expm1 log1p atan2 acos acosh asin asinh atanh cbrt cosh sinh")
+_LIBM = _table("math", "erf expm1 log1p log2 log10 cbrt sinh cosh tanh")
+_LIBM |= _table("math", "asin acos atan2 asinh acosh atanh")
 
 _UNKNOWN_ROUNDS = 2
 _POINTER, _I32 = Type("ptr"), Type("i32")

@@ -24,7 +24,7 @@ func.func @model(%x: tensor<4xf32>) -> tensor<4xf32> {
 
 // REPRODUCER-NOT: itc.exp
 // REPRODUCER: itc.relu
-// REPRODUCER: pipeline: "builtin.module(raises)"
+// REPRODUCER: pipeline: "raises{}"
 
 // CHANGE: IR Dump After simplify
 // CHANGE-NOT: IR Dump After lower-quantization

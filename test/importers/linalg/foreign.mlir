@@ -130,3 +130,43 @@ func.func @halves(%x: tensor<?xf32>) -> tensor<?xf32> {
   %y = linalg.reduce { arith.addf } ins(%pairs : tensor<?x2xf32>) outs(%start : tensor<?xf32>) dimensions = [1]
   return %y : tensor<?xf32>
 }
+
+func.func @exponent(%x: f32) -> f32 {
+  %exact = math.log2 %x : f32
+  %y = math.floor %exact : f32
+  return %y : f32
+}
+
+func.func @hashed_size(%x: tensor<?xf32>) -> i32 {
+  %zero = arith.constant 0 : index
+  %factor = arith.constant 1000003 : i32
+  %length = tensor.dim %x, %zero : tensor<?xf32>
+  %narrow = arith.index_cast %length : index to i32
+  %y = arith.muli %narrow, %factor : i32
+  return %y : i32
+}
+
+func.func @first_four_or_all(%x: tensor<?xf32>) -> tensor<?xf32> {
+  %zero = arith.constant 0 : index
+  %four = arith.constant 4 : index
+  %length = tensor.dim %x, %zero : tensor<?xf32>
+  %is_long = arith.cmpi sge, %length, %four : index
+  %y = scf.if %is_long -> tensor<?xf32> {
+    %head = tensor.extract_slice %x[0] [%four] [1] : tensor<?xf32> to tensor<?xf32>
+    scf.yield %head : tensor<?xf32>
+  } else {
+    scf.yield %x : tensor<?xf32>
+  }
+  return %y : tensor<?xf32>
+}
+
+func.func @counting(%count: i32) -> i8 {
+  %zero = arith.constant 0 : i32
+  %one = arith.constant 1 : i32
+  %sum = scf.for %i = %zero to %count step %one iter_args(%so_far = %zero) -> i32 : i32 {
+    %next = arith.addi %so_far, %i : i32
+    scf.yield %next : i32
+  }
+  %y = arith.trunci %sum overflow<nsw> : i32 to i8
+  return %y : i8
+}

@@ -34,6 +34,10 @@ RESULTS = {
     "nibbles": ([np.array([7, -8, 3], I4)], np.array([-2, 0, 6], I4)),
     "checked": ([X[1], 1, 2], np.int32(2)),
     "reversed": ([X[1]], F32([5, 4, 3])),
+    "exponent": ([32768.0], F32(15)),
+    "hashed_size": ([np.ones(5000, F32)], np.int32(5000 * 1000003 - 2**32)),
+    "first_four_or_all": ([X[1]], X[1]),
+    "counting": ([5], np.int8(10)),
     "halves": ([np.arange(6, dtype=F32)], F32([1, 5, 9])),
 }
 

@@ -8,7 +8,10 @@ from xdsl.dialects.builtin import UnrealizedConversionCastOp as SignCast
 from xdsl.dialects.func import FuncOp
 from xdsl.dialects.linalg.ops import FillOp
 from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
 
+from itc_mlir.dialects import itc
+from itc_mlir.dialects.structured import StructuredOp
 from itc_mlir.dialects.structured.functions import converted
 from itc_mlir.dialects.types import dims_of, element_of, shape_of
 from itc_mlir.dialects.upstream import GenerateOp, TensorBitcastOp, is_math_on_tensors, on_elements
@@ -19,7 +22,12 @@ from itc_mlir.support.sizes import is_fixed
 
 def spell_as_nests(function: FuncOp) -> None:
     for op in [*function.walk(reverse=True, region_first=True)]:
-        if isinstance(op, FillOp) and op.inputs[0].type != element_of(op.outputs[0]):
+        if isinstance(op, arith.ConstantOp | itc.ParameterOp) and shape_of(op.result):
+            # A table in the body of a nest would keep that from being vectorized.
+            if isinstance(outer := op.parent_op(), StructuredOp):
+                op.detach()
+                Rewriter.insert_op(op, InsertPoint.before(outer))
+        elif isinstance(op, FillOp) and op.inputs[0].type != element_of(op.outputs[0]):
             with before(op) as code:
                 type_ = element_of(op.outputs[0])
                 op.operands[0] = converted(code.block, op.inputs[0], type_, is_unsigned=False)

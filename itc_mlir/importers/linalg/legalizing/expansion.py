@@ -3,7 +3,6 @@
 Arithmetic on halves is done in `f32`, and rounded after each op.
 """
 
-import math as constants
 from collections.abc import Callable
 from contextlib import suppress
 from functools import reduce
@@ -60,7 +59,9 @@ def _leading_zeros(x: Element) -> Element:
 def _integer_power(x: Element, exponent: Element) -> Element:
     if exponent.known in (1, 2, 3):
         return reduce(Element.__mul__, [x] * int(exponent.known))
-    return x.apply(math.PowFOp, exponent.to(x.dtype))
+    # A float cannot tell whether a large exponent is odd.
+    power = x.apply(math.AbsFOp).apply(math.PowFOp, exponent.to(x.dtype))
+    return x.builder.select((exponent & 1).to(BOOL), power.apply(math.CopySignOp, x), power)
 
 
 _FORMULAS: dict[type[Operation], Callable[..., Element]] = {
@@ -74,8 +75,6 @@ _FORMULAS: dict[type[Operation], Callable[..., Element]] = {
     math.AtanOp: lambda x: x.apply(math.Atan2Op, x.builder.constant(1, x.dtype)),
     math.Exp2Op: lambda x: x.builder.constant(2, x.dtype).apply(math.PowFOp, x),
     math.FPowIOp: _integer_power,
-    math.Log2Op: lambda x: x.apply(math.LogOp) / constants.log(2),
-    math.Log10Op: lambda x: x.apply(math.LogOp) / constants.log(10),
     math.RsqrtOp: lambda x: 1 / x.apply(math.SqrtOp),
     math.TanOp: lambda x: x.apply(math.SinOp) / x.apply(math.CosOp),
 }
@@ -91,7 +90,7 @@ _AFFINE: dict[AffineBinaryOpKind, Callable[[Element, Element], Element]] = {
 
 def expand_scalar_ops(function: FuncOp) -> None:
     for op in [*function.walk()]:
-        if len(op.results) == 1 and (is_scalar_math(op) or isinstance(op, affine.ApplyOp)):
+        if is_scalar_math(op) or op.dialect_name() == "affine":
             with before(op) as code:
                 value = _folded(op, code) or _expanded(op, code)
             if value is not None:

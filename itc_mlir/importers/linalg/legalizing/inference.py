@@ -104,8 +104,6 @@ class Inference:
 
     @_results.register
     def _cast(self, op: tensor.CastOp | UnrealizedConversionCastOp) -> Sequence[Shape]:
-        if len(op.operands) != 1 or len(op.results) != 1:
-            raise UnsupportedError(f"{describe(op)} must convert one value")
         shape = self._as_declared(op, op.results[0], self.shapes[op.operands[0]])
         return [self._expect(op, 0, shape)]
 

@@ -43,10 +43,13 @@ _COUNTS_BITS = (arith.BitcastOp, math.CountLeadingZerosOp, math.CountTrailingZer
 
 
 def widen_integers(function: FuncOp) -> None:
-    users = (
-        op for op in function.walk() if op.dialect_name() != "itc" and op.name != "func.return"
+    # A 4-bit value that is only made, returned, or read by `itc` ops stays as it is.
+    widths_used = (
+        (_odd_width(x), op.dialect_name() not in ("itc", "func") and bool(op.operands))
+        for op in function.walk()
+        for x in (*op.operands, *defined_by(op))
     )
-    if not any(_odd_width(x) for op in users if op.operands for x in (*op.operands, *op.results)):
+    if not any(width and (computes or width != 4) for width, computes in widths_used):
         return
     for op in [*function.walk()]:
         is_odd = any(map(_odd_width, op.operands)) and not isinstance(op, GenericOp | FillOp)

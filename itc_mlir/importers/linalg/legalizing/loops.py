@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from xdsl.dialects import arith, scf, tensor
 from xdsl.dialects.func import FuncOp
 from xdsl.dialects.linalg.ops import IndexOp
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 
 from itc_mlir.dialects.control import is_control_flow
 from itc_mlir.dialects.origin import describe
@@ -29,6 +29,9 @@ def serialize_loops(function: FuncOp) -> None:
 
 def _serialize(block: Block) -> None:
     for op in [*block.ops]:
+        if isinstance(op, StructuredOp) and (reason := why_not_vectorized(op)):
+            remark_on(op, f"runs as a serial loop: {reason}")
+            op = _nest_by_elements(op)
         if isinstance(op, scf.ForOp) and not is_scalar_loop(op):
             op = _as_while(op)
         if is_control_flow(op):
@@ -36,9 +39,6 @@ def _serialize(block: Block) -> None:
                 _serialize(inner)
         elif isinstance(op, tensor.InsertSliceOp) and not is_view(op):
             _insert_by_elements(op)
-        elif isinstance(op, StructuredOp) and (reason := why_not_vectorized(op)):
-            remark_on(op, f"runs as a serial loop: {reason}")
-            _nest_by_elements(op)
 
 
 def _loops(
@@ -53,7 +53,7 @@ def _loops(
     return code.loop(extents[0], carried, inner)
 
 
-def _nest_by_elements(op: StructuredOp) -> None:
+def _nest_by_elements(op: StructuredOp) -> Operation:
     maps, count = [map_.data for map_ in op.get_indexing_maps()], len(op.inputs)
 
     def step(code: Code, index: _Values, outputs: _Values) -> _Values:
@@ -78,7 +78,10 @@ def _nest_by_elements(op: StructuredOp) -> None:
             op.outputs,
             lambda at, index, x: step(at, index[: len(extents)], x),
         )
+    loop = op.prev_op
+    assert loop is not None
     replace(op, *results)
+    return loop
 
 
 def _insert_by_elements(op: tensor.InsertSliceOp) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import reduce
 from itertools import product
 from math import prod
 
@@ -21,11 +22,12 @@ from itc_mlir.importers.linalg.legalizing.editing import sizes_of
 from itc_mlir.support.errors import UnsupportedError
 from itc_mlir.support.sizes import Dim, greatest, highest, is_fixed, least, lowest
 from itc_mlir.support.sizes.expressions import terms_of
+from itc_mlir.transforms.values import readers
 
 _MOST_ELEMENTS = 64
 """Of a tensor that may hold a shape."""
-_LONGEST_TEXT = 1000
-_LARGEST_FACTORS = {i1: 1, i32: 1 << 20, i64: 1 << 40, IndexType(): 1 << 40}
+_LONGEST_TEXT, _MOST_I32 = 1000, 2**31 - 1
+_LARGEST_FACTORS = {i1: 1, i32: 1 << 10, i64: 1 << 24, IndexType(): 1 << 24}
 """With larger ones, a size that varies might wrap around."""
 _RESHAPES = (tensor.CastOp, tensor.CollapseShapeOp, tensor.ExpandShapeOp, tensor.ReshapeOp)
 
@@ -88,7 +90,7 @@ class Numbers:
         self.differences = dict[SSAValue, Dim]()
         """For a test of equality, what is 0 where it holds."""
         self.assumed = list[Dim]()
-        """Dividends that must not be negative."""
+        """What must not be negative, for these numbers to be what the ops compute."""
         self._margins = dict[SSAValue, Dim]()
 
     def follow(self, op: Operation, may_assume: bool = False) -> None:
@@ -101,6 +103,7 @@ class Numbers:
                 self._follow_tensor(op, result)
             elif (number := self._scalar(op, may_assume)) is not None and _fits(number, result):
                 self.scalars[result] = self._respell(number)
+                self.assumed += [_MOST_I32 - number, _MOST_I32 + number] * (result.type == i32)
 
     def choice(self, condition: SSAValue, x: Dim, y: Dim) -> Dim | None:
         if x == y or condition not in self.scalars:
@@ -131,13 +134,17 @@ class Numbers:
                 return self.choice(op.cond, *known[1:])
             case affine.ApplyOp():
                 return _affine(op.map.data.results[0], known, op.map.data.num_dims)
+            case affine.MinOp():
+                choices = (_affine(x, known, op.map.data.num_dims) for x in op.map.data.results)
+                return reduce(least, choices)
             case arith.CmpiOp():
                 return self._comparison(op, *known)
         if op.operands[0].type == i1 or op.results[0].type == i1:
             return _ON_TRUTHS[type(op)](*known) if type(op) in _ON_TRUTHS else None
         if type(op) in _UNSIGNED and min(map(lowest, known)) < 0:
             # A negative extent that is divided as an unsigned number gives no size of a tensor.
-            is_extent = isinstance(op, arith.DivUIOp) and highest(known[0]) >= 0
+            is_guarded = any(isinstance(x, arith.SelectOp) for x in readers(op.results[0]))
+            is_extent = isinstance(op, arith.DivUIOp) and highest(known[0]) >= 0 and not is_guarded
             if not (may_assume and is_extent and op.results[0].type != i32):
                 return None
             self.assumed.append(known[0])

@@ -48,9 +48,9 @@ def name_sizes(function: FuncOp) -> None:
 
 
 def _with_names(argument: SSAValue, arguments: Sequence[SSAValue]) -> list[Dim | str]:
-    hint = argument.name_hint
-    is_own = is_name(f"{hint}_00") and [x.name_hint for x in arguments].count(hint) == 1
-    stem = hint if hint and is_own and hint != "arg" else f"arg{arguments.index(argument)}"
+    hints, number = [x.name_hint for x in arguments], arguments.index(argument)
+    are_distinct = len({*hints}) == len(hints) and all(x and is_name(f"{x}_00") for x in hints)
+    stem = hints[number] if are_distinct else f"arg{number}"
     return [f"{stem}_{n}" if x == DYNAMIC_INDEX else x for n, x in enumerate(shape_of(argument))]
 
 

@@ -54,7 +54,7 @@ _COMBINER_KINDS: dict[type[Operation], str] = {
 @singledispatch
 def lower_general(op: Operation, planner: KernelPlanner) -> None:
     if not is_scalar_op(op):
-        raise UnsupportedError(f"{describe(op)} has no native code")
+        raise UnsupportedError(f"{describe(op)} has no native code, unless raise-linalg runs first")
     _run_alone(op, planner, [], [planner.allocate(result) for result in op.results])
 
 

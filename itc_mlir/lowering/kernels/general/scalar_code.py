@@ -164,7 +164,10 @@ class ScalarCode:
         return None
 
     def _position(self, item: Item) -> Position:
-        return item.start if isinstance(item, Ramp) else self.k.position(self.value(item).to(I64))
+        if isinstance(item, Ramp):
+            return item.start
+        number = self.value(item)
+        return self.k.position(number.to(I64) if number.known is None else number)
 
     def _extract(self, view: View, index: list[Item]) -> Element:
         offset, step, scattered = view.offset, 0, list[Element]()
