@@ -7,9 +7,10 @@ import msgspec
 import numpy as np
 
 from itc_mlir.transforms.quantization.equalization import Equalization
-from itc_mlir.transforms.quantization.planning import (
+from itc_mlir.transforms.quantization.plan import (
     Bfloat16Plan,
     DynamicRange,
+    FloatPlan,
     InputPlan,
     LayerPlan,
     Plan,
@@ -17,7 +18,16 @@ from itc_mlir.transforms.quantization.planning import (
 )
 from itc_mlir.transforms.quantization.weights import Grid
 
-_CLASSES = [LayerPlan, InputPlan, Equalization, StaticRange, DynamicRange, Grid, Bfloat16Plan]
+_CLASSES = [
+    LayerPlan,
+    InputPlan,
+    Equalization,
+    StaticRange,
+    DynamicRange,
+    Grid,
+    Bfloat16Plan,
+    FloatPlan,
+]
 
 
 def encode_plan(plan: Plan) -> bytes:

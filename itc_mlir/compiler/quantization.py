@@ -20,6 +20,7 @@ class Announcement(msgspec.Struct):
     sqnr: str | None
     """As text, since JSON has no infinity."""
     shares: tuple[float, float]
+    spared: tuple[str, ...]
     complaint: str | None
 
 
@@ -58,14 +59,18 @@ class Quantization:
         assert report is not None and quantizer.plan is not None
         sqnr = None if report.sqnr is None else str(report.sqnr)
         told = Announcement(
-            preset, sqnr, (report.integer_share, report.bf16_share), quantizer.complaint
+            preset,
+            sqnr,
+            (report.integer_share, report.bf16_share),
+            report.spared,
+            quantizer.complaint,
         )
         return told, encode_plan(quantizer.plan)
 
     def restore(self, told: Announcement, plan: bytes) -> None:
         """Be as after the compile that `saved` came from, and say what that said."""
         sqnr = None if told.sqnr is None else float(told.sqnr)
-        report = QuantizationReport(sqnr, *told.shares)
+        report = QuantizationReport(sqnr, *told.shares, told.spared)
         self._recipe, self._calibration, self._restored = told.preset, None, (report, plan)
         say(f"itc: {told.preset}: {report}")
         if told.complaint:

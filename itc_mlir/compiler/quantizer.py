@@ -19,7 +19,10 @@ from itc_mlir.runtime import Executable
 from itc_mlir.support.progress import progress, say
 from itc_mlir.transforms.quantization.annotation import annotate
 from itc_mlir.transforms.quantization.calibration import kept_samples
-from itc_mlir.transforms.quantization.planning import Plan, Planner
+from itc_mlir.transforms.quantization.example import Example, observe
+from itc_mlir.transforms.quantization.padding import real_positions
+from itc_mlir.transforms.quantization.plan import FloatPlan, Plan
+from itc_mlir.transforms.quantization.planning import Planner
 from itc_mlir.transforms.quantization.recipe import RecipeLike, as_recipe
 from itc_mlir.transforms.quantization.report import (
     QuantizationReport,
@@ -29,8 +32,8 @@ from itc_mlir.transforms.quantization.report import (
 )
 from itc_mlir.transforms.quantization.samples import Sample
 
-_Trial = tuple[Sample, tuple[Array, ...]]
-"""Inputs, and the float model's results."""
+_Trial = tuple[Sample, tuple[Array, ...], list[Array]]
+"""Inputs, the float model's results, and the positions that are not padding."""
 
 
 class Quantizer:
@@ -57,7 +60,7 @@ class Quantizer:
         self._calibration = checked_if_saved(self._calibration, module)
         module = simplified(module)
         trials = self._plan_and_try(module, [] if example is None else [tuple(example)], settings)
-        self.float_results = next((results for _, results in trials[1]), None)
+        self.float_results = next((results for _, results, _ in trials[1]), None)
         assert self.plan is not None
         annotate(module, self.plan)
         run_pipeline(module, "lower-quantization")
@@ -67,16 +70,16 @@ class Quantizer:
         # The interpreter stands in for code that this CPU cannot run.
         run = partial(interpret, reference) if reference and not runs_here else executable
         if reference and runs_here:
-            real = next((inputs for trial in trials for inputs, _ in trial), None)
+            real = next((inputs for trial in trials for inputs, *_ in trial), None)
             check_against_interpreter(reference, executable, real)
         # A NaN spreads over its whole sample, which says nothing about accuracy.
         on_samples, on_example = (
-            worst_sqnr([(expected, run(*x)) for x, expected in trial if not _has_nan(expected)])
+            worst_sqnr([(y, run(*x), kept) for x, y, kept in trial if not _has_nan(y)])
             for trial in trials
         )
-        self._announce(
-            QuantizationReport(on_samples if trials[0] else on_example, *shares), on_example
-        )
+        spared = tuple(name for name, one in self.plan.items() if isinstance(one, FloatPlan))
+        sqnr = on_samples if trials[0] else on_example
+        self._announce(QuantizationReport(sqnr, *shares, spared), on_example)
         return executable
 
     def _plan_and_try(
@@ -86,18 +89,23 @@ class Quantizer:
 
         It lets go of the data and its statistics, which are larger than the plan.
         """
-        program, samples, planner = FloatProgram(module, settings), list[Sample](), None
+        program, samples, calibration = FloatProgram(module, settings), list[Sample](), None
         if self.plan is None:
             calibration = as_calibration(module, self.recipe, self._calibration, settings, program)
             samples = kept_samples(calibration, module) if calibration else []
-            self._calibration, planner = None, Planner(calibration)
         # Generating code for so few runs would take longer than interpreting them.
         run = program if program.has_run else partial(interpret, module)
+        seen, positions = Example(), real_positions(module)
         with progress("Running the float model"):
-            trials = [[(x, run(*x)) for x in inputs] for inputs in (samples, examples)]
+            trials = [[(x, run(*x), positions(x)) for x in samples], list[_Trial]()]
+            for x in examples:
+                is_guide = self.plan is None and self.recipe.has_dynamic_ranges
+                results, seen = observe(module, x) if is_guide else (run(*x), seen)
+                trials[1].append((x, results, positions(x)))
         del program, run
-        if planner:
-            self.plan = planner.plan(module, self.recipe)
+        if self.plan is None:
+            self.plan = Planner(calibration, seen).plan(module, self.recipe)
+        self._calibration = None
         return trials
 
     def _announce(self, report: QuantizationReport, example_sqnr: float | None) -> None:

@@ -55,7 +55,7 @@ _MOVEMENT = (
 _MATH = {"vector.fma"} | _names(
     "math",
     "absf sqrt fma floor ceil trunc roundeven round copysign exp log sin cos powf erf tanh expm1 "
-    "log1p atan2",
+    "log1p log2 log10 cbrt sinh cosh asin acos atan2 asinh acosh atanh",
 )
 _ARITHMETIC = _names(
     "arith",
@@ -63,7 +63,9 @@ _ARITHMETIC = _names(
     "addf subf mulf divf remf negf maximumf minimumf maxnumf minnumf cmpi cmpf extsi extui trunci "
     "extf truncf sitofp uitofp fptosi fptoui index_cast",
 )
-KERNEL_OPS = _MOVEMENT | _MATH | _ARITHMETIC | _names("kernel", "dot round saturate pin")
+KERNEL_OPS = (
+    _MOVEMENT | _MATH | _ARITHMETIC | _names("kernel", "dot round saturate pin") | {"math.ctpop"}
+)
 """What a kernel may use, besides `kernel.lanewise` of the arith ops among them."""
 
 
@@ -145,6 +147,7 @@ def _check_in_kernel(op: Operation) -> None:
         _check_type(value.type)
     elements = {_element(value) for value in values}
     require(name in _MOVEMENT or bf16 not in elements, "bf16 can only be moved and bitcast")
+    require(name != "math.ctpop" or not elements & {f16, f32, f64}, "it takes integers")
     require(name not in _MATH or elements <= {f32, f64}, "it takes f32 or f64")
     _check_operands(op)
 

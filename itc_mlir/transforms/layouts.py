@@ -25,7 +25,7 @@ _ROW_READERS = (
     | itc.AttentionOp
     | itc.CachedAttentionOp
     | itc.RowNormOp
-    | itc.DynamicQuantizeOp
+    | itc.GroupwiseOp
 )
 _CONSTANTS = itc.ConstantOp | itc.ParameterOp
 
@@ -62,7 +62,7 @@ def _choose(op: Operation, views: ViewStrides) -> Shape:
     producer = op.producer if isinstance(op, itc.FusedOp) else op
     rank, users = len(shape_of(result)), list(readers(result))
     row_major, follows = tuple(range(rank)), isinstance(producer, _FOLLOWERS)
-    feeds_window = any(isinstance(u, _WINDOWED) and u.input is result for u in users)
+    feeds_window = any(_reads_pixels(user, result) for user in users)
     if isinstance(producer, _WINDOWED) or (follows and feeds_window):
         return _channels_last(rank)
     if len(users) == 1 and isinstance(users[0], itc.TransposeOp):
@@ -74,6 +74,12 @@ def _choose(op: Operation, views: ViewStrides) -> Shape:
     order = _order_of_main_input(op, producer, views)
     needs_rows = any(isinstance(user, _ROW_READERS) for user in users)
     return row_major if needs_rows and order[-1:] != row_major[-1:] else order
+
+
+def _reads_pixels(op: Operation, value: SSAValue) -> bool:
+    if isinstance(op, itc.GroupwiseOp):
+        return op.along == 1 and op.input is value
+    return isinstance(op, _WINDOWED) and op.input is value
 
 
 def _order_of_main_input(op: Operation, producer: Operation, views: ViewStrides) -> Shape:

@@ -7,6 +7,7 @@ case.check(run(module, *case.inputs))
 from functools import partial
 
 import numpy as np
+import scipy.linalg
 import torch
 import torch.nn.functional as F
 from support.op_case import (
@@ -689,6 +690,30 @@ def _quantization_cases():
     for name, x in {"rows": random(2, 3, 24), "zeros": np.zeros(8, F32)}.items():
         case(
             f"dynamic_quantize_{name}", partial(itc.DynamicQuantizeOp, group=8), dynamic_quantize, x
+        )
+
+    def by_pixel(x):
+        return [part.movedim(-1, 1) for part in dynamic_quantize(x.movedim(1, -1))]
+
+    case(
+        "dynamic_quantize_pixels",
+        partial(itc.DynamicQuantizeOp, group=8, axis=1),
+        by_pixel,
+        random(2, 16, 3, 2),
+    )
+
+    def hadamard(x, gain, size, axis):
+        groups = (x.movedim(axis, -1) * gain).unflatten(-1, (-1, size))
+        signs = torch.tensor(scipy.linalg.hadamard(size), dtype=x.dtype)
+        return (groups @ signs).flatten(-2).movedim(-1, axis)
+
+    for size, axis, shape in (8, 2, (2, 3, 24)), (32, 1, (2, 64, 3)):
+        case(
+            f"hadamard_{size}",
+            partial(itc.HadamardOp, group=size, axis=axis),
+            partial(hadamard, size=size, axis=axis),
+            random(*shape),
+            random(shape[axis]),
         )
 
     def grouped_linear(x, scale, weight, weight_scale, zero):

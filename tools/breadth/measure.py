@@ -4,14 +4,12 @@ import argparse
 import copy
 import json
 import re
-import tempfile
 import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
 from functools import partial
-from pathlib import Path
 from sys import stderr
 from typing import Any
 from unittest import mock
@@ -25,9 +23,8 @@ import itc_mlir as itc
 from itc_mlir.runtime import Executable
 from itc_mlir.support.errors import summary
 from itc_mlir.support.timing import median_latencies
-from tools.benchmark.conversion import openvino_converted
-from tools.benchmark.runtimes import load_onnxruntime, load_openvino
 from tools.breadth.models import MODELS, Inputs
+from tools.breadth.peers import onnxruntime, openvino
 
 PEERS = ("openvino", "onnxruntime", "eager")
 PRESETS = {"fp32": None, "int8": "w8a8-dynamic"}
@@ -52,30 +49,15 @@ class _Positional(nn.Module):
 Call = Callable[[], Any]
 
 
-def _openvino(model: nn.Module, inputs: Any, threads: int) -> Iterator[Call]:
-    """In float32 and then in int8, as does `_onnxruntime`."""
-    converted, arrays = openvino_converted(model, inputs), [x.numpy() for x in inputs]
-    yield partial(load_openvino(converted, threads), *arrays)
-    import nncf
-
-    # With 8-bit weights, its products quantize their inputs at run time.
-    compressed = nncf.compress_weights(converted.clone(), mode=nncf.CompressWeightsMode.INT8_SYM)
-    yield partial(load_openvino(compressed, threads), *arrays)
-
-
-def _onnxruntime(model: nn.Module, inputs: Any, threads: int) -> Iterator[Call]:
-    from onnxruntime.quantization import quantize_dynamic
-
-    with tempfile.TemporaryDirectory() as folder:
-        path, arrays = Path(folder, "model.onnx"), [x.numpy() for x in inputs]
-        torch.onnx.export(model, inputs, path, dynamo=False, opset_version=20)
-        yield partial(load_onnxruntime(path, threads), *arrays)
-        quantize_dynamic(path, path, op_types_to_quantize=["MatMul", "LSTM"], per_channel=True)
-        yield partial(load_onnxruntime(path, threads), *arrays)
-
-
-def _eager(model: nn.Module, inputs: Any, _: int) -> Iterator[Call]:
-    yield partial(model, *inputs)
+def _calls(peer: str, model: nn.Module, inputs: Any, threads: int) -> Iterator[Call]:
+    """In float32, and then in int8."""
+    if peer == "eager":
+        return iter([partial(model, *inputs)])
+    prepare, arrays = (
+        {"openvino": openvino, "onnxruntime": onnxruntime}[peer],
+        [x.numpy() for x in inputs],
+    )
+    return (partial(run, *arrays) for run in prepare(model, inputs, threads))
 
 
 def _first_result(calls: Iterator[Call]) -> tuple[Call, dict[str, Any]]:
@@ -138,8 +120,7 @@ def measure(
     for peer in peers:
         # The converters change a model as they trace it, so each gets its own.
         theirs = _Positional(copy.deepcopy(model), [*inputs]).eval()
-        prepare = {"openvino": _openvino, "onnxruntime": _onnxruntime, "eager": _eager}[peer]
-        prepared = prepare(theirs, (*inputs.values(),), threads)
+        prepared = _calls(peer, theirs, (*inputs.values(),), threads)
         for precision in [*PRESETS][: 1 + ("int8" in precisions and peer != "eager")]:
             try:
                 calls[precision, peer], figures[precision][peer] = _first_result(prepared)

@@ -23,7 +23,8 @@ from itc_mlir.runtime.program import Step
 from itc_mlir.transforms.quantization.annotation import annotate
 from itc_mlir.transforms.quantization.calibration import Calibration
 from itc_mlir.transforms.quantization.layers import find_layers
-from itc_mlir.transforms.quantization.planning import Plan, Planner
+from itc_mlir.transforms.quantization.plan import FloatPlan, Plan
+from itc_mlir.transforms.quantization.planning import Planner
 from itc_mlir.transforms.quantization.recipe import Recipe
 from itc_mlir.transforms.quantization.samples import Sample
 
@@ -82,7 +83,8 @@ class Bench:
             effects.add(sample, local_errors(alignment, expected, candidate, sample))
         readers = defaultdict[str, list[str]](list)
         for name, planned in plan.items():
-            readers[planned.input_name.removesuffix(".input")].append(name)
+            if not isinstance(planned, FloatPlan):
+                readers[planned.input_name.removesuffix(".input")].append(name)
         return {
             first: Sensitivity(
                 tuple(names), effects.noise[first], 10 ** (-effects.on_outputs[first].sqnr / 10)

@@ -2,6 +2,7 @@
 
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from itc_mlir.support.errors import ExecutionError, InputError
 from itc_mlir.support.progress import progress
 from itc_mlir.transforms.quantization.calibration import Calibration
 from itc_mlir.transforms.quantization.layers import find_layers
+from itc_mlir.transforms.quantization.padding import real_positions
 from itc_mlir.transforms.quantization.samples import Sample, items_of, samples_for
 from itc_mlir.transforms.quantization.statistics import Statistics, channels_of
 
@@ -38,15 +40,19 @@ def collect(
         if ops := [op for op in layer.ops if op.parent_op() is main]:
             by_taps[tuple(map(Tap.of, ops))][layer.name] = ops
     groups = [_Readers(taps, readers) for taps, readers in by_taps.items()]
+    find_positions = real_positions(module)
     total = len(items) if isinstance(items, list | tuple) else None
     with numpy_pool(settings.threads) as pool, progress("Calibrating", total) as advance:
 
-        def observe(tapped: Mapping[Tap, Array]) -> None:
+        def observe(positions: Sequence[Array], tapped: Mapping[Tap, Array]) -> None:
+            tapped = {
+                tap: x if tap.is_image else _unpadded(x, positions) for tap, x in tapped.items()
+            }
             list(pool.map(lambda group: group.add(tapped), groups))
 
         for index, sample in enumerate(samples_for(module, _counted(items, advance))):
             try:
-                program(*sample, observe=observe)
+                program(*sample, observe=partial(observe, find_positions(sample)))
             except ExecutionError as error:
                 raise InputError(f"calibration sample {index} cannot run: {error}") from error
             if index < _KEPT_SAMPLES:
@@ -56,6 +62,13 @@ def collect(
         raise InputError("the calibration data is empty\nhint: a generator can be read only once")
     fingerprints = {one.name: one.fingerprint for one in layers if one.name in found}
     return Calibration({name: found[name] for name in fingerprints}, fingerprints, kept)
+
+
+def _unpadded(rows: Array, positions: Sequence[Array]) -> Array:
+    """Padding can be most of a batch, and would otherwise decide the ranges and the rounding."""
+    fitting = [real for real in positions if rows.ndim > 2 and real.shape == rows.shape[:2]]
+    kept = np.logical_and.reduce(fitting)
+    return rows[kept] if kept.any() and not kept.all() else rows
 
 
 def _counted(items: Iterable[Any], advance: Callable[[], None]) -> Iterator[Any]:

@@ -24,7 +24,8 @@ from itc_mlir.transforms.quantization.calibration import (
     weight_digests,
 )
 from itc_mlir.transforms.quantization.layers import find_layers
-from itc_mlir.transforms.quantization.planning import Plan, Planner
+from itc_mlir.transforms.quantization.plan import Plan
+from itc_mlir.transforms.quantization.planning import Planner
 from itc_mlir.transforms.quantization.recipe import Recipe, RecipeLike, as_recipe
 from itc_mlir.transforms.quantization.samples import is_array_file
 from itc_mlir.transforms.simplify import Simplify

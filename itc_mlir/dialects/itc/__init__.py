@@ -89,6 +89,8 @@ from itc_mlir.dialects.itc.quantization import (
     DequantizeOp,
     DynamicQuantizeOp,
     GroupedLinearOp,
+    GroupwiseOp,
+    HadamardOp,
     QuantizeOp,
     ScaledOp,
 )

@@ -120,6 +120,14 @@ class ConvOp(WeightedOp):
         size = shape_of(self.weight)[2:]
         return Window.from_properties(size, self.stride, self.padding, self.dilation)
 
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether each pixel of the result comes from the same pixel of the input alone."""
+        window = self.window
+        return {*window.size, *window.stride} == {1} and not any(
+            window.pad_before + window.pad_after
+        )
+
     def shape_rule(self) -> TensorType:
         shape, filters, groups = shape_of(self.input), shape_of(self.weight), self.groups.value.data
         require(3 <= len(shape) == len(filters) <= 5, "input and weight need one rank, from 3 to 5")

@@ -15,10 +15,11 @@ from itc_mlir.dialects.itc.base import (
     require_axis,
     require_broadcast,
     require_dtype,
+    require_shape,
     with_extent,
 )
 from itc_mlir.dialects.itc.elementwise import ElementwiseOp
-from itc_mlir.dialects.types import F32, DType, integer_range, shape_of, tensor_type
+from itc_mlir.dialects.types import F32, DType, Shape, integer_range, shape_of, tensor_type
 
 QUANTIZED = (types.I4, types.U4, types.I8, types.U8, types.I16, types.U16)
 
@@ -90,28 +91,77 @@ class DequantizeOp(ScaledOp):
         return tensor_type(shape_of(self.input), F32)
 
 
-@irdl_op_definition
-class DynamicQuantizeOp(ItcOp):
-    """Quantize each `group` along the last axis to `i8`, with scale `max(|x|) / 127`.
+class GroupwiseOp(ItcOp, ABC):
+    """It takes `group` neighbours at a time along `axis`, which is the last by default."""
 
-    A group of zeros gets the smallest normal float as its scale.
+    input = operand_def(TensorType)
+    group = prop_def(IntegerAttr[I64])
+    axis = opt_prop_def(IntegerAttr[I64])
+
+    @property
+    def along(self) -> int:
+        return len(shape_of(self.input)) - 1 if self.axis is None else self.axis.value.data
+
+    @property
+    def split_shape(self) -> Shape:
+        """The input's shape, with an axis for the groups and the next for their members."""
+        shape, axis, size = shape_of(self.input), self.along, self.group.value.data
+        return *shape[:axis], shape[axis] // size, size, *shape[axis + 1 :]
+
+    def _groups(self) -> int:
+        extent = shape_of(self.input)[require_axis(self.input, self.along)]
+        size = self.group.value.data
+        require(size > 0 and extent % size == 0, "groups must fill the axis")
+        require_dtype(self.input, [F32])
+        return extent // size
+
+
+@irdl_op_definition
+class HadamardOp(GroupwiseOp):
+    """Scale each feature by its `gain`, and multiply each `group` by Sylvester's Hadamard matrix.
+
+    The groups lie along `axis`, which is the last by default, and their size is a power of two.
+    The matrix holds 1 and -1, so one large feature is spread evenly over its group.
+    """
+
+    name = "itc.hadamard"
+    input = operand_def(TensorType)
+    gain = operand_def(TensorType)
+    result = result_def(TensorType)
+    assembly_format = f"$input `,` $gain `group` $group (`axis` $axis^)? {TYPES}"
+
+    def __init__(
+        self, input: SSAValue, gain: SSAValue, group: int, axis: int | None = None
+    ) -> None:
+        self._build([input, gain], group=group, axis=axis)
+
+    def shape_rule(self) -> TensorType:
+        size = self.group.value.data
+        require_shape(self.gain, (self._groups() * size,), "gain")
+        require(size.bit_count() == 1 and size <= 256, "the group must be a power of two up to 256")
+        return tensor_type(shape_of(self.input), common_dtype(self.input, self.gain))
+
+
+@irdl_op_definition
+class DynamicQuantizeOp(GroupwiseOp):
+    """Quantize each `group` along `axis` to `i8`, with scale `max(|x|) / 127`.
+
+    The axis is the last by default. A group of zeros gets the smallest normal float as its scale.
     """
 
     name = "itc.dynamic_quantize"
-    input = operand_def(TensorType)
     values = result_def(TensorType)
     scales = result_def(TensorType)
-    group = prop_def(IntegerAttr[I64])
-    assembly_format = f"$input `group` $group {TYPES}"
+    assembly_format = f"$input `group` $group (`axis` $axis^)? {TYPES}"
 
-    def __init__(self, input: SSAValue, group: int) -> None:
-        self._build([input], group=group)
+    def __init__(self, input: SSAValue, group: int, axis: int | None = None) -> None:
+        self._build([input], group=group, axis=axis)
 
     def shape_rule(self) -> tuple[TensorType, TensorType]:
-        shape, group = shape_of(self.input), self.group.value.data
-        require(shape and group > 0 and shape[-1] % group == 0, "groups must fill the last axis")
-        require_dtype(self.input, [F32])
-        return tensor_type(shape, types.I8), tensor_type((*shape[:-1], shape[-1] // group), F32)
+        shape, groups = shape_of(self.input), self._groups()
+        return tensor_type(shape, types.I8), tensor_type(
+            with_extent(shape, self.along, groups), F32
+        )
 
 
 @irdl_op_definition

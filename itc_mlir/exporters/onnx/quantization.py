@@ -1,5 +1,6 @@
 """QuantizeLinear and DequantizeLinear."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.itc.base import with_extent
 from itc_mlir.dialects.types import F32, Array, Shape, shape_of
 from itc_mlir.exporters.onnx.builder import OnnxBuilder, Tensor, translate
+from itc_mlir.support.hadamard import hadamard
 from itc_mlir.transforms.handover.encoding import Encoding
 from itc_mlir.transforms.handover.grids import encoding_of, fitted
 
@@ -44,3 +46,12 @@ def _grid(b: OnnxBuilder, shape: Shape, encoding: Encoding) -> tuple[list[Tensor
         scale, zero_point = scale.reshape(-1), zero_point.reshape(-1)
     operands = [b.constant(scale, F32, "scale"), b.constant(zero_point, zero_point.dtype, "zero")]
     return operands, {"axis": axis, "block_size": block}
+
+
+@translate.register
+def _hadamard(op: itc.HadamardOp, b: OnnxBuilder, x: Tensor, gain: Tensor) -> Tensor:
+    shape, axis, size = shape_of(op.input), op.along, op.group.value.data
+    column = b("Reshape", gain, b.constant([-1, size, 1]))
+    groups = b("Reshape", x, b.sizes([*op.split_shape[: axis + 2], prod(shape[axis + 1 :])]))
+    mixed = b("MatMul", b.constant(hadamard(size), F32), b("Mul", groups, column))
+    return b("Reshape", mixed, b.sizes(shape))

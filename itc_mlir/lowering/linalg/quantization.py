@@ -9,6 +9,7 @@ from itc_mlir.lowering.linalg.bodies import Body, Elements, Tensor
 from itc_mlir.lowering.linalg.builder import Lowered, TensorBuilder, lowering
 from itc_mlir.lowering.linalg.elementwise import elementwise
 from itc_mlir.lowering.scalar import Element, apply_elementwise
+from itc_mlir.support.hadamard import hadamard
 
 _MOST_I32_PRODUCTS = (2**31 - 1) // (255 * 255)
 
@@ -34,21 +35,40 @@ def _scaled(op: itc.ScaledOp, b: TensorBuilder, x: Tensor, *parameters: Tensor) 
 
 
 @lowering.register
+def _hadamard(op: itc.HadamardOp, b: TensorBuilder, x: Tensor, gain: Tensor) -> Tensor:
+    shape, axis, size = op.split_shape, op.along, op.group.value.data
+    groups, gains = b.reshape(x, shape), b.reshape(gain, shape[axis : axis + 2])
+    signs = b.constant(hadamard(size))
+
+    def term(body: Body) -> Element:
+        at, (member,) = body.axes, body.taps
+        feature = body.read(groups, [*at[: axis + 1], member, *at[axis + 2 :]])
+        return (
+            feature
+            * body.read(gains, [at[axis], member])
+            * body.read(signs, [at[axis + 1], member])
+        )
+
+    return b.reshape(b.reduce("sum", shape, (size,), term), x.shape)
+
+
+@lowering.register
 def _dynamic_quantize(
     op: itc.DynamicQuantizeOp, b: TensorBuilder, x: Tensor
 ) -> tuple[Tensor, Tensor]:
-    shape, size = shape_of(op.scales), op.group.value.data
-    groups, smallest = b.reshape(x, (*shape, size)), float(np.finfo(F32).smallest_normal)
+    shape, size, within = shape_of(op.scales), op.group.value.data, op.along + 1
+    groups, smallest = b.reshape(x, op.split_shape), float(np.finfo(F32).smallest_normal)
 
     def magnitude(body: Body) -> Element:
-        return body.read(groups, body.axes + body.taps).apply(math.AbsFOp)
+        at = body.axes
+        return body.read(groups, [*at[:within], *body.taps, *at[within:]]).apply(math.AbsFOp)
 
     peaks = b.reduce("max", shape, (size,), magnitude)
     scales = b.map(shape, lambda body: body.maximum(body.read(peaks) / 127, smallest))
 
     def quantized(body: Body) -> Element:
-        steps = body.read(groups) / body.read(scales, body.axes[:-1])
-        return body.round_to_grid(steps, body.constant(0, I8))
+        scale = body.read(scales, [*body.axes[:within], *body.axes[within + 1 :]])
+        return body.round_to_grid(body.read(groups) / scale, body.constant(0, I8))
 
     return b.reshape(b.map(groups.shape, quantized), x.shape), scales
 

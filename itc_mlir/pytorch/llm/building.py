@@ -29,11 +29,13 @@ from itc_mlir.support.errors import UnsupportedError
 from itc_mlir.support.progress import progress
 from itc_mlir.support.sizes import is_fixed
 from itc_mlir.transforms.quantization.annotation import annotate
+from itc_mlir.transforms.quantization.example import observe
 from itc_mlir.transforms.quantization.layers import find_layers
 from itc_mlir.transforms.quantization.planning import Planner
 from itc_mlir.transforms.quantization.recipe import Recipe, RecipeLike, as_recipe, for_part
 
 _TRIAL_TOKENS = 9
+_EXAMPLE_TOKENS = 64
 _FIXED_SIZES = {
     "token": {"tokens": 1, "chosen": 1, "sequences": 1},
     "prompt": {"chosen": 1, "sequences": 1},
@@ -100,14 +102,21 @@ class StepBuilder:
             return Planner(None)
         vocabulary = model.get_input_embeddings().weight.shape[0]
         compensates = any(s.weight_bits == 4 and s.rounding == "compensated" for s in settings)
+        rows = None
         if self._data is not None:
             rows = calibration_rows(self._data, vocabulary, self._length)
         # Static ranges would clip real text that the model's own does not resemble.
         elif compensates and is_dynamic:
             rows = own_rows(model, vocabulary, self._length)
-        else:
-            return Planner(None)
-        pools, count = self._decoder.pools(cross=False), rows.shape[1]
+        pools = self._decoder.pools(cross=False)
+        if rows is None:
+            # Which channels are loud hardly depends on the text, so any tokens show it.
+            ids = np.random.default_rng(0).integers(
+                vocabulary, size=min(_EXAMPLE_TOKENS, self._length)
+            )
+            is_guide = recipe.has_dynamic_ranges
+            return Planner(None, observe(module, one_sequence(ids, pools))[1] if is_guide else None)
+        count = rows.shape[1]
         sizes = {"tokens": count, "chosen": count, "length": count, "slots": count, "sequences": 1}
         samples = (one_sequence(row, pools) for row in rows)
         return Planner(collect(specialized(module, sizes), map(tuple, samples), driver))

@@ -23,9 +23,10 @@ from itc_mlir.support.remarking import is_listening
 from itc_mlir.transforms.driver import insert_before, remark_on, remove_dead_ops
 from itc_mlir.transforms.quantization.equalization import Equalization
 from itc_mlir.transforms.quantization.layers import Layer, find_layers, why_not_quantizable
-from itc_mlir.transforms.quantization.planning import (
+from itc_mlir.transforms.quantization.plan import (
     Bfloat16Plan,
     DynamicRange,
+    FloatPlan,
     InputPlan,
     LayerPlan,
     Plan,
@@ -86,6 +87,8 @@ def _explain_float_layers(module: ModuleOp, plan: Plan) -> None:
             reason = why_not_quantizable(op) or "its weight is not finite"
         elif layer.name not in plan:
             reason = f"the recipe leaves the layer {layer.name} in float"
+        elif isinstance(spared := plan[layer.name], FloatPlan):
+            reason = spared.reason
         elif plan[layer.name].fingerprint != layer.fingerprint:
             reason = "its weight depends on the shape of the input"
         else:
@@ -99,7 +102,7 @@ def apply_equalization(module: ModuleOp, plan: Plan) -> None:
         if isinstance(planned, Bfloat16Plan):
             continue
         equalization = planned.input.equalization
-        weight = equalization.filters_of(layer).reshape(layer.weight.shape)
+        weight = equalization.of_filters(layer.filters).reshape(layer.weight.shape)
         bias = equalization.bias_of(layer)
         for op in layer.ops:
             _set_operands(op, [_equalized(op.input, planned.input, op), *op.operands[1:]])
@@ -113,6 +116,7 @@ def _planned_layers(module: ModuleOp, plan: Plan) -> list[tuple[Layer, LayerPlan
         (layer, planned)
         for layer in find_layers(module)
         if (planned := plan.get(layer.name)) and planned.fingerprint == layer.fingerprint
+        if not isinstance(planned, FloatPlan)
     ]
 
 
@@ -204,6 +208,9 @@ def _per_channel(array: Array, input: InputPlan, role: str, op: itc.WeightedOp) 
 
 def _equalized(value: SSAValue, input: InputPlan, op: itc.WeightedOp) -> SSAValue:
     scale, shift = _parts(input.equalization)
+    if (rotation := input.equalization.rotation) > 1:
+        gain = _constant(1 / input.equalization.scale, f"{input.name}_gain")
+        return _named(itc.HadamardOp(value, gain, rotation, _channels(op)), input, "rotated")
     if shift is not None:
         value = _named(
             itc.AddOp(value, _per_channel(-shift, input, "offset", op)), input, "shifted"
@@ -226,7 +233,11 @@ def _unequalized(value: SSAValue, input: InputPlan, op: itc.WeightedOp) -> SSAVa
     return value
 
 
-def _named(op: itc.BinaryOp, input: InputPlan, state: str) -> SSAValue:
+def _channels(op: itc.WeightedOp) -> int | None:
+    return 1 if isinstance(op, itc.ConvOp) else None
+
+
+def _named(op: itc.BinaryOp | itc.HadamardOp, input: InputPlan, state: str) -> SSAValue:
     """Exports name the model's own tensors by counting ops, and must not count these."""
     op.attributes[TENSOR_NAME] = StringAttr(f"{input.name}_{state}")
     return op.result
@@ -244,10 +255,12 @@ def _round_trip(value: SSAValue, input: InputPlan, op: itc.WeightedOp) -> SSAVal
     elif range_.group is None:
         encoding = _dynamic_encoding(value, range_, op)
     else:
-        dynamic = itc.DynamicQuantizeOp(value, range_.group)
+        dynamic = itc.DynamicQuantizeOp(value, range_.group, _channels(op))
         dynamic.attributes[TENSOR_NAME] = StringAttr(input.name)
-        zero, last = itc.ConstantOp(np.zeros((), I8)).result, len(shape_of(value)) - 1
-        return itc.DequantizeOp(dynamic.values, dynamic.scales, zero, range_.group, last).result
+        zero = itc.ConstantOp(np.zeros((), I8)).result
+        return itc.DequantizeOp(
+            dynamic.values, dynamic.scales, zero, range_.group, dynamic.along
+        ).result
     quantize = itc.QuantizeOp(value, encoding[0], encoding[1])
     quantize.attributes[TENSOR_NAME] = StringAttr(input.name)
     if isinstance(range_, StaticRange) and range_.symmetric:
@@ -256,9 +269,9 @@ def _round_trip(value: SSAValue, input: InputPlan, op: itc.WeightedOp) -> SSAVal
 
 
 def _dynamic_encoding(value: SSAValue, range_: DynamicRange, op: itc.WeightedOp) -> list[SSAValue]:
-    """A scale for each row or image, from its largest magnitude."""
+    """A scale for each row, pixel or image, from its largest magnitude."""
     rank, bits = len(shape_of(value)), range_.bits
-    axes = range(1 if isinstance(op, itc.ConvOp) else rank - 1, rank)
+    axes = range(1, rank) if range_.per_image else [_channels(op) or rank - 1]
     zero_point = 2 ** (bits - 1) if range_.signed else 0
     peak = itc.ReduceOp("max", itc.AbsOp(value).result, axes).result
     step, least = (

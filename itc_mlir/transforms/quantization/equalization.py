@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from itc_mlir.dialects.types import F32, F64, Array
+from itc_mlir.support.hadamard import hadamard
 from itc_mlir.transforms.quantization.layers import Layer
 from itc_mlir.transforms.quantization.ranges import Distribution, least_error
 from itc_mlir.transforms.quantization.recipe import Settings
@@ -29,6 +30,8 @@ class Equalization:
 
     scale: Array
     shift: Array
+    rotation: int = 1
+    """So many neighbouring channels are then multiplied by a Hadamard matrix."""
 
     @classmethod
     def identity(cls, channels: int) -> "Equalization":
@@ -49,8 +52,21 @@ class Equalization:
             (limits[:, 0].max(), limits[:, 1].min()) if not shift.any() else (-np.inf, np.inf),
         )
 
-    def filters_of(self, layer: Layer) -> Array:
-        return layer.filters * self.scale.reshape(layer.groups, 1, -1, 1)
+    def of_inputs(self, rows: Array) -> Array:
+        """What the layer reads, for rows of channels."""
+        return self.rotated((rows - self.shift) / self.scale, -1)
+
+    def of_filters(self, filters: Array) -> Array:
+        """The weights that undo it, in the shape of `Layer.filters`."""
+        scale = self.scale.reshape(len(filters), 1, -1, 1) / F32.type(self.rotation)
+        return self.rotated(filters * scale, 2)
+
+    def rotated(self, array: Array, axis: int) -> Array:
+        if self.rotation == 1:
+            return array
+        last = np.moveaxis(array, axis, -1)
+        mixed = last.reshape(-1, self.rotation) @ hadamard(self.rotation)
+        return np.moveaxis(mixed.reshape(last.shape), -1, axis)
 
     def bias_of(self, layer: Layer) -> Array | None:
         if not self.shift.any():
@@ -63,14 +79,14 @@ Reader = tuple[Layer, Settings, Statistics]
 
 
 def equalize(readers: Sequence[Reader], input: Distribution) -> Equalization:
-    """The equalization of one tensor that adds the least noise to the layers that read it."""
+    """The equalization that adds the least noise to the readers of a tensor with a static range."""
     _, settings, statistics = readers[0]
-    # Padding holds zeros, and a dynamic range is centred on zero.
-    may_shift = not settings.is_dynamic and not any(layer.is_padded for layer, _, _ in readers)
+    # Padding holds zeros.
+    may_shift = not any(layer.is_padded for layer, _, _ in readers)
     weights = [_WeightNoise(*reader) for reader in readers]
 
     def noise(candidate: Equalization) -> float:
-        of_input = _input_noise(candidate.applied_to(input), settings)
+        of_input = least_error(candidate.applied_to(input), settings.activation_bits)[2]
         return of_input + sum(weight.noise(candidate.scale) for weight in weights)
 
     return min(_candidates(statistics.histogram, may_shift), key=noise)
@@ -106,19 +122,8 @@ def _centres(histogram: Histogram, room: Array) -> Array:
     return low - (room - (high - low)) * share_below + room / 2
 
 
-def _input_noise(input: Distribution, settings: Settings) -> float:
-    """The squared error that quantizing the input adds to one position of the result."""
-    if not settings.is_dynamic:
-        return least_error(input, settings.activation_bits)[2]
-    # A group's range follows its loudest channels, which a high power brings out.
-    power = (input.values**4 * input.counts).sum(1) / input.counts.sum(1)
-    size = np.gcd(len(power), settings.group_size)
-    peaks = power.reshape(-1, size).sum(1).repeat(size) ** 0.25
-    return float((input.importance * (2 * peaks) ** 2).sum() / 12 / 4**settings.activation_bits)
-
-
 class _WeightNoise:
-    """The same for the weights, taking their rounding errors for uniform and independent."""
+    """The squared error that rounding the weights adds, if its parts are independent."""
 
     def __init__(self, layer: Layer, settings: Settings, statistics: Statistics) -> None:
         groups, outputs, channels, _ = layer.filters.shape

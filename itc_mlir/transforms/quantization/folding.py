@@ -58,7 +58,7 @@ class FoldRequantization(ModulePass):
     name = "fold-requantization"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_rules(op, [fold_quantize, merge_gains])
+        apply_rules(op, [fold_quantize])
 
 
 @dataclass(frozen=True)
@@ -89,20 +89,6 @@ def fold_quantize(op: itc.QuantizeOp) -> SSAValue | None:
     steps = _Affine(op.input, 1 / scale.astype(F64), zero_point.astype(F64))
     name = next((origin.module for origin in origins(op) if origin.module), "input")
     return _Requantizer(zero_point.dtype, name).quantized(steps, _MOST_MOVES)
-
-
-def merge_gains(op: itc.MulOp) -> SSAValue | None:
-    """A norm's gain and the equalization after it, where no static scale follows to take both."""
-    outer = _step_back(op.result)
-    inner = outer and outer.value.has_one_use() and _step_back(outer.value)
-    if not outer or not inner or inner.offset.any() or not _feeds_dynamic_quantize(op):
-        return None
-    gain = (inner.gain * outer.gain).astype(F32)
-    return itc.MulOp(inner.value, itc.constant_op(gain, "gain").result).result
-
-
-def _feeds_dynamic_quantize(op: itc.MulOp) -> bool:
-    return all(isinstance(use.operation, itc.DynamicQuantizeOp) for use in op.result.uses)
 
 
 @dataclass(frozen=True)

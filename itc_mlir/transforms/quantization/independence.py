@@ -95,15 +95,15 @@ def _kept_axes(op: Operation, position: int) -> Mapping[int, int]:
             return but([axis.value.data])
         case itc.ConvOp() | itc.PoolOp() | itc.AdaptiveAvgPoolOp() | itc.BatchNormOp(), 0:
             return {0: 0}
+        case itc.GroupwiseOp(along=axis), 0:
+            return but([axis])
         case _, 0 if isinstance(op, _ALONG_LAST_AXIS):
             return but([rank - 1])
         case _:
             return {}
 
 
-_ALONG_LAST_AXIS = (
-    itc.LinearOp | itc.RowNormOp | itc.L2NormOp | itc.RotaryOp | itc.SortOp | itc.DynamicQuantizeOp
-)
+_ALONG_LAST_AXIS = itc.LinearOp | itc.RowNormOp | itc.L2NormOp | itc.RotaryOp | itc.SortOp
 
 
 def _divides(factor: Dim, product: Dim) -> bool:

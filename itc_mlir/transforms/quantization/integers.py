@@ -30,6 +30,7 @@ from itc_mlir.transforms.channel_affine import channel_axis
 from itc_mlir.transforms.driver import Declined, apply_rules
 from itc_mlir.transforms.quantization.folding import FoldRequantization
 from itc_mlir.transforms.quantization.non_finite import PropagateNan
+from itc_mlir.transforms.quantization.windows import fold_positions, product_of_windows
 from itc_mlir.transforms.running import run_pass
 from itc_mlir.transforms.simplify import Simplify
 from itc_mlir.transforms.values import (
@@ -48,14 +49,15 @@ _LONGEST_32_BIT_SUM = 2**31 // (255 * 128)
 class ConvertToIntegers(ModulePass):
     """Turn each convolution and linear of dequantized operands into an integer one.
 
-    Its scales and bias follow it as float ops. Scales that vary along the sum need a linear, which
-    becomes `itc.grouped_linear`. A layer that fits no integer op is left as it is.
+    Its scales and bias follow it as float ops. Where scales vary along the sum, the layer becomes
+    an `itc.grouped_linear`, over its windows if it is a convolution. A layer that fits no integer
+    op is left as it is.
     """
 
     name = "convert-to-integers"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_rules(op, [layer_to_integers])
+        apply_rules(op, [layer_to_integers, fold_positions])
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,10 @@ def layer_to_integers(op: itc.WeightedOp) -> SSAValue | None:
         return _per_channel_layer(op, input, weight)
     elif isinstance(op, itc.LinearOp) and (grouped := _grouped_linear(op, input, weight)):
         return grouped
+    elif isinstance(op, itc.ConvOp) and _has_scales_by_pixel(op, input, weight):
+        values, zero_point = _as_bytes(input)
+        product = product_of_windows(op, values, zero_point, input.scale, weight)
+        return _with_bias(product, op)
     raise Declined(f"stays in float: {reason}")
 
 
@@ -117,12 +123,14 @@ def _has_integer_weight(op: itc.WeightedOp) -> bool:
 def _why_not_per_channel(
     op: itc.WeightedOp, input: itc.DequantizeOp, weight: itc.DequantizeOp
 ) -> str | None:
-    summed = slice(1, None) if isinstance(op, itc.ConvOp) else slice(-1, None)
+    summed = slice(-1, None)
+    if isinstance(op, itc.ConvOp):
+        summed = slice(1, 2 if op.is_pointwise else None)
     if (scale := itc.constant_value(weight.scale)) is None:
         return "the scale of its weight is not known at compile time"
     if weight.group or prod(with_rank(scale.shape, len(shape_of(op.weight)))[1:]) > 1:
         return "the scale of its weight varies along the sum"
-    if input.group or prod(with_rank(shape_of(input.scale), len(shape_of(op.input)))[summed]) > 1:
+    if input.group or {*with_rank(shape_of(input.scale), len(shape_of(op.input)))[summed]} != {1}:
         return "the scale of its input varies along the sum"
     if _is_symmetric(weight):
         return None
@@ -203,14 +211,36 @@ def _grouped_linear(
         return None
     if max(dtype_of(side.input).itemsize for side in operands) > 1:
         return None
-    values, zero_point = input.input, int(uniform_value(input.zero_point) or 0)
-    if dtype_of(values) in (types.I4, types.U4):
-        values, zero_point = _unsigned(input, wide=False)
+    values, zero_point = _as_bytes(input)
     product = itc.GroupedLinearOp(
         values, input.scale, weight.input, weight.scale, weight.zero_point, group, zero_point
     )
     product.location = op.location
     return _with_bias(product.result, op)
+
+
+def _has_scales_by_pixel(op: itc.ConvOp, input: itc.DequantizeOp, weight: itc.DequantizeOp) -> bool:
+    """Whether only the input's scales vary along the sum, by the pixel and by whole groups."""
+    shape, scales = shape_of(op.input), shape_of(input.scale)
+    size = input.group.value.data if input.group and input.axis == IntegerAttr(1, i64) else 0
+    groups = 1 if input.group is None else size % 8 == 0 and size and shape[1] / size
+    constants = [itc.constant_value(operand) for operand in weight.operands]
+    return (
+        scales == (shape[0], groups, *shape[2:])
+        and op.groups.value.data == 1
+        and dtype_of(input.input).itemsize == 1
+        and all(constant is not None for constant in constants)
+        and _is_symmetric(weight)
+        and prod(with_rank(shape_of(weight.scale), len(shape))[1:]) == 1
+        and weight.group is None
+    )
+
+
+def _as_bytes(op: itc.DequantizeOp) -> tuple[SSAValue, int]:
+    """Integers of up to 8 bits as whole bytes, and their zero point."""
+    if dtype_of(op.input) in (types.I4, types.U4):
+        return _unsigned(op, wide=False)
+    return op.input, int(uniform_value(op.zero_point) or 0)
 
 
 def _span(op: itc.DequantizeOp) -> int:

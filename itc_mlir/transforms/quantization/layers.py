@@ -50,9 +50,12 @@ class Layer:
     @property
     def filters(self) -> Array:
         """The weight as `[groups, outputs of a group, input channels of a group, taps]`."""
-        outputs, channels, *_ = self.weight.shape
-        weight = self.weight.astype(F32, copy=False)
-        return weight.reshape(self.groups, outputs // self.groups, channels, -1)
+        return self.as_filters(self.weight)
+
+    def as_filters(self, rows: Array) -> Array:
+        """Some of the weight's rows, or all of them if it has groups, in the form of `filters`."""
+        shape = self.groups, len(rows) // self.groups, rows.shape[1], -1
+        return rows.astype(F32, copy=False).reshape(shape)
 
     @property
     def is_padded(self) -> bool:

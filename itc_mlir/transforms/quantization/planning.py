@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
-from math import gcd
+from dataclasses import replace
+from math import gcd, inf
+from operator import itemgetter
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -13,129 +14,136 @@ from itc_mlir.dialects.types import F32, F64, I16, Array
 from itc_mlir.ir.interpreter.threads import numpy_pool
 from itc_mlir.support.errors import InputError
 from itc_mlir.support.progress import progress
+from itc_mlir.transforms.quantization import dynamic
 from itc_mlir.transforms.quantization.calibration import Calibration, statistics_of
 from itc_mlir.transforms.quantization.equalization import Equalization, Reader, equalize
+from itc_mlir.transforms.quantization.example import Example
 from itc_mlir.transforms.quantization.headroom import scale_for_headroom, within_headroom
 from itc_mlir.transforms.quantization.layers import Layer, find_layers
+from itc_mlir.transforms.quantization.plan import (
+    Bfloat16Plan,
+    FloatPlan,
+    InputPlan,
+    LayerPlan,
+    Plan,
+    StaticRange,
+)
 from itc_mlir.transforms.quantization.ranges import Distribution, choose_range, encoding
 from itc_mlir.transforms.quantization.recipe import Recipe, Settings
+from itc_mlir.transforms.quantization.report import multiply_adds
 from itc_mlir.transforms.quantization.statistics import Moments
 from itc_mlir.transforms.quantization.weights import Grid, choose_grid, round_with_feedback
 
-_LEAST_GROUP = 8
 _MOST_WIDENED = 1 << 20
 _LEAST_IMPORTANCE = 0.25
-
-
-@dataclass(frozen=True, eq=False)
-class StaticRange:
-    scale: Array
-    zero_point: Array
-    symmetric: bool = False
-
-
-@dataclass(frozen=True)
-class DynamicRange:
-    bits: int
-    group: int | None
-    """The features that share a range, or None for all of a row or of an image."""
-    signed: bool
-
-
-@dataclass(frozen=True, eq=False)
-class InputPlan:
-    """Layers that read one tensor with the same settings share this object."""
-
-    name: str
-    equalization: Equalization
-    range: StaticRange | DynamicRange
-
-
-@dataclass(frozen=True, eq=False)
-class LayerPlan:
-    fingerprint: str
-    input: InputPlan
-    weight: Array
-    """Integers, in the float weight's shape."""
-    grid: Grid
-    bias: Array | None
-
-    @property
-    def input_name(self) -> str:
-        return self.input.name
-
-
-@dataclass(frozen=True)
-class Bfloat16Plan:
-    """The layer's input and weight are rounded to bfloat16, which takes no further numbers."""
-
-    fingerprint: str
-    input_name: str
-
-
-Plan = dict[str, LayerPlan | Bfloat16Plan]
-"""By layer name. The layers that are left out stay in float."""
+_COARSE_DB = 28
+"""Under this, a fast kind of range gives way to a finer one."""
+_DAMAGED_DB = 25
+"""Under this, a layer is spared. Most keep 35 to 45 dB."""
+_MOST_FLOAT_SHARE, _ALWAYS_SPARABLE = 0.15, 0.03
 
 
 class Planner:
     """Plans recipes for one model. A layer is worked out once for each of its settings."""
 
-    def __init__(self, calibration: Calibration | None) -> None:
-        self._calibration = calibration
+    def __init__(self, calibration: Calibration | None, example: Example | None = None) -> None:
+        self._calibration, self._example = calibration, example or Example()
         self._planned = dict[Hashable, Plan]()
+        self._sqnr = dict[InputPlan, float]()
 
     def plan(self, module: ModuleOp, recipe: Recipe) -> Plan:
         layers = find_layers(module)
         recipe.check_against(layers)
         by_input = defaultdict[Hashable, dict[Layer, Settings]](dict)
-        rounded, input_names = Plan(), dict[SSAValue, str]()
+        plan, input_names = Plan(), dict[SSAValue, str]()
         for layer in layers:
             if (settings := recipe.settings_of(layer)).is_integer:
                 by_input[_input_key(layer, settings)][layer] = settings
             # A depthwise convolution has no sum over channels for the dot product to take.
             elif not settings.float and "depthwise" not in layer.kinds:
                 input_name = input_names.setdefault(layer.ops[0].input, f"{layer.name}.input")
-                rounded[layer.name] = Bfloat16Plan(layer.fingerprint, input_name)
+                plan[layer.name] = Bfloat16Plan(layer.fingerprint, input_name)
         wanted = {
             tuple((one.name, one.fingerprint, siblings[one]) for one in siblings): siblings
             for siblings in by_input.values()
         }
         new = {key: siblings for key, siblings in wanted.items() if key not in self._planned}
         with numpy_pool() as pool, progress("Quantizing weights", len(new)) as advance:
-            for key, plan in zip(new, pool.map(self._plan_siblings, new.values()), strict=True):
-                self._planned[key] = plan
+            for key, planned in zip(new, pool.map(self._plan_siblings, new.values()), strict=True):
+                self._planned[key] = planned
                 advance()
-        return rounded | {name: one for key in wanted for name, one in self._planned[key].items()}
+        plan |= {name: one for key in wanted for name, one in self._planned[key].items()}
+        return plan | self._spared(module, layers, recipe, plan)
 
     def _plan_siblings(self, siblings: dict[Layer, Settings]) -> Plan:
-        if self._calibration is None:
-            input = _uncalibrated_input(*next(iter(siblings.items())))
-            return {one.name: _plan_by_rows(one, siblings[one], input) for one in siblings}
-        readers = [(one, siblings[one], statistics_of(self._calibration, one)) for one in siblings]
-        input = _plan_input(readers)
-        return {
-            layer.name: _plan_layer(layer, settings, input, statistics.moments)
-            for layer, settings, statistics in readers
-        }
+        (first, settings), *_ = siblings.items()
+        if self._calibration is not None:
+            readers = [(x, siblings[x], statistics_of(self._calibration, x)) for x in siblings]
+            if settings.is_dynamic:
+                moments, taps = readers[0][2].moments, first.weight[0, 0].size
+                power = moments.variance() + moments.mean() ** 2
+                block = gcd(
+                    *(x.moments.sums.shape[1] // one.weight[0, 0].size for one, _, x in readers)
+                )
+                input = self._dynamic_input(
+                    [*siblings], settings, power.reshape(-1, taps).mean(1), block
+                )
+            else:
+                input = _static_input(readers)
+            return {x.name: _plan_layer(x, own, input, found.moments) for x, own, found in readers}
+        if not settings.is_dynamic:
+            raise InputError(
+                f"quantizing {first.name} needs calibration data\n"
+                "hint: give a few dozen real inputs, or use w8a8-dynamic, which needs none"
+            )
+        rows = self._example.rows.get(first.name)
+        mean, power = (None, None) if rows is None else dynamic.mean_and_power(rows)
+        power = None if self._example.is_made_up else power
+        input = self._dynamic_input([*siblings], settings, power, first.weight.shape[1])
+        return {one.name: _plan_by_rows(one, siblings[one], input, mean) for one in siblings}
 
-
-def _uncalibrated_input(layer: Layer, settings: Settings) -> InputPlan:
-    if not settings.is_dynamic:
-        raise InputError(
-            f"quantizing {layer.name} needs calibration data\n"
-            "hint: give a few dozen real inputs, or use w8a8-dynamic, which needs none"
+    def _dynamic_input(
+        self, layers: list[Layer], settings: Settings, power: Array | None, block: int
+    ) -> InputPlan:
+        """The fastest kind of range that serves the example well."""
+        rows, ranges = (
+            self._example.rows.get(layers[0].name),
+            dynamic.ranges_for(layers[0], settings),
         )
-    unchanged = Equalization.identity(layer.groups * layer.weight.shape[1])
-    return InputPlan(f"{layer.name}.input", unchanged, _dynamic_range(layer, settings))
+        for range_ in ranges:
+            input = dynamic.plan_input(layers, settings, range_, power, block)
+            if rows is None or layers[0].groups > 1 or not settings.adapts:
+                return input
+            self._sqnr[input] = min(dynamic.rounding_sqnr(one, input, rows) for one in layers)
+            if self._sqnr[input] >= _COARSE_DB:
+                break
+        return input  # pyright: ignore[reportPossiblyUnboundVariable]
+
+    def _spared(self, module: ModuleOp, layers: list[Layer], recipe: Recipe, plan: Plan) -> Plan:
+        """The layers that dynamic ranges serve worst stay in float, while their share is small."""
+        work, candidates, spared = multiply_adds(module), list[tuple[float, str, Layer]](), Plan()
+        costs = {one: sum(work[op] for op in one.ops) / (work.total() or 1) for one in layers}
+        for layer in layers:
+            settings = recipe.settings_of(layer)
+            if isinstance(one := plan.get(layer.name), LayerPlan) and settings.adapts:
+                if (sqnr := self._sqnr.get(one.input, inf)) < _DAMAGED_DB:
+                    candidates.append((sqnr, f"it keeps {sqnr:.0f} dB of the example", layer))
+                elif "conv" in layer.kinds and dynamic.is_thin(layer):
+                    candidates.append((_DAMAGED_DB + costs[layer], "it sums few channels", layer))
+        quantized = sum(costs[layer] for layer in layers if layer.name in plan)
+        room = max(quantized - 1 + _MOST_FLOAT_SHARE, _ALWAYS_SPARABLE * quantized)
+        for _, reason, layer in sorted(candidates, key=itemgetter(0)):
+            if costs[layer] <= room:
+                room -= costs[layer]
+                spared[layer.name] = FloatPlan(layer.fingerprint, reason)
+        return spared
 
 
-def _plan_input(readers: Sequence[Reader]) -> InputPlan:
+def _static_input(readers: Sequence[Reader]) -> InputPlan:
     layer, settings, _ = readers[0]
     input, name, bits = _distribution(readers), f"{layer.name}.input", settings.activation_bits
     unchanged = Equalization.identity(len(input.values))
     equalization = equalize(readers, input) if settings.equalize else unchanged
-    if settings.is_dynamic:
-        return InputPlan(name, equalization, _dynamic_range(layer, settings))
     low, high = choose_range(settings.range, equalization.applied_to(input), bits)
     range_ = StaticRange(*encoding(low, high, bits, settings.symmetric), settings.symmetric)
     return InputPlan(name, equalization.aligned(range_.scale), range_)
@@ -157,45 +165,69 @@ def _distribution(readers: Sequence[Reader]) -> Distribution:
     return Distribution(values, counts, importance, layer.limits)
 
 
-def _dynamic_range(layer: Layer, settings: Settings) -> DynamicRange:
-    bits = settings.activation_bits
-    group = _group_size(layer, settings) if bits == 8 else None
-    return DynamicRange(bits, group, signed=layer.limits[0] < 0)
-
-
 def _input_key(layer: Layer, settings: Settings) -> Hashable:
     how = (settings.activation_bits, settings.range, settings.symmetric, settings.equalize)
-    group = settings.group_size if settings.is_dynamic else None
-    return (*(op.input for op in layer.ops), "conv" in layer.kinds, *how, group)
+    ranges = (dynamic.ranges_for(layer, settings), settings.adapt) if settings.is_dynamic else None
+    return (*(op.input for op in layer.ops), "conv" in layer.kinds, *how, ranges)
 
 
 def _group_size(layer: Layer, settings: Settings) -> int | None:
-    """Only linears have kernels for groups, which must fill a row."""
+    """Only linears get groups of weights, which must fill a row."""
     size = gcd(layer.weight.shape[1], settings.group_size)
-    return size if "linear" in layer.kinds and size >= _LEAST_GROUP else None
+    return size if "linear" in layer.kinds and size >= dynamic.LEAST_GROUP else None
 
 
-def _plan_by_rows(layer: Layer, settings: Settings, input: InputPlan) -> LayerPlan:
-    """Without statistics each row is rounded by itself, so no large matrix needs to be widened."""
-    matrix = layer.weight.reshape(len(layer.weight), -1)
-    count = 1 if settings.granularity == "tensor" else -(-matrix.size // _MOST_WIDENED)
-    power, grids, parts = np.ones((1, matrix.shape[1]), F32), list[Grid](), list[Array]()
-    for rows in np.array_split(matrix, min(count, len(matrix))):
-        grids.append(grid := _grid(layer, settings, rows := rows.astype(F32), power))
-        parts.append(grid.rounded(grid.steps(rows)).astype(I16).astype(grid.zero_point.dtype))
+def _plan_by_rows(
+    layer: Layer, settings: Settings, input: InputPlan, mean: Array | None
+) -> LayerPlan:
+    """Without calibration each row is rounded by itself, so no large matrix needs to be widened."""
+    whole, equalization, taps = layer.weight, input.equalization, layer.weight[0, 0].size
+    is_one = settings.granularity == "tensor" or layer.groups > 1
+    count = 1 if is_one else min(-(-whole.size // _MOST_WIDENED), len(whole))
+    power, grids, parts, corrections = (
+        np.ones((1, whole[0].size), F32),
+        list[Grid](),
+        list[Array](),
+        list[Array](),
+    )
+    for rows in np.array_split(whole, count):
+        matrix = equalization.of_filters(layer.as_filters(rows)).reshape(len(rows), -1)
+        grids.append(grid := _grid(layer, settings, matrix, power))
+        steps = grid.rounded(grid.steps(matrix))
+        parts.append(steps.astype(I16).astype(grid.zero_point.dtype))
+        if mean is not None:
+            means = equalization.of_inputs(mean).repeat(taps)
+            corrections.append(_mean_error(layer, matrix - grid.values(steps), means))
     zeros = [grid.zero_point for grid in grids]
     zero_point = np.concatenate(zeros) if zeros[0].ndim else zeros[0]
     grid = Grid(np.concatenate([grid.scale for grid in grids]), zero_point, grids[0].span)
-    weight = np.concatenate(parts).reshape(layer.weight.shape)
-    return LayerPlan(layer.fingerprint, input, weight, grid, layer.bias)
+    weight, bias = np.concatenate(parts).reshape(whole.shape), layer.bias
+    if corrections:
+        bias = np.concatenate(corrections) + (0 if bias is None else bias)
+    return LayerPlan(layer.fingerprint, input, weight, grid, bias)
+
+
+def _mean_error(layer: Layer, errors: Array, means: Array) -> Array:
+    """The mean of the error that rounding leaves is a constant, so the bias can cancel it."""
+    by_group = errors.reshape(layer.groups, -1, errors.shape[1])
+    return (by_group @ means.astype(F32).reshape(layer.groups, -1, 1)).reshape(-1)
+
+
+def _covariance(moments: Moments, equalization: Equalization, taps: int) -> Array:
+    """Of the equalized input, in the blocks that calibration keeps."""
+    blocks, width = moments.sums.shape
+    scale = equalization.scale.repeat(taps).reshape(blocks, width)
+    scaled = moments.covariance() / (scale[:, :, None] * scale[:, None, :])
+    split = scaled.reshape(blocks, width // taps, taps, width // taps, taps)
+    return equalization.rotated(equalization.rotated(split, 1), 3).reshape(scaled.shape)
 
 
 def _plan_layer(layer: Layer, settings: Settings, input: InputPlan, moments: Moments) -> LayerPlan:
     equalization = input.equalization
-    matrix = equalization.filters_of(layer).reshape(len(layer.weight), -1)
-    bias, taps = equalization.bias_of(layer), layer.filters.shape[3]
-    scale, shift = (array.repeat(taps) for array in (equalization.scale, equalization.shift))
-    power = moments.variance().reshape(-1) / scale**2
+    matrix = equalization.of_filters(layer.filters).reshape(len(layer.weight), -1)
+    bias, taps = equalization.bias_of(layer), layer.weight[0, 0].size
+    covariance = _covariance(moments, equalization, taps)
+    power = np.maximum(covariance.diagonal(axis1=1, axis2=2), 0)
     grid = _grid(layer, settings, matrix, power.astype(F32).reshape(layer.groups, -1))
     if settings.leaves_headroom(layer):
         grid = replace(
@@ -204,15 +236,11 @@ def _plan_layer(layer: Layer, settings: Settings, input: InputPlan, moments: Mom
     if settings.rounding == "nearest":
         steps = grid.rounded(grid.steps(matrix))
     else:
-        by_block = scale.reshape(moments.sums.shape)
-        covariance = moments.covariance() / (by_block[:, :, None] * by_block[:, None, :])
         steps = round_with_feedback(matrix, grid, covariance, moments.count[0], layer.groups)
     if settings.leaves_headroom(layer):
         steps = within_headroom(layer.ops[0], steps)
-    # The mean of the error that rounding leaves is a constant, so the bias can cancel it.
-    mean = ((moments.mean().reshape(-1) - shift) / scale).astype(F32)
-    errors = (matrix - grid.values(steps)).reshape(layer.groups, -1, matrix.shape[1])
-    correction = (errors @ mean.reshape(layer.groups, -1, 1)).reshape(-1)
+    means = equalization.of_inputs(moments.mean().reshape(-1, taps).T).T
+    correction = _mean_error(layer, matrix - grid.values(steps), means)
     bias = correction if bias is None else bias + correction
     weight = steps.astype(I16).astype(grid.zero_point.dtype, order="C").reshape(layer.weight.shape)
     return LayerPlan(layer.fingerprint, input, weight, grid, bias)

@@ -33,6 +33,7 @@ class Settings:
     equalize: bool = True
     rounding: str = "compensated"
     headroom: bool = True
+    adapt: bool = True
 
     @property
     def is_integer(self) -> bool:
@@ -41,6 +42,11 @@ class Settings:
     @property
     def is_dynamic(self) -> bool:
         return self.range == "dynamic"
+
+    @property
+    def adapts(self) -> bool:
+        """Whether ITC may give the layer a finer range, or leave it in float."""
+        return self.adapt and self.is_dynamic and self.activation_bits == 8
 
     def leaves_headroom(self, layer: Layer) -> bool:
         """Only where a kernel gains by it, and the input's noise outweighs the weight's."""
@@ -61,6 +67,7 @@ _CHOICES: dict[str, Sequence[Any]] = {
     "equalize": (False, True),
     "rounding": ("nearest", "compensated"),
     "headroom": (False, True),
+    "adapt": (False, True),
 }
 _TEXT_KEYS = ("module", "op", "reason")
 
@@ -75,7 +82,7 @@ PRESETS: dict[str, list[Rule]] = {
     "w8a8": [],
     "w8a16": [{"activation_bits": 16}],
     "w4a8": _FOUR_BITS,
-    "w8a8-dynamic": [{"range": "dynamic"}],
+    "w8a8-dynamic": [{"range": "dynamic", "group_size": 128}],
     "w4a8-dynamic": [*_FOUR_BITS, {"range": "dynamic"}],
     "w8a8-mixed": [
         {"headroom": False},
@@ -144,6 +151,10 @@ class Recipe:
         return settings.get("range") != "dynamic" and not (
             settings.get("float") or settings.get("bf16")
         )
+
+    @property
+    def has_dynamic_ranges(self) -> bool:
+        return any(rule.get("range") == "dynamic" for rule in (*PRESETS[self.preset], *self.rules))
 
     def check_paths(self, paths: Collection[str]) -> None:
         """As `check_against`, for a model of which only the modules' paths are known yet."""

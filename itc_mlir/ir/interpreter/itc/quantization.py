@@ -39,10 +39,21 @@ def _scaled(op: itc.ScaledOp, x: Array, scale: Array, zero_point: Array) -> Arra
 
 
 @semantics.register
+def _hadamard(op: itc.HadamardOp, x: Array, gain: Array) -> Array:
+    """Sums and differences in the kernel's order, so that both round alike."""
+    size = op.group.value.data
+    members = (np.moveaxis(x, op.along, -1) * gain).reshape(-1, size).T.copy()
+    for bit in range(size.bit_length() - 1):
+        low, high = members.reshape(size >> bit + 1, 2, members.shape[1] << bit).swapaxes(0, 1)
+        low[:], high[:] = low + high, low - high
+    return np.moveaxis(members.T.reshape(np.moveaxis(x, op.along, -1).shape), -1, op.along)
+
+
+@semantics.register
 def _dynamic_quantize(op: itc.DynamicQuantizeOp, x: Array) -> tuple[Array, Array]:
-    groups = x.reshape(*shape_of(op.scales), op.group.value.data)
-    scales = np.maximum(np.abs(groups).max(axis=-1) / 127, np.finfo(F32).smallest_normal)
-    return quantize(groups, scales[..., None], np.zeros((), I8)).reshape(x.shape), scales
+    groups, within = x.reshape(op.split_shape), op.along + 1
+    scales = np.maximum(np.abs(groups).max(within, keepdims=True) / 127, np.finfo(F32).tiny)
+    return quantize(groups, scales, np.zeros((), I8)).reshape(x.shape), scales.squeeze(within)
 
 
 @semantics.register

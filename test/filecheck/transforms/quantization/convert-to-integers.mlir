@@ -63,6 +63,22 @@ func.func @groups(%0: tensor<3x16xf32>) -> tensor<3x1xf32> {
   func.return %9 : tensor<3x1xf32>
 }
 
+// CHECK-LABEL: @scales_by_pixel(
+// CHECK: itc.dynamic_quantize %0 group 8 axis 1
+// CHECK: itc.gather {{.*}} -> tensor<1x2x2x8xi8>
+// CHECK: itc.grouped_linear {{.*}} group 8 {{.*}} -> tensor<1x2x1xf32>
+// CHECK-NOT: itc.conv
+func.func @scales_by_pixel(%0: tensor<1x8x5xf32>) -> tensor<1x1x2xf32> {
+  %1, %2 = itc.dynamic_quantize %0 group 8 axis 1 : (tensor<1x8x5xf32>) -> (tensor<1x8x5xi8>, tensor<1x1x5xf32>)
+  %3 = itc.constant dense<0> : tensor<i8>
+  %4 = itc.dequantize %1, %2, %3 group 8 axis 1 : (tensor<1x8x5xi8>, tensor<1x1x5xf32>, tensor<i8>) -> tensor<1x8x5xf32>
+  %5 = itc.constant dense<[[[1, 2], [3, 4], [5, 6], [7, 8], [9, 8], [7, 6], [5, 4], [3, 2]]]> : tensor<1x8x2xi8>
+  %6 = itc.constant dense<0.5> : tensor<f32>
+  %7 = itc.dequantize %5, %6, %3 : (tensor<1x8x2xi8>, tensor<f32>, tensor<i8>) -> tensor<1x8x2xf32>
+  %8 = itc.conv %4, %7 stride [2] : (tensor<1x8x5xf32>, tensor<1x8x2xf32>) -> tensor<1x1x2xf32>
+  func.return %8 : tensor<1x1x2xf32>
+}
+
 // CHECK-LABEL: @input_scales_along_the_sum_stay(
 // CHECK: itc.linear {{.*}} -> tensor<3x2xf32>
 func.func @input_scales_along_the_sum_stay(%0: tensor<3x2xui8>) -> tensor<3x2xf32> {

@@ -1,7 +1,8 @@
 // RUN: itc-opt %s --quantize=recipe=w8a8-dynamic | filecheck %s
 
 // CHECK-LABEL: @main(
-// CHECK: itc.dynamic_quantize %{{.*}} group 8 {itc.name = "linear.input"}
+// CHECK: itc.hadamard %0, %{{.*}} group 8 {itc.name = "linear.input_rotated"}
+// CHECK-NEXT: itc.dynamic_quantize %{{.*}} group 8 {itc.name = "linear.input"}
 // CHECK: itc.dequantize {{.*}} group 8 axis 1
 // CHECK: itc.parameter "linear.weight" : tensor<1x8xi8>
 // CHECK: itc.dequantize

@@ -1,0 +1,1 @@
+"""How closely quantized models follow their float ones, on trained models and real inputs."""
