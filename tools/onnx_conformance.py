@@ -23,7 +23,12 @@ _SHAPE_INPUTS = {
     "AffineGrid": [1],
     "CenterCropPad": [1],
     "ConstantOfShape": [0],
+    "Col2Im": [1, 2],
+    "DFT": [1, 2],
     "Dropout": [1, 2],
+    "MaxUnpool": [2],
+    "MelWeightMatrix": [0, 1, 2, 3, 4],
+    "STFT": [1, 3],
     "Loop": [0, 1],
     "Pad": [1, 3],
     "Range": [0, 1, 2],
@@ -49,8 +54,11 @@ def cases() -> dict[str, Any]:
 
 
 def _is_plain(case: Any) -> bool:
+    """Bernoulli's expected values are one draw, which no runtime is meant to repeat."""
     graph = case.model.graph
-    return all(one.type.HasField("tensor_type") for one in (*graph.input, *graph.output))
+    return "bernoulli" not in case.name and all(
+        one.type.HasField("tensor_type") for one in (*graph.input, *graph.output)
+    )
 
 
 def _array(value: Any) -> Any:

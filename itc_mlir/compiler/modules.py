@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, ModuleOp
 
 from itc_mlir.compiler import onnx_runtime
 from itc_mlir.compiler.driver import Driver
-from itc_mlir.compiler.made_up import trial_run
+from itc_mlir.compiler.made_up import trial_run, trial_specs
 from itc_mlir.compiler.model import CompiledModule
 from itc_mlir.compiler.pipeline import legalize_if_needed, run_pipeline
 from itc_mlir.compiler.rounding_check import check_against_interpreter
@@ -65,7 +65,7 @@ def _verify(
     if (path := unchanged_source(module)) and onnx_runtime.is_installed():
         run = executable if is_own_code else partial(interpret, module)
         with progress("Checking against ONNX Runtime"):
-            if trial := trial_run(run, example, executable.program.example_inputs):
+            if trial := trial_run(run, example, trial_specs(module), bool(axes_of(module).rooms)):
                 onnx_runtime.check_against_runtime(path, module, *trial)
     elif is_own_code and not driver.passes and _has_quantized_layers(module):
         # The code comes from the integer form, whose folded scales round differently.

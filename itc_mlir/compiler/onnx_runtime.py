@@ -10,8 +10,8 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.module import input_names
-from itc_mlir.dialects.types import F64, HALVES, Array, dtype_of
+from itc_mlir.dialects.module import IS_RANDOM, RUNTIME_ROUNDS, input_names, main_function
+from itc_mlir.dialects.types import F32, F64, HALVES, Array, dtype_of
 from itc_mlir.support.errors import MismatchError, summary
 from itc_mlir.support.files import PathLike
 from itc_mlir.support.metrics import sqnr
@@ -21,6 +21,8 @@ _LEAST_DECIBELS = {"float": 60, "half": 30, "quantized": 12}
 """A quantized value that rounds the other way changes every layer after it."""
 _MOST_DIFFERENT_INTEGERS = 0.02
 """An index of a maximum differs where two values are nearly equal."""
+_NUDGE, _MARGIN = 1e-6, 10
+"""A share of each input, and the decibels by which ITC may differ more than that makes it."""
 
 
 def runtime_call(
@@ -57,9 +59,18 @@ def check_against_runtime(
     """`results` are ITC's for the inputs."""
     if (theirs := runtime_call(path, module, inputs)) is None:
         return
-    kind = _precision(module)
-    for number, (got, expected) in enumerate(zip(results, theirs[1], strict=True)):
-        if difference := _difference(np.asarray(expected), got, kind):
+    kind, (call, expected) = _precision(module), theirs
+    least = [_LEAST_DECIBELS[kind]] * len(results)
+    differences = [*map(partial(_difference, kind=kind), expected, results, least)]
+    if any(differences) and IS_RANDOM in main_function(module).attributes:
+        return say("itc: the model draws random numbers, so ONNX Runtime cannot check it")
+    if any(differences):
+        least = [*map(min, least, (own - _MARGIN for own in _own_decibels(call, expected)))]
+        if min(least) < 0:
+            return say("itc: rounding errors decide this result, so ONNX Runtime cannot check it")
+        differences = [*map(partial(_difference, kind=kind), expected, results, least)]
+    for number, difference in enumerate(differences):
+        if difference:
             raise MismatchError(
                 f"output {number} of {path} differs from ONNX Runtime's: {difference}\n"
                 "hint: verify=False or --no-verify skips this check"
@@ -67,14 +78,36 @@ def check_against_runtime(
     say("itc: the result agrees with ONNX Runtime")
 
 
+def _own_decibels(call: Any, expected: Sequence[Array]) -> list[float]:
+    """How well ONNX Runtime agrees with itself when the inputs move by a few roundings.
+
+    A model that takes the sine of a large phase, as vocoders do, leaves little of that.
+    """
+    rng, feed = np.random.default_rng(0), call.args[1]
+    nudged = {
+        name: (x * rng.uniform(1 - _NUDGE, 1 + _NUDGE, x.shape)).astype(x.dtype)
+        if x.dtype == F32
+        else x
+        for name, x in feed.items()
+    }
+    pairs = zip(
+        expected, call.func(None, {name: np.asarray(x) for name, x in nudged.items()}), strict=True
+    )
+    return [
+        sqnr(a, b) if a.shape == b.shape and np.isfinite(a).all() and a.any() else np.inf
+        for a, b in pairs
+    ]
+
+
 def _precision(module: ModuleOp) -> str:
-    if any(isinstance(op, itc.QuantizeOp) for op in module.walk()):
+    rounds = any(isinstance(op, itc.QuantizeOp) for op in module.walk())
+    if rounds or RUNTIME_ROUNDS in main_function(module).attributes:
         return "quantized"
     casts = (op for op in module.walk() if isinstance(op, itc.CastOp))
     return "half" if any(dtype_of(op.input) in HALVES for op in casts) else "float"
 
 
-def _difference(expected: Array, got: Array, kind: str) -> str | None:
+def _difference(expected: Array, got: Array, least: float, kind: str) -> str | None:
     if expected.shape != got.shape:
         return f"its shape is {[*got.shape]}, and not {[*expected.shape]}"
     if expected.dtype.kind in "biu" and kind != "quantized":
@@ -87,4 +120,4 @@ def _difference(expected: Array, got: Array, kind: str) -> str | None:
     ):
         return "its infinities or NaNs differ"
     decibels = sqnr(expected[~special], got[~special])
-    return None if decibels >= _LEAST_DECIBELS[kind] else f"the SQNR is {decibels:.1f} dB"
+    return None if decibels >= least else f"the SQNR is {decibels:.1f} dB"

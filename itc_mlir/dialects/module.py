@@ -26,6 +26,10 @@ EXAMPLE_SHAPE = "itc.example_shape"
 """The shape to tune for, of an argument whose sizes have no names."""
 UPDATES = "itc.updates"
 """Marks a result as the next value of the argument with that number, such as a cache."""
+RUNTIME_ROUNDS = "itc.runtime_rounds"
+"""Marks a function in which ONNX Runtime rounds activations to 8 bits in a way of its own."""
+IS_RANDOM = "itc.random"
+"""Marks a function that draws random numbers, which another runtime would not repeat."""
 
 
 def main_function(module: ModuleOp) -> FuncOp:

@@ -33,7 +33,9 @@ from itc_mlir.support.sizes import (
     depends_on_data,
     is_fixed,
     is_from_data,
+    is_room,
     lowest,
+    may_be_empty,
     parse_condition,
     print_condition,
     roots_of,
@@ -44,12 +46,13 @@ from itc_mlir.support.sizes import (
 EXAMPLE, REQUIRES = "itc.example", "itc.requires"
 """Attributes of a function: `{tokens = 128}`, and `["tokens <= 512"]`."""
 UNEQUAL_SIZES = "two sizes that must be equal are not"
+_USUAL_ROOM = 256
 USUAL_SIZE = 64
 """For a symbol of hand-written IR that has no example."""
 
 
 def axes_of(module: ModuleOp) -> Axes:
-    """What @main states, and what its ops need of the inputs' sizes: none gives an empty axis."""
+    """What @main states, and what its ops need of the inputs' sizes."""
     main = main_function(module)
     ops = [op for block in blocks_within(main.body.block) for op in block.ops]
     bounds = {op.symbol: op.bound for op in ops if isinstance(op, itc.BindSizeOp)}
@@ -59,7 +62,7 @@ def axes_of(module: ModuleOp) -> Axes:
     extents.update(dim for argument in main.args for dim in _varying(argument.type))
     ops = [op for op in main.walk() if isinstance(op, itc.ItcOp) and not _is_guarded(op)]
     needed = (margin for op in ops for margin in op.conditions())
-    margins = [*(extent - 1 for extent in sorted(extents, key=str)), *needed]
+    margins = [*(n - (not may_be_empty(n)) for n in sorted(extents, key=str)), *needed]
     return stated.requiring(margin for margin in margins if not depends_on_data(margin))
 
 
@@ -99,7 +102,10 @@ def stated_axes(function: FuncOp) -> Axes:
     except (AttributeError, TypeError, ValueError) as error:
         raise VerifyException(f"{EXAMPLE} or {REQUIRES} is malformed: {error}") from None
     names = roots_of([_varying(type_) for type_ in function.function_type.inputs])
-    return Axes({name: max(1, given.get(name, USUAL_SIZE)) for name in names}, conditions)
+    sizes = {name: max(1, given.get(name, USUAL_SIZE)) for name in names}
+    bounds = (str(op.bound) for op in function.walk() if isinstance(op, itc.BindSizeOp))
+    rooms = {name: max(1, given.get(name, _USUAL_ROOM)) for name in filter(is_room, bounds)}
+    return Axes(sizes | rooms, conditions)
 
 
 def state_axes(function: FuncOp, axes: Axes) -> None:

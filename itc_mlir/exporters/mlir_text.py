@@ -28,6 +28,7 @@ from itc_mlir.lowering.linalg.bodies import Code, Tensor
 from itc_mlir.lowering.linalg.builder import TensorBuilder
 from itc_mlir.support.errors import UnsupportedError
 from itc_mlir.support.files import PathLike, replacing
+from itc_mlir.support.limits import MOST_ROOM
 from itc_mlir.support.sizes import Dim, depends_on_data, describe_condition, fold, roots_of
 
 _MOST_INLINE_ELEMENTS = 64
@@ -77,6 +78,8 @@ def _spell_out_sizes(module: ModuleOp) -> None:
             size = code.add(arith.SubiOp(size, code.as_index(offset)))
             size = code.add(arith.DivSIOp(size, code.as_index(step)))
         symbols[name] = size
+
+    symbols |= {name: code.as_index(MOST_ROOM) for name in axes.rooms}
 
     def compute(code: Code, dim: Dim) -> SSAValue:
         return fold(

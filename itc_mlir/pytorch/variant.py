@@ -2,6 +2,7 @@
 
 import copyreg
 from collections.abc import Sequence
+from contextlib import suppress
 from math import prod
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from itc_mlir.pytorch.signatures import saved_signature
 from itc_mlir.pytorch.tensors import torch_dtype
 from itc_mlir.runtime import Executable
 from itc_mlir.runtime.signature import Signature
-from itc_mlir.support.errors import InputError
+from itc_mlir.support.errors import InputError, OutOfRoom
 
 _CPU = torch.device("cpu")
 
@@ -46,7 +47,11 @@ class Variant:
     def at(self, shapes: tuple[tuple[int, ...], ...]) -> "SizedVariant":
         """It raises InputError if it does not serve those shapes."""
         sizes, outputs, is_small = self.executable.call_for(shapes)
-        return SizedVariant(self, sizes, list(zip(outputs, self._dtypes, strict=True)), is_small)
+        specs, grows = (
+            list(zip(outputs, self._dtypes, strict=True)),
+            self.executable.program.axes.rooms,
+        )
+        return SizedVariant(self, sizes, specs, is_small, shapes if grows else None)
 
     def serving(self, shapes: tuple[tuple[int, ...], ...]) -> "SizedVariant | None":
         try:
@@ -78,9 +83,14 @@ class SizedVariant(NamedTuple):
     sizes: list[int]
     outputs: list[tuple[tuple[int, ...], torch.dtype]]
     is_small: bool
+    shapes: tuple[tuple[int, ...], ...] | None
+    """The inputs', if the outputs may need more room than they did."""
 
     def run(self, input_addresses: list[int]) -> list[Tensor]:
         """The inputs must be contiguous and of the right types: nothing checks them here."""
+        while self.shapes is not None:
+            with suppress(OutOfRoom):
+                return self.variant.at(self.shapes)._replace(shapes=None).run(input_addresses)
         outputs = [torch.empty(shape, dtype=dtype, device=_CPU) for shape, dtype in self.outputs]
         addresses = [output.data_ptr() for output in outputs]
         executable = self.variant.executable

@@ -78,6 +78,7 @@ class _Program(msgspec.Struct):
     def __post_init__(self) -> None:
         dims = [dim for tensor in (*self.inputs, *self.outputs) for dim in tensor.spec.shape]
         given = roots_of([tensor.spec.shape for tensor in self.inputs]).keys()
+        given |= {*self.axes.rooms}
         known = set(given)
         for name, bound in self.axes.bounds.items():
             known |= {name} if symbols_in(bound) <= known else set()

@@ -18,9 +18,10 @@ from itc_mlir.runtime.mapping import MappedBlobs
 from itc_mlir.runtime.memory import PackedWeights, aligned, allocate
 from itc_mlir.runtime.program import Program, TensorSpec
 from itc_mlir.runtime.threads import available_cpus, thread_count, thread_limit, unbound
-from itc_mlir.support.errors import ExecutionError, InputError, UnsupportedError
+from itc_mlir.support.errors import ExecutionError, InputError, OutOfRoom, UnsupportedError
 from itc_mlir.support.forking import at_fork
-from itc_mlir.support.sizes import bind, substitute
+from itc_mlir.support.limits import MOST_GROWN_BYTES, MOST_ROOM
+from itc_mlir.support.sizes import ROOM, bind, substitute
 from itc_mlir.support.targets import best_runnable, missing_features
 
 _POINTER, _I64 = ctypes.c_void_p, ctypes.c_int64
@@ -116,6 +117,7 @@ class Executable:
         """By the number of their threads."""
         self._count = len(self.inputs) + len(self.outputs) + len(program.axes.example)
         self._calls: dict[tuple[Shape, ...], Call] = {}
+        self._rooms = dict.fromkeys(program.axes.rooms, 1)
         _LIVE.add(self)
 
     @property
@@ -138,7 +140,10 @@ class Executable:
     def run_on(self, buffers: list[NDArray[Any]], call: Call) -> tuple[NDArray[Any], ...]:
         """Run on what `prepare` gives."""
         addresses = [buffer.ctypes.data for buffer in buffers] + call.sizes
-        shapes, outputs = self.run(addresses, None, call.is_small), buffers[len(self.inputs) :]
+        try:
+            shapes, outputs = self.run(addresses, None, call.is_small), buffers[len(self.inputs) :]
+        except OutOfRoom:
+            return self(*buffers[: len(self.inputs)])
         if shapes is None:
             return tuple(outputs)
         pairs = zip(outputs, shapes, strict=True)
@@ -177,14 +182,16 @@ class Executable:
 
     def call_for(self, shapes: tuple[Shape, ...], names: Sequence[str] = ()) -> Call:
         """Resolve input shapes of the right ranks. Raise InputError if they are unsupported."""
-        if (call := self._calls.get(shapes)) is None:
+        calls = self._calls
+        if (call := calls.get(shapes)) is None:
             sizes = bind(self.program.axes, [spec.shape for spec in self.inputs], shapes, names)
+            sizes |= self._rooms
             largest = (map(self.program.axes.largest, spec.shape) for spec in self.outputs)
             outputs = [tuple([substitute(n, sizes) for n in shape]) for shape in largest]
-            if len(self._calls) >= MOST_KNOWN_SHAPES:
-                self._calls.clear()
+            if len(calls) >= MOST_KNOWN_SHAPES:
+                calls.clear()
             is_small = bool(sizes) and self.program.is_within(_LEAST_SHARED_WORK, sizes)
-            call = self._calls[shapes] = Call(list(sizes.values()), outputs, is_small)
+            call = calls[shapes] = Call(list(sizes.values()), outputs, is_small)
         return call
 
     def _may_take(self, shape: Shape, spec: TensorSpec) -> bool:
@@ -220,7 +227,13 @@ class Executable:
             team.handle, times
         )
         found = self.program.axes.bounds and self._sizes_in(team)
+        if found and failure:
+            team.slots[self._count : self._count + len(self.program.axes.bounds)] = [0] * len(
+                self.program.axes.bounds
+            )
         idle.append(team)
+        if found and failure > 0:
+            self._make_room(found)
         if failure < 0:
             raise ExecutionError("cannot allocate the memory for inputs of these sizes")
         if failure:
@@ -228,6 +241,20 @@ class Executable:
         if not found:
             return None
         return [tuple([substitute(n, found) for n in spec.shape]) for spec in self.outputs]
+
+    def _make_room(self, found: dict[str, int]) -> None:
+        """Raise OutOfRoom, if that is why the run failed. Rooms only grow."""
+        for room in self._rooms:
+            if found[room] < (needed := found[room.removesuffix(ROOM)]) < 1 << 63:
+                steps = (step.at(found | {room: needed}) for step in self.program.steps)
+                if needed > MOST_ROOM or max(step.bytes for step in steps) > MOST_GROWN_BYTES:
+                    raise ExecutionError(
+                        f"the data asks for a size of {needed:,}, which is past the limit of "
+                        f"{MOST_ROOM:,} entries, or of {MOST_GROWN_BYTES:,} bytes in one step"
+                    )
+                self._rooms[room] = max(self._rooms[room], needed + needed // 4)
+                self._calls = {}
+                raise OutOfRoom(f"a size from the data has grown to {needed:,}")
 
     def _sizes_in(self, team: _Team) -> dict[str, int]:
         names = [*self.program.axes.example, *self.program.axes.bounds]

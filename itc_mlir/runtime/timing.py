@@ -15,6 +15,8 @@ def step_seconds(executable: Executable, inputs: Sequence[Any], runs: int) -> ND
     A step in a loop has the time of its last round, and the earlier rounds count for the step
     before the loop. A step that did not run has 0.
     """
+    if executable.program.axes.rooms:
+        executable(*inputs)
     buffers, (sizes, *_) = executable.prepare(inputs)
     addresses = [buffer.ctypes.data for buffer in buffers] + sizes
     timespecs = np.zeros((runs, len(executable.program.steps) + 1, 2), np.int64)

@@ -37,6 +37,10 @@ class ExecutionError(ItcError):
     """A run-time check failed, such as an index out of range."""
 
 
+class OutOfRoom(ExecutionError):
+    """A size from the data has outgrown its room. That has been raised, so a new run may pass."""
+
+
 class MismatchError(ItcError):
     """The compiled model disagrees with eager PyTorch, ONNX Runtime or the interpreter."""
 

@@ -13,3 +13,7 @@ MOST_EXPANSION = 128 << 20
 """The bytes that a text's aliases and repeated `dense` values may add to it."""
 MOST_INLINED_OPS = 500_000
 """The ops that inlining may add to a module."""
+MOST_ROOM = 1 << 26
+"""For a size that the data decides, and that nothing in the model bounds."""
+MOST_GROWN_BYTES = 8 << 30
+"""What one kernel may read and write, once the room for such a size has grown."""

@@ -189,9 +189,9 @@ def test_data_that_does_not_fit_stops_the_run(function, good, bad, message):
         assert_agrees(run, model, [good])
 
 
-def test_a_size_without_a_bound_is_refused_with_the_cure():
-    with pytest.raises(itc.UnsupportedError, match=r"no upper bound.*torch\._check"):
-        itc.import_torch(model_of(lambda _, x: torch.zeros(x.item())), torch.tensor(3))
+def test_a_size_without_a_bound_grows():
+    fast = itc.compile(model_of(lambda _, x: torch.zeros(x.item())), torch.tensor(3))
+    assert fast(torch.tensor(5000)).shape == (5000,)
 
 
 def test_a_complex_result(tmp_path):

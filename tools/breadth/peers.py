@@ -30,6 +30,7 @@ def onnxruntime(
     inputs: tuple[Tensor, ...],
     threads: int,
     quantized: Sequence[str] = ("MatMul", "LSTM"),
+    reduce_range: bool = False,
 ) -> Iterator[Run]:
     """Its dynamically quantized convolutions are slower than its float ones."""
     from onnxruntime.quantization import quantize_dynamic
@@ -38,5 +39,11 @@ def onnxruntime(
         path = Path(folder, "model.onnx")
         torch.onnx.export(model, inputs, path, dynamo=False, opset_version=20)
         yield load_onnxruntime(path, threads)
-        quantize_dynamic(path, path, op_types_to_quantize=[*quantized], per_channel=True)
+        quantize_dynamic(
+            path,
+            path,
+            op_types_to_quantize=[*quantized],
+            per_channel=True,
+            reduce_range=reduce_range,
+        )
         yield load_onnxruntime(path, threads)

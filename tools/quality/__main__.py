@@ -17,12 +17,18 @@ import itc_mlir as itc
 from itc_mlir.runtime import load
 from itc_mlir.support.errors import summary
 from itc_mlir.support.metrics import centred_sqnr
+from itc_mlir.support.targets import resolve_target
 from itc_mlir.support.timing import median_latencies
 from tools.breadth.peers import onnxruntime, openvino
 from tools.quality.models import TASKS
 
+# Without VNNI, ONNX Runtime's sums saturate unless its weights have 7 bits, as its docs advise.
 _PEERS = {
-    "onnxruntime": partial(onnxruntime, quantized=["MatMul", "Gemm", "Conv"]),
+    "onnxruntime": partial(
+        onnxruntime,
+        quantized=["MatMul", "Gemm", "Conv"],
+        reduce_range=bool(resolve_target(None).pair_dot),
+    ),
     "openvino": openvino,
 }
 

@@ -28,6 +28,7 @@ from itc_mlir.dialects.itc.elementwise import (
     AndOp,
     Atan2Op,
     BinaryOp,
+    BitcastOp,
     CastOp,
     CeilOp,
     ClampOp,

@@ -39,6 +39,8 @@ from itc_mlir.dialects.types import (
     I64,
     U8,
     U16,
+    U32,
+    U64,
     DType,
     Shape,
     dtype_of,
@@ -47,7 +49,7 @@ from itc_mlir.dialects.types import (
 )
 
 REALS = (F32, F64)
-WHOLES = (I8, I16, I32, I64, U8, U16)
+WHOLES = (I8, I16, I32, I64, U8, U16, U32, U64)
 NUMBERS = REALS + WHOLES
 BITS = (BOOL, *WHOLES)
 ORDERED = (BOOL, *NUMBERS)
@@ -413,3 +415,24 @@ class CastOp(ElementwiseOp):
     def shape_rule(self) -> TensorType:
         dtype_of(self.input)
         return tensor_type(shape_of(self.input), dtype_of(self.result))
+
+
+@irdl_op_definition
+class BitcastOp(ElementwiseOp):
+    """Read each element's bits as another type of number of the same width."""
+
+    name = "itc.bitcast"
+    input = operand_def(TensorType)
+    result = result_def(TensorType)
+    assembly_format = f"$input {TYPES}"
+
+    def __init__(self, input: SSAValue, dtype: DTypeLike) -> None:
+        self._build([input], tensor_type((), dtype))
+
+    def shape_rule(self) -> TensorType:
+        before, after = (
+            require_dtype(self.input, NUMBERS),
+            require_dtype(self.result, NUMBERS, "result"),
+        )
+        require(before.itemsize == after.itemsize, f"{before} and {after} differ in width")
+        return tensor_type(shape_of(self.input), after)

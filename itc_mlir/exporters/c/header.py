@@ -79,5 +79,7 @@ def _found_sizes_function(program: Program, prefix: str) -> str:
     return (
         "\n/* An output whose shape depends on the data needs room for its largest, and lies\n"
         f"   densely at the start of that. After a run, this writes {', '.join(names)}. */\n"
-        f"void {prefix}_found_sizes(const {prefix}_model *model, int64_t sizes[{len(names)}]);\n"
+        + "/* A run fails if a size passes its room. Read the size, and run with more. */\n"
+        * bool(program.axes.rooms)
+        + f"void {prefix}_found_sizes(const {prefix}_model *model, int64_t sizes[{len(names)}]);\n"
     )

@@ -3,6 +3,8 @@
 import math
 from functools import partial
 
+from onnx.helper import np_dtype_to_tensor_dtype
+
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import BOOL, FLOATS, I64, INTEGERS, DType, dtype_of
 from itc_mlir.exporters.onnx.builder import OnnxBuilder, Tensor, translate
@@ -157,3 +159,9 @@ def _cast(op: itc.CastOp, b: OnnxBuilder, x: Tensor) -> Tensor:
     if dtype_of(op.input) in FLOATS and dtype in INTEGERS and dtype.itemsize < 4:
         x = b.cast(x, I64)
     return b.cast(x, dtype)
+
+
+@translate.register
+def _bitcast(op: itc.BitcastOp, b: OnnxBuilder, x: Tensor) -> Tensor:
+    b.require_opset(26, "reading bits as another type")
+    return b("BitCast", x, to=np_dtype_to_tensor_dtype(dtype_of(op.result)))

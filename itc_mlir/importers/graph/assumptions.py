@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from itc_mlir.importers.graph.data_sizes import DataSizes
-from itc_mlir.support.sizes import Dim, depends_on_data, highest, lowest, substitute
+from itc_mlir.support.sizes import Dim, depends_on_data, highest, is_fixed, lowest, substitute
 
 
 class Assumptions:
@@ -15,10 +15,15 @@ class Assumptions:
         self.margins = list[Dim]()
         """What every call must find not to be negative."""
         self.data = DataSizes()
+        self.is_in_size_branch = False
+
+    def needs_proof(self, *dims: Dim) -> bool:
+        """Whether the example cannot stand for every call that gets here."""
+        return depends_on_data(*dims) or (self.is_in_size_branch and not is_fixed(*dims))
 
     def assume(self, margin: Dim) -> bool:
         """Whether it is not negative. The answer is the example's, and each call checks it."""
-        if depends_on_data(margin):
+        if self.needs_proof(margin):
             return self.data.decide(margin)
         holds = lowest(margin) >= 0 or (
             highest(margin) >= 0 and substitute(margin, self.example) >= 0

@@ -12,7 +12,15 @@ from itc_mlir.dialects.types import BOOL, I64, Shape, tensor_type
 from itc_mlir.importers.graph.refusals import refuse_if
 from itc_mlir.importers.graph.values import GraphBuilder, Value
 from itc_mlir.support.errors import UnsupportedError
-from itc_mlir.support.sizes import Dim, depends_on_data, describe_condition, greatest, symbol
+from itc_mlir.support.sizes import (
+    ROOM,
+    Dim,
+    depends_on_data,
+    describe_condition,
+    greatest,
+    may_be_empty,
+    symbol,
+)
 
 Body = Callable[..., Sequence[Value]]
 
@@ -46,12 +54,13 @@ def conformed(x: Value, shape: Shape) -> Value:
     return x if x.shape == shape else x.apply(itc.SliceOp, (0,) * x.rank, shape)
 
 
-def counted(count: Value, bound: Dim) -> Dim:
-    """A number as a size. Memory is planned for the bound."""
+def counted(count: Value, bound: Dim | None) -> Dim:
+    """A number as a size. Memory is planned for the bound, or else grows as runs need it."""
     builder, sizes = count.builder, count.builder.symbols.data
     if (known := builder.computed(count)) is not None:
         return int(known.item())
-    sizes.bounds[name := f"u{len(sizes.bounds)}"] = bound
+    name = f"u{len(sizes.bounds)}"
+    sizes.bounds[name] = bound = symbol(name + ROOM) if bound is None else bound
     builder.append(itc.BindSizeOp(count.cast(I64).reshape(()).ssa, name, bound))
     sizes.checked.append(bound - symbol(name))
     return symbol(name)
@@ -139,22 +148,38 @@ def _like(new: Value, old: Value) -> Value:
 
 
 def scan(
-    builder: GraphBuilder, count: Dim, carried: Sequence[Value], step: Body
+    builder: GraphBuilder,
+    count: Dim,
+    carried: Sequence[Value],
+    step: Body,
+    goes_on: Callable[..., Value] | None = None,
 ) -> tuple[list[Value], list[Value]]:
     """The last carried values, and the further results of all `count` rounds, stacked.
 
-    The first round runs ahead of the loop, since it shows what room those results need.
+    It ends early unless `goes_on` of the carried values holds. The first round runs ahead of the
+    loop, since it shows what room those results need.
     """
     refuse_if(count == 0, "it has no steps")
+    if goes_on or may_be_empty(count):
+        starts = (builder.value(count, I64) > 0) & (goes_on(*carried) if goes_on else True)
+        require(starts, "a loop that stacks its results has no steps")
     width, first = len(carried), step(builder.value(0, I64), *carried)
     stacks = [row.broadcast([count, *row.shape]) for row in first[width:]]
 
+    def continues(number: Value, *values: Value) -> Value:
+        return (number < count) & (goes_on(*values[:width]) if goes_on else True)
+
     def stacking(number: Value, *values: Value) -> list[Value]:
         results, at = step(number, *values[:width]), number.reshape([1])
-        rows = (row.reshape([1, *row.shape]) for row in results[width:])
+        rows = (x.reshape([1, *x.shape]) for x in map(_like, results[width:], first[width:]))
         pairs = zip(values[width:], rows, strict=True)
-        return [*results[:width], *(stack.apply(itc.ScatterOp, at, row) for stack, row in pairs)]
+        return [
+            number + 1,
+            *results[:width],
+            *(x.apply(itc.ScatterOp, at, row) for x, row in pairs),
+        ]
 
-    last = [*first[:width], *stacks]
-    last = last if count == 1 else repeat(1, count, last, stacking)
-    return last[:width], last[width:]
+    last = [builder.value(1, I64), *first[:width], *stacks]
+    rounds, *last = last if count == 1 else loop(last, continues, stacking)
+    made = counted(rounds, count) if goes_on else count
+    return last[:width], [stack.narrow(0, 0, made) for stack in last[width:]]

@@ -12,7 +12,15 @@ from xdsl.ir import SSAValue
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import BOOL, U8, dtype_of, shape_of
-from itc_mlir.support.sizes import Axes, Dim, NeedsFixedSize, greatest, least, lowest, symbols_in
+from itc_mlir.support.sizes import (
+    Axes,
+    Dim,
+    NeedsFixedSize,
+    greatest,
+    least,
+    lowest,
+    symbols_in,
+)
 
 _DEEPEST_SEARCH = 12
 _KEEPS_THE_RANGE = (

@@ -41,8 +41,11 @@ class Complex:
         )
 
 
-def transform(x: Complex | Value, kept: int | None = None) -> Complex:
-    """The first `kept` terms of the forward transform along the last axis."""
+def transform(x: Complex | Value, kept: int | None = None, exact_zeros: bool = True) -> Complex:
+    """The first `kept` terms of the forward transform along the last axis.
+
+    Without `exact_zeros`, the imaginary part of a real signal's middle term is rounding noise.
+    """
     some = x.real if isinstance(x, Complex) else x
     *outer, length = some.shape
     if not is_fixed(length):
@@ -52,7 +55,7 @@ def transform(x: Complex | Value, kept: int | None = None) -> Complex:
     if length <= _LONGEST_DIRECT or rows == 1:
         if length > _LONGEST_PRIME:
             raise UnsupportedError(f"its length has a prime factor over {_LONGEST_PRIME}")
-        roots = _constant(some, _roots(length, kept, length))
+        roots = _constant(some, _roots(length, kept, length).round(15 if exact_zeros else 30))
         return (
             x.times(roots, _product)
             if isinstance(x, Complex)
@@ -68,14 +71,13 @@ def transform(x: Complex | Value, kept: int | None = None) -> Complex:
         return swapped(part.reshape([*outer, rows, columns]))
 
     turned = transform(x.map(split) if isinstance(x, Complex) else split(x))
-    turned = turned.times(_constant(some, _roots(columns, rows, length)))
+    turned = turned.times(_constant(some, _roots(columns, rows, length).round(15)))
     whole = transform(turned.map(swapped))
     return whole.map(lambda part: swapped(part).reshape([*outer, length]).narrow(-1, 0, kept))
 
 
 def _roots(rows: int, columns: int, length: int) -> Array:
-    roots = np.exp(-2j * np.pi / length * (np.outer(range(rows), range(columns)) % length))
-    return roots.round(15)  # So that the imaginary parts which should be zero are.
+    return np.exp(-2j * np.pi / length * (np.outer(range(rows), range(columns)) % length))
 
 
 def _constant(like: Value, array: Array) -> Complex:

@@ -133,7 +133,9 @@ def shift(x: Value, count: Value, is_left: bool) -> Value:
     # Shifting a signed value right by all but one bit already leaves only its sign.
     limit = bits if is_left or x.dtype.kind == "u" else bits - 1
     in_range = (count >= 0) & (count < limit)
-    factor = x.like(1 << np.arange(limit)).gather(count.where(in_range, 0), 0)
+    factor = x.like(np.uint64(1) << np.arange(limit, dtype=np.uint64)).gather(
+        count.where(in_range, 0), 0
+    )
     if is_left:
         return (x * factor).where(in_range, 0)
     return floor_divide(x, factor).where(in_range, -x.like(x < 0))

@@ -51,7 +51,11 @@ def _padded_indices(x: Value, extent: Dim, before: Dim, after: Dim, mode: str) -
     if mode == "replicate":
         return at.maximum(0).minimum(extent - 1)
     if mode == "reflect":
-        is_short = all(x.builder.symbols.assume(extent - 1 - n) for n in (before, after))
+        symbols = x.builder.symbols
+        holds = (
+            symbols.data.proves if symbols.needs_proof(extent, before, after) else symbols.assume
+        )
+        is_short = all(holds(extent - 1 - n) for n in (before, after))
         distance = abs(at) if is_short else abs(at).fmod(greatest(2 * extent - 2, 1))
         return extent - 1 - abs(extent - 1 - distance)
     # A negative width crops before a circular pad, but after the others.

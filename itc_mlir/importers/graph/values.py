@@ -21,7 +21,7 @@ from itc_mlir.dialects.varying import sizes_in
 from itc_mlir.importers.graph.assumptions import Assumptions
 from itc_mlir.ir.interpreter import evaluate
 from itc_mlir.support.errors import UnsupportedError
-from itc_mlir.support.sizes import Dim, Expr, depends_on_data, is_fixed
+from itc_mlir.support.sizes import Dim, Expr, is_fixed
 
 _END = 1 << 62
 """PyTorch writes an open end as a very large number."""
@@ -232,7 +232,7 @@ class Value:
             self.clipped(dim, _END if stop is None else stop),
         )
         count = (end - first + step - 1) // step
-        if depends_on_data(count):
+        if self.builder.symbols.needs_proof(count):
             return self.narrow(dim, first, self.builder.symbols.data.greatest(count, 0), step)
         return self.narrow(dim, first, count if self.builder.symbols.assume(count - 1) else 0, step)
 
@@ -241,7 +241,7 @@ class Value:
         extent, assume = self.shape[self.axis(dim)], self.builder.symbols.assume
         if is_fixed(position) and abs(position) >= _END:
             return extent if position > 0 else 0
-        if depends_on_data(position, extent):
+        if self.builder.symbols.needs_proof(position, extent):
             sizes = self.builder.symbols.data
             if assume(position):
                 return sizes.least(position, extent)

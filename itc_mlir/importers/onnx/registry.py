@@ -5,7 +5,7 @@ case. A leading underscore marks an attribute that has no effect here. Any other
 does not take is refused. It returns `NotImplemented` to get the standard's definition of the op.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -20,8 +20,45 @@ Converter = TypeVar("Converter", bound=Callable[..., Any])
 
 CONVERTERS: dict[str, Callable[..., Any]] = {}
 """By the op's name, after its domain if it has one."""
+MICROSOFT = "com.microsoft"
 NEWEST_OPSET = 29
 """The converters know nothing of what a later opset changes in an op."""
+
+
+class Tensors(tuple[Value, ...]):
+    """An ONNX sequence, whose length is known at compile time."""
+
+
+@dataclass
+class Session:
+    """What the nodes of one import share."""
+
+    seed: Value
+    """That of the random ops. Each round of a loop has its own."""
+    decided: set[Hashable]
+    """The kinds of `If` that keep only the example's branch."""
+    draws: int = 0
+    """How many random ops there have been."""
+    runtime_rounds: bool = False
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """Calling it imports its nodes at that place."""
+
+    proto: onnx.GraphProto
+    build: Callable[..., list[Value]]
+
+    def __call__(self, *inputs: Value) -> list[Value]:
+        return self.build(*inputs)
+
+
+class AlreadyRefused(Exception):
+    """A node of a subgraph or of a local function has been refused under its own name."""
+
+
+class StartAgain(Exception):
+    """The import has learnt something that changes the ops which it has built."""
 
 
 @dataclass(frozen=True)
@@ -31,14 +68,15 @@ class Node:
     opset: int
     outputs: Sequence[str]
     """An optional output that is left out has no name."""
+    session: "Session"
 
     def wants(self, output: int) -> bool:
         return output < len(self.outputs) and bool(self.outputs[output])
 
 
-def converts(names: str) -> Callable[[Converter], Converter]:
+def converts(names: str, domain: str = "") -> Callable[[Converter], Converter]:
     def register(converter: Converter) -> Converter:
-        CONVERTERS.update(dict.fromkeys(names.split(), converter))
+        CONVERTERS.update({f"{domain}.{name}".lstrip("."): converter for name in names.split()})
         return converter
 
     return register

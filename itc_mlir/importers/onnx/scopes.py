@@ -22,7 +22,11 @@ from itc_mlir.importers.onnx.model_file import Functions, array_of, nodes_within
 from itc_mlir.importers.onnx.registry import (
     CONVERTERS,
     NEWEST_OPSET,
+    AlreadyRefused,
     Node,
+    Session,
+    Subgraph,
+    Tensors,
     supported,
     widened,
 )
@@ -30,12 +34,18 @@ from itc_mlir.support.errors import ExecutionError, UnsupportedError, summary
 from itc_mlir.support.limits import MOST_ELEMENTS
 from itc_mlir.support.sizes import NeedsFixedSize, is_fixed, is_from_data
 
-_OF_AN_INVALID_NODE = (ArithmeticError, LookupError, TypeError, ValueError, RecursionError)
+_OF_AN_INVALID_NODE = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    TypeError,
+    ValueError,
+    RecursionError,
+)
 """The checker does not look at shapes, or at the values of attributes."""
 
 
-class _AlreadyRefused(Exception):
-    """A node of a subgraph or of a local function has been refused under its own name."""
+_TAKE_SEQUENCES = ("Sequence", "Identity", "Loop", "Optional")
 
 
 @dataclass(frozen=True)
@@ -43,8 +53,9 @@ class Scope:
     builder: GraphBuilder
     functions: Functions
     opset: int
-    values: ChainMap[str, Value] = field(default_factory=ChainMap[str, Value])
-    """What a refused node would have given is missing."""
+    session: Session
+    values: ChainMap[str, Any] = field(default_factory=ChainMap[str, Any])
+    """Tensors and sequences. What a refused node would have given is missing."""
     refusals: list[Refusal] = field(default_factory=list)
     pinned: set[str] = field(default_factory=set)
     """The axes that a refused node needs to be fixed."""
@@ -63,7 +74,7 @@ class Scope:
             self.builder.origin = origin = Origin(f"{self.caller}/{name}" if self.caller else name)
             try:
                 self._import(node)
-            except _AlreadyRefused:
+            except AlreadyRefused:
                 pass
             except (UnsupportedError, VerifyException, ExecutionError, MemoryError) as error:
                 if isinstance(error, NeedsFixedSize):
@@ -96,7 +107,8 @@ class Scope:
         for index, name in enumerate(node.output):
             if name:
                 refuse_if(index >= len(results), f"its output {index} is not supported")
-                self.values[name] = _within_limits(widened(results[index]))
+                is_tensor = isinstance(result := results[index], Value)
+                self.values[name] = _within_limits(widened(result)) if is_tensor else result
 
     def _require_known(self, node: onnx.NodeProto) -> None:
         name, schema = _op_name(node), self._schema(node)
@@ -113,6 +125,10 @@ class Scope:
     def _convert(
         self, node: onnx.NodeProto, inputs: list[Value | None], given: dict[str, AttributeProto]
     ) -> Sequence[Value]:
+        if any(isinstance(x, Tensors) for x in inputs):
+            refuse_if(
+                not any(word in node.op_type for word in _TAKE_SEQUENCES), "it is given a sequence"
+            )
         schema: Any = self._schema(node)
         defaults = {
             name: one.default_value
@@ -127,10 +143,12 @@ class Scope:
                     keywords[names[name.lower()]] = self._attribute(attribute)
                 elif name not in defaults or _plain(attribute) != _plain(defaults[name]):
                     raise UnsupportedError(f"its attribute {name} is not supported")
-            present = inputs[: max((n + 1 for n, x in enumerate(inputs) if x), default=0)]
-            subject = Node(self.builder, node.op_type, self.opset, node.output)
+            present = inputs[
+                : max((n + 1 for n, x in enumerate(inputs) if x is not None), default=0)
+            ]
+            subject = Node(self.builder, node.op_type, self.opset, node.output, self.session)
             if (results := converter(subject, *present, **keywords)) is not NotImplemented:
-                return [results] if isinstance(results, Value) else results
+                return [results] if isinstance(results, Value | Tensors) else results
         definition = _definition(schema, self.opset, node, inputs, given)
         inner = replace(self, is_definition=True)
         return inner._call(definition, inputs, defaults | given, node.output)
@@ -150,7 +168,7 @@ class Scope:
             self.builder.origin = origin
             return results
 
-        return subgraph
+        return Subgraph(graph, subgraph)
 
     def _call(
         self,
@@ -174,7 +192,7 @@ class Scope:
         self.run(nodes)
         if any(name and name not in self.values for name in names):
             if self.refusals:
-                raise _AlreadyRefused
+                raise AlreadyRefused
             raise UnsupportedError("its definition does not give all its outputs")
         return [self.values.get(name) for name in names]
 

@@ -6,7 +6,9 @@ import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cache, reduce
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -15,18 +17,20 @@ from xdsl.ir import Operation
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.strided import ViewOp
 from itc_mlir.dialects.types import BOOL, FLOATS, I64, Array, Shape, dtype_of, shape_of
-from itc_mlir.importers.graph.control import conformed
+from itc_mlir.importers.graph.control import conformed, counted
+from itc_mlir.importers.graph.data_sizes import upper_bound
 from itc_mlir.importers.graph.refusals import refuse_if
 from itc_mlir.importers.graph.values import GraphBuilder, Value
+from itc_mlir.importers.onnx.registry import StartAgain
 from itc_mlir.ir.interpreter import evaluate
 from itc_mlir.support.errors import UnsupportedError
 from itc_mlir.support.sizes import (
     Dim,
     NeedsFixedSize,
-    depends_on_data,
     greatest,
     highest,
     is_fixed,
+    is_from_data,
     least,
     lowest,
     substitute,
@@ -38,11 +42,13 @@ Ints = Value | Sequence[int] | int
 """Later opsets take as an input what earlier ones take as an attribute."""
 
 _MOST_SIZES = 256
+_SIMPLE = 4096
+"""The largest denominator of a scale that is taken for a fraction."""
 _FINEST_FRACTION = 256
 """The product of a size and such a fraction is exact in float32."""
 
 
-class SizeIsSettled(Exception):
+class SizeIsSettled(StartAgain):
     """An axis that the file leaves open can only have this size. The import starts again."""
 
     def __init__(self, name: str, size: Dim) -> None:
@@ -54,6 +60,19 @@ def ints(given: Ints, role: str) -> list[Dim]:
         return [given] if isinstance(given, int) else [*given]
     if (sizes := sizes_in(given)) is None:
         raise UnsupportedError(f"its {role} must be known at compile time")
+    return sizes
+
+
+def extents(given: Ints, bound: Dim | None = None) -> list[Dim]:
+    """Like `ints`, for numbers that cannot be negative. A run finds what the data decides."""
+    if not isinstance(given, Value):
+        return ints(given, "")
+    known, sizes = given.builder.symbols.data.known, known_sizes(given)
+    for number in (n for n, size in enumerate(sizes) if size is None):
+        if (key := (given.ssa, number)) not in known:
+            element = given.flatten().narrow(0, number, 1)
+            known[key] = counted(element, upper_bound(given.ssa) if bound is None else bound)
+        sizes[number] = known[key]
     return sizes
 
 
@@ -75,6 +94,15 @@ def axes_within(rank: int, given: Ints) -> list[int]:
 
 def sizes_in(value: Value) -> list[Dim] | None:
     """Its elements in order, if they follow from the weights and the shapes alone."""
+    is_small = is_fixed(value.size) and value.size <= _MOST_SIZES
+    if not is_small and not value.builder.is_constant(value):
+        return None
+    sizes = known_sizes(value)
+    return None if any(size is None for size in sizes) else sizes
+
+
+def known_sizes(value: Value) -> list[Any]:
+    """Its elements in order, with None for each that depends on the data."""
     builder = value.builder
     if (array := builder.computed(value)) is not None:
         return [int(number) for number in array.flat]
@@ -86,13 +114,18 @@ def sizes_in(value: Value) -> list[Dim] | None:
             return None
         if (array := builder.computed(Value(builder, ssa))) is not None:
             return array
-        if not isinstance(op := ssa.owner, itc.ItcOp):
-            return None
-        operands: list[Any] = [*map(elements, op.operands)]
-        return None if any(x is None for x in operands) else _folded(builder, op, operands)
+        if isinstance(op := ssa.owner, itc.ItcOp) and len(op.results) == 1:
+            operands: list[Any] = [*map(elements, op.operands)]
+            if (
+                all(x is not None for x in operands)
+                and (array := _folded(builder, op, operands)) is not None
+            ):
+                return array
+        return np.full(shape, None)
 
-    array = elements(value.ssa)
-    return None if array is None else [_Ratio.of(x).truncated(builder) for x in array.flat]
+    refuse_if(not is_fixed(value.size) or value.size > _MOST_SIZES, "it is given too many sizes")
+    array: Any = elements(value.ssa)
+    return [x if x is None else _Ratio.of(x).truncated(builder) for x in array.flat]
 
 
 @dataclass(frozen=True)
@@ -141,18 +174,37 @@ def _folded(builder: GraphBuilder, op: Any, operands: list[Array]) -> Array | No
     match op:
         case itc.ArangeOp() if not shape_of(op.result):
             return np.array(_Ratio(op.first), object)
-        case itc.ReduceOp() if op.kind.data == "prod" and operands[0].ndim == 1:
+        case itc.ReduceOp() if (
+            op.kind.data == "prod"
+            and operands[0].ndim == 1
+            and all(x is not None for x in operands[0])
+        ):
             return np.array([reduce(operator.mul, map(_Ratio.of, operands[0]), _Ratio(1))], object)
         case itc.GatherOp() if operands[1].dtype == object:
             return None
+        case itc.WhereOp() if operands[0].dtype == object:
+            return np.asarray(
+                np.frompyfunc(lambda c, a, b: c if c is None else a if c else b, 3, 1)(*operands),
+                object,
+            )
         case _ if isinstance(op, ViewOp | itc.ConcatOp | itc.GatherOp | itc.WhereOp):
             return evaluate(op, operands)[0]
         case _ if all(array.dtype != object for array in operands) and operands:
             return evaluate(op, operands)[0]
     if (function := _elementwise(builder, op)) is None:
         return None
-    each = np.frompyfunc(lambda *x: function(*map(_Ratio.of, x)), len(operands), 1)
-    return np.asarray(each(*operands), BOOL if dtype_of(op.result) == BOOL else object)
+
+    def element(*given: Any) -> Any:
+        try:
+            return None if any(x is None for x in given) else function(*map(_Ratio.of, given))
+        except NeedsFixedSize as error:
+            if any(map(is_from_data, error.symbols)):
+                return None
+            raise
+
+    array = np.asarray(np.frompyfunc(element, len(operands), 1)(*operands), object)
+    is_bool = dtype_of(op.result) == BOOL and all(x is not None for x in array.flat)
+    return array.astype(BOOL) if is_bool else array
 
 
 def _elementwise(builder: GraphBuilder, op: Operation) -> Callable[..., Any] | None:
@@ -202,7 +254,7 @@ def with_shape(x: Value, shape: Shape) -> Value:
     """The same tensor. Each call checks that extents which are spelled differently are equal."""
     refuse_if(x.rank != len(shape), f"a tensor of rank {x.rank} must have rank {len(shape)}")
     gaps = [ours - wanted for ours, wanted in zip(x.shape, shape, strict=True) if ours != wanted]
-    if depends_on_data(*gaps):
+    if x.builder.symbols.needs_proof(*gaps):
         return conformed(x, shape)
     for gap in gaps:
         refuse_if(lowest(gap) > 0 or highest(gap) < 0, f"the shape {[*x.shape]} must be {[*shape]}")
@@ -212,13 +264,16 @@ def with_shape(x: Value, shape: Shape) -> Value:
 
 
 def _settle_an_axis(builder: GraphBuilder, gap: Dim) -> None:
-    """Solves `gap = 0` for the last symbol in which it is linear."""
+    """Solves `gap = 0` for the last symbol in which it is linear, as a sum if there is a choice."""
+    solutions = list[SizeIsSettled]()
     for name in reversed(builder.symbols.example):
         with suppress(ZeroDivisionError):
             rest = substitute(gap, {name: 0})
             step = (gap - rest) // symbol(name)
             if is_fixed(step) and step and substitute(gap, {name: -rest // step}) == 0:
-                raise SizeIsSettled(name, -rest // step)
+                solutions.append(SizeIsSettled(name, -rest // step))
+    if solutions:
+        raise min(solutions, key=lambda one: lowest(one.size) == -inf)
 
 
 def broadcast_together(*values: Value, skipped: int = 0) -> list[Value]:
@@ -240,4 +295,13 @@ def scaled_size(extent: Dim, factor: float) -> Dim:
     """`floor(extent * factor)`, in float32."""
     if is_fixed(extent):
         return int(np.float32(extent) * np.float32(factor))
-    return (_Ratio(extent) * _Ratio.of(factor)).floor().top
+    # A float that is below its fraction may give one less for an exact multiple.
+    if (fraction := intended_fraction(factor)) > factor or fraction.denominator > _SIMPLE:
+        raise NeedsFixedSize(symbols_in(extent))
+    return extent * fraction.numerator // fraction.denominator
+
+
+def intended_fraction(factor: float) -> Fraction:
+    """The simple fraction that rounds to this float32, such as 1/3, or else its exact value."""
+    simple = Fraction(factor).limit_denominator(_SIMPLE)
+    return simple if np.float32(float(simple)) == np.float32(factor) else Fraction(factor)

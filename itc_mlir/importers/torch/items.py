@@ -77,12 +77,7 @@ def size_from_data(count: Value, fake: Any) -> Dim:
         require(count.eq(size := symbols.dim(fake)), f"a number from the data must be {size}")
         return size
     bounds = [n for n in (upper_bound(count.ssa), *symbols.limits_of(fake)) if n is not None]
-    if not bounds and not count.builder.is_constant(count):
-        raise UnsupportedError(
-            "a size that depends on the data has no upper bound; state one, as in "
-            "torch._check(n <= 1000)"
-        )
-    symbols.learn(size := counted(count, reduce(least, bounds or [0])), fake)
+    symbols.learn(size := counted(count, reduce(least, bounds) if bounds else None), fake)
     return size
 
 

@@ -13,7 +13,8 @@ from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import Array
 from itc_mlir.dialects.varying import at_sizes, data_conditions
 from itc_mlir.support.errors import ExecutionError, UnsupportedError
-from itc_mlir.support.sizes import describe_condition, substitute
+from itc_mlir.support.limits import MOST_ROOM
+from itc_mlir.support.sizes import describe_condition, is_room, substitute
 
 Observer = Callable[[SSAValue, Array], Array | None]
 
@@ -60,7 +61,10 @@ def run_block(
             inputs = dict(zip(reads[position], operands, strict=True))
             results = _run_regions(op, inputs, observe, sizes)
         elif isinstance(op, BindSizeOp):
-            count, bound, results = int(operands[0]), substitute(op.bound, sizes), ()
+            count, results = int(operands[0]), ()
+            if is_room(room := str(op.bound)):
+                sizes[room] = min(max(count, 1), MOST_ROOM)
+            bound = substitute(op.bound, sizes)
             check(0 <= count <= bound, op, f"the size {count} is not between 0 and {bound}")
             sizes[op.symbol] = count
         else:

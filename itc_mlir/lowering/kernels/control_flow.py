@@ -13,7 +13,7 @@ from itc_mlir.lowering.kernels.general.copies import copy
 from itc_mlir.lowering.kernels.general.linalg_ops import operand_view
 from itc_mlir.lowering.kernels.plan import Bind, Jump, Launch
 from itc_mlir.lowering.kernels.planner import KernelPlanner
-from itc_mlir.support.sizes import Dim
+from itc_mlir.support.sizes import Dim, is_room
 
 ControlOp = scf.IfOp | scf.WhileOp | cf.AssertOp | itc.BindSizeOp
 
@@ -37,6 +37,8 @@ class ControlFlow:
                 count = View.allocate((), I64)
                 planner.launch("count", (1,), _limit, planner.view(op.count), op.bound, count)
                 planner.launches.append(Launch.of(Bind(op.symbol), [count.buffer]))
+                if is_room(str(op.bound)):
+                    planner.stop_if_failed()
 
     def _branch(self, op: scf.IfOp) -> None:
         results = [self._planner.allocate(result) for result in op.results]
@@ -53,20 +55,21 @@ class ControlFlow:
         start = len(self._planner.launches)
         goes_on, *passed = self._region(op.before_region, carried)
         to_end = self._jump(unless=goes_on)
-        self._assign(carried, self._region(op.after_region, passed))
+        self._assign(carried, self._region(op.after_region, passed, passed == carried))
         self._aim(self._jump(), start)
         self._aim(to_end)
         for result, view in zip(op.results, passed, strict=True):
             self._planner.alias(result, view)
 
-    def _region(self, region: Region, arguments: Sequence[View]) -> list[View]:
+    def _region(self, region: Region, arguments: Sequence[View], owns: bool = False) -> list[View]:
+        """A region that `owns` its arguments may update them in place."""
         if not region.blocks:
             return []
         planner, outside = self._planner, self._planner.copies
         # What the region rearranges is not there when it has not run.
         planner.copies = defaultdict(dict, {key: dict(made) for key, made in outside.items()})
         for argument, view in zip(region.block.args, arguments, strict=True):
-            planner.alias(argument, view)
+            (planner.own if owns else planner.alias)(argument, view)
         terminator = self._plan_block(region.block)
         planner.copies, planner.covered = outside, [terminator]
         return [operand_view(value, planner) for value in terminator.operands]
@@ -104,8 +107,11 @@ def _check(k: KernelBuilder, condition: View, message: str) -> None:
 
 
 def _limit(k: KernelBuilder, count: View, bound: Dim, result: View) -> None:
-    """A run that fails here goes on with size 0, so that it stays within its buffers."""
+    """A run that fails here goes on with size 0, so that it stays within its buffers.
+
+    One that is out of room stops, and leaves the size for its caller to read.
+    """
     value = k.load(count)
     is_valid = (value >= 0) & (value <= k.number(bound))
     k.require(is_valid, f"itc.bind_size: a size is not between 0 and {bound}")
-    k.store(k.select(is_valid, value, 0), result)
+    k.store(value if is_room(str(bound)) else k.select(is_valid, value, 0), result)

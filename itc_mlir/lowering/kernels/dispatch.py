@@ -23,7 +23,7 @@ from itc_mlir.lowering.kernels.builder import Buffer, View
 from itc_mlir.lowering.kernels.chains import chain_from, lower_chain
 from itc_mlir.lowering.kernels.choices import Choices
 from itc_mlir.lowering.kernels.control_flow import ControlFlow, ControlOp
-from itc_mlir.lowering.kernels.expression import has_elements, members_of
+from itc_mlir.lowering.kernels.expression import has_elements, is_sweep, members_of, swept_extents
 from itc_mlir.lowering.kernels.general.copies import copy
 from itc_mlir.lowering.kernels.general.linalg_ops import lower_general, operand_view
 from itc_mlir.lowering.kernels.plan import Plan
@@ -31,7 +31,7 @@ from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.kernels.products import activations, dynamic_quantize, grouped, recurrent
 from itc_mlir.lowering.linalg import lower_op
 from itc_mlir.support.errors import FormatError, UnsupportedError
-from itc_mlir.support.sizes import NeedsFixedSize
+from itc_mlir.support.sizes import NeedsFixedSize, may_be_empty
 from itc_mlir.support.targets import Target
 
 _TUNED: list[tuple[Callable[[Operation], bool], Callable[[KernelPlanner, Operation], None]]] = [
@@ -113,13 +113,21 @@ def _plan_tuned(planner: KernelPlanner, op: Operation) -> bool:
     """Use a tuned kernel, if there is one for `op`."""
     if chain := chain_from(planner, op):
         planner.covered = chain
+        _check_sweeps(planner)
         lower_chain(planner, chain)
         return True
     for serves, plan in _TUNED:
         if serves(members_of(op)[0]):
+            _check_sweeps(planner)
             plan(planner, op)
             return True
     return False
+
+
+def _check_sweeps(planner: KernelPlanner) -> None:
+    for op in filter(is_sweep, planner.covered):
+        lengths = (n - 1 for n in swept_extents(op) if may_be_empty(n))
+        planner.check([*data_conditions(op), *lengths])
 
 
 def _own_buffer(planner: KernelPlanner, view: View, taken: Set[Buffer]) -> Buffer:

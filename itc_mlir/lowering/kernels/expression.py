@@ -15,7 +15,7 @@ from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View, lan
 from itc_mlir.lowering.kernels.general.copies import reshaped
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.scalar import Element, apply_elementwise
-from itc_mlir.support.sizes import depends_on_data
+from itc_mlir.support.sizes import may_be_empty
 from itc_mlir.transforms.values import uniform_value
 
 _JOINED_VECTORS = 4
@@ -30,9 +30,20 @@ def members_of(op: Operation) -> list[Operation]:
 def has_elements(op: Operation) -> bool:
     """Whether no operand is empty, except when the result is too. Tuned kernels need that."""
     extents = {dim for value in (*itc.inputs_of(op), *op.results) for dim in shape_of(value)}
-    from_data = set(filter(depends_on_data, extents))
-    is_safe = not from_data or (from_data <= {*shape_of(op.results[0])} and not data_conditions(op))
-    return 0 not in extents and is_safe
+    unsure = {*filter(may_be_empty, extents)} - {*shape_of(op.results[0]), *swept_extents(op)}
+    return 0 not in extents and not unsure and (is_sweep(op) or not data_conditions(op))
+
+
+def is_sweep(op: Operation) -> bool:
+    return isinstance(members_of(op)[0], itc.ConvOp | itc.PoolOp | itc.RecurrentOp)
+
+
+def swept_extents(op: Operation) -> Shape:
+    """Those along which a window or a recurrence moves. As in PyTorch, none may be empty."""
+    if not is_sweep(op):
+        return ()
+    shape = shape_of((producer := members_of(op)[0]).operands[0])
+    return shape[:1] if isinstance(producer, itc.RecurrentOp) else shape[2:]
 
 
 class Piece(NamedTuple):

@@ -58,6 +58,7 @@ class KernelPlanner:
         self.lowered: set[Operation] = set()
         self.copies = defaultdict[Buffer, dict[Hashable, View]](dict)
         """The rearranged copies of each buffer's present contents."""
+        self._checked: set[Dim] = set()
         self._names: dict[KernelSpec, str] = {}
         self._views: dict[SSAValue, View] = {}
         self._owners: dict[Buffer, SSAValue | None] = {}
@@ -107,7 +108,11 @@ class KernelPlanner:
 
     def check(self, margins: Sequence[Dim], failure: str = "") -> None:
         """Have the run stop at this point if one is negative."""
-        if undecided := [margin for margin in margins if lowest(margin) < 0]:
+        if undecided := [
+            m for m in dict.fromkeys(margins) if lowest(m) < 0 and m not in self._checked
+        ]:
+            if not any(map(is_in_control_flow, self.covered)):
+                self._checked.update(undecided)
             self.launch("check", (1,), _check_sizes, undecided, failure, serves_empty=True)
             self.stop_if_failed()
 

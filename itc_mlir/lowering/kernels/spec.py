@@ -21,7 +21,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import FLOATS, DType, Shape, dtype_of, storage_dtype
 from itc_mlir.lowering.kernels.builder import Buffer, KernelBuilder
-from itc_mlir.support.sizes import Axes, Expr, depends_on_data, symbol
+from itc_mlir.support.sizes import Axes, Expr, may_be_empty, symbol
 from itc_mlir.support.targets import Target
 
 Generator = Callable[..., None]
@@ -66,7 +66,7 @@ class KernelSpec:
         thawer = _Thawer()
         arguments = thawer.thaw(self.arguments)
         k = KernelBuilder(self.target, list(thawer.buffers.values()), self.axes)
-        sizes = dict.fromkeys(b.size for b in thawer.buffers.values() if depends_on_data(b.size))
+        sizes = dict.fromkeys(b.size for b in thawer.buffers.values() if may_be_empty(b.size))
         filled = [k.number(size) > 0 for size in sizes if not self.serves_empty]
         with k.when(reduce(and_, filled) if filled else True):
             for _ in k.points(self.grid, self.tasks):

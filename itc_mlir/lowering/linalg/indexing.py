@@ -13,7 +13,7 @@ from itc_mlir.lowering.linalg.scanning import scan_by_doubling
 from itc_mlir.lowering.linalg.sorting import permuted, sorted_order
 from itc_mlir.lowering.scalar import Element, checked_index, combine
 from itc_mlir.lowering.scalar.functions import identity_of
-from itc_mlir.support.sizes import depends_on_data, is_fixed
+from itc_mlir.support.sizes import is_fixed, may_be_empty
 
 
 @lowering.register
@@ -63,7 +63,7 @@ def _scatter_by_matching(
         lambda body: if_own(body, body.position(body.taps[0]), -1),
     )
 
-    if depends_on_data(*indices.shape):  # Row 0 is read even if there are no updates.
+    if may_be_empty(*indices.shape):  # Row 0 is read even if there are no updates.
         updates = concatenate(b, [updates, b.fill((1, *x.shape[1:]), 0, x.dtype)], 0)
 
     def replaced(body: Body) -> Element:

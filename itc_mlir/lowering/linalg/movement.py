@@ -14,7 +14,7 @@ from itc_mlir.lowering.linalg.builder import (
 )
 from itc_mlir.lowering.scalar import Element
 from itc_mlir.lowering.scalar.builder import Number
-from itc_mlir.support.sizes import depends_on_data, is_fixed
+from itc_mlir.support.sizes import is_fixed, may_be_empty
 
 
 def concatenate(b: TensorBuilder, parts: Sequence[Tensor], axis: int) -> Tensor:
@@ -35,7 +35,7 @@ def pad(b: TensorBuilder, x: Tensor, shape: Shape, before: Shape, fill: Tensor |
         is_fixed(n) == is_fixed(low, size, n)
         for n, low, size in zip(shape, before, x.shape, strict=True)
     )
-    if b.portable and is_plain and 0 not in x.shape and not depends_on_data(*x.shape):
+    if b.portable and is_plain and 0 not in x.shape and not may_be_empty(*x.shape):
         if isinstance(fill, Tensor):
             return b.pad(x, shape, before, b.code.extract(fill, []))
         return b.pad(x, shape, before, b.code.constant(fill, x.dtype))

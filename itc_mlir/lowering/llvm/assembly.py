@@ -22,6 +22,7 @@ _TABLE_DECLARATIONS = """
 @itc_step_count = external constant i64
 @itc_task_count = external constant i64
 """
+_MOST_OPTIMIZED_LINES = 10_000
 _STEP = "{ ptr, ptr, i64 }"
 
 
@@ -78,7 +79,9 @@ def table_object(rows: Sequence[TableRow], layout: Layout | None, target: Target
     if layout:
         fit, declarations = layout.function(target)
         parts += [fit, *sorted(declarations), "declare ptr @itc_team_reserve(ptr, i64, i64)"]
-    return object_code("\n".join(parts), target)
+    text = "\n".join(parts)
+    # Optimizing a long function that runs once for each call would take longer than all kernels.
+    return object_code(text, target, optimize=text.count("\n") < _MOST_OPTIMIZED_LINES)
 
 
 def whole_module(rows: Sequence[TableRow], layout: Layout | None, target: Target) -> str:
@@ -127,8 +130,8 @@ def _table(rows: Sequence[TableRow], linkage: str = "") -> str:
     )
 
 
-def object_code(text: str, target: Target) -> bytes:
-    machine = _target_machine(target)
+def object_code(text: str, target: Target, optimize: bool = True) -> bytes:
+    machine = _target_machine(target, optimize)
     return machine.emit_object(_parse(text, machine))
 
 
@@ -147,7 +150,7 @@ def assembly(text: str, target: Target) -> str:
     return machine.emit_assembly(_parse(text, machine))
 
 
-def _target_machine(target: Target) -> llvm.TargetMachine:
+def _target_machine(target: Target, optimize: bool = True) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     crosses = target.architecture in missing_features(target)
@@ -155,7 +158,7 @@ def _target_machine(target: Target) -> llvm.TargetMachine:
     hints = ("fast-dpwssd",) if target.byte_dot == "u8" else ()
     features = ",".join(f"+{feature}" for feature in (*target.features, *hints))
     return llvm.Target.from_triple(triple).create_target_machine(
-        features=features, opt=2, reloc="pic", codemodel="small"
+        features=features, opt=2 * optimize, reloc="pic", codemodel="small"
     )
 
 

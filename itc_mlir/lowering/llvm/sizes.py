@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 from itc_mlir.lowering.llvm.function import Function, Operand, Type, splat
 from itc_mlir.runtime.memory import aligned
-from itc_mlir.support.sizes import Axes, Dim, fold, symbol
+from itc_mlir.support.sizes import Axes, Dim, fold, least_size, symbol
 from itc_mlir.support.targets import Target
 
 I64 = Type("i64")
@@ -67,7 +67,7 @@ class CheckedSizes:
 
 
 def checks(axes: Axes) -> list[Dim]:
-    return [*(symbol(name) - 1 for name in axes.example), *axes.conditions]
+    return [*(symbol(name) - least_size(name) for name in axes.example), *axes.conditions]
 
 
 @dataclass(frozen=True)

@@ -155,6 +155,11 @@ def _compare(op: itc.CompareOp, b: ScalarBuilder, x: Element, y: Element) -> Ele
 
 
 @scalar_definition.register
+def _bitcast(op: itc.BitcastOp, b: ScalarBuilder, x: Element) -> Element:
+    return x.read_as(dtype_of(op.result))
+
+
+@scalar_definition.register
 def _cast(op: itc.CastOp, b: ScalarBuilder, x: Element) -> Element:
     return x.to(dtype_of(op.result))
 

@@ -2,6 +2,8 @@
 
 from itc_mlir.support.sizes.axes import Axes, bind, describe_condition, may_be, roots_of
 from itc_mlir.support.sizes.expressions import (
+    OR_ZERO,
+    ROOM,
     Dim,
     Expr,
     NeedsFixedSize,
@@ -14,9 +16,12 @@ from itc_mlir.support.sizes.expressions import (
     highest,
     is_fixed,
     is_from_data,
+    is_room,
     least,
+    least_size,
     lowest,
     magnitude,
+    may_be_empty,
     substitute,
     symbol,
     symbols_in,
@@ -24,6 +29,8 @@ from itc_mlir.support.sizes.expressions import (
 from itc_mlir.support.sizes.text import is_name, parse_condition, parse_dim, print_condition
 
 __all__ = [
+    "OR_ZERO",
+    "ROOM",
     "Axes",
     "Dim",
     "Expr",
@@ -40,10 +47,13 @@ __all__ = [
     "is_fixed",
     "is_from_data",
     "is_name",
+    "is_room",
     "least",
+    "least_size",
     "lowest",
     "magnitude",
     "may_be",
+    "may_be_empty",
     "parse_condition",
     "parse_dim",
     "print_condition",

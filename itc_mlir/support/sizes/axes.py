@@ -18,7 +18,9 @@ from itc_mlir.support.sizes.expressions import (
     from_terms,
     greatest,
     is_fixed,
+    is_room,
     least,
+    least_size,
     lowest,
     substitute,
     symbol,
@@ -46,6 +48,11 @@ class Axes:
     def __bool__(self) -> bool:
         return bool(self.example)
 
+    @property
+    def rooms(self) -> list[str]:
+        """The symbols that no input gives. They follow the others."""
+        return [*filter(is_room, self.example)]
+
     def requiring(self, conditions: Iterable[Dim]) -> "Axes":
         """With more conditions. Of those that bound one symbol, only the tightest stay."""
         tightest = dict[Dim, int]()
@@ -62,23 +69,24 @@ class Axes:
         size = symbol(name)
         lows = (size - margin for margin in self.conditions if is_fixed(size - margin))
         highs = (size + margin for margin in self.conditions if is_fixed(size + margin))
-        return max(lows, default=1), min(highs, default=inf)
+        return max(lows, default=least_size(name)), min(highs, default=inf)
 
     def broken_by(self, sizes: Sizes) -> Dim | None:
         return next((margin for margin in self.conditions if not _is_met(margin, sizes)), None)
 
     def typical(self, dim: Dim) -> int:
-        return substitute(self.largest(dim), self.example)
+        """At the example's sizes, with the most that the data can then ask for."""
+        return self._highest(dim, self.example) if self.bounds else substitute(dim, self.example)
 
     def largest(self, dim: Dim) -> Dim:
         """A bound for any data, in terms of the inputs' sizes. Memory is planned with it."""
-        if not self.bounds or not depends_on_data(dim):
-            return dim
+        return self._highest(dim, {}) if self.bounds and depends_on_data(dim) else dim
 
+    def _highest(self, dim: Dim, sizes: Sizes) -> Dim:
         def leaf(item: Any) -> _Interval:
             if item in self.bounds:
-                return 0, self.largest(self.bounds[item])
-            exact = symbol(item) if isinstance(item, str) else item
+                return 0, self._highest(self.bounds[item], sizes)
+            exact = sizes.get(item, symbol(item)) if isinstance(item, str) else item
             return exact, exact
 
         return fold(dim, leaf, _apply_to_intervals)[1]
@@ -107,8 +115,10 @@ def _as_bound(margin: Dim) -> Dim:
     if len(names := symbols_in(margin)) != 1 or not (_rises(rest) or _rises(-rest)):
         return margin
     (name,), rises = names, _rises(rest)
-    sizes = range(1, _LARGEST_SIZE)
-    turn = 1 + bisect_left(sizes, True, key=lambda size: _is_met(margin, {name: size}) == rises)
+    sizes = range(least_size(name), _LARGEST_SIZE)
+    turn = sizes.start + bisect_left(
+        sizes, True, key=lambda size: _is_met(margin, {name: size}) == rises
+    )
     if turn == _LARGEST_SIZE:
         return -1 if rises else 0
     return symbol(name) - turn if rises else turn - 1 - symbol(name)
@@ -145,7 +155,10 @@ def may_be(shape: Sequence[int], dims: Sequence[Dim]) -> bool:
 
 
 def bind(axes: Axes, expected: Shapes, given: Shapes, names: Sequence[str] = ()) -> dict[str, int]:
-    """The sizes of a call whose inputs have the right ranks. InputError names the axis at fault."""
+    """The sizes of a call whose inputs have the right ranks. InputError names the axis at fault.
+
+    Each room is as small as it can be.
+    """
 
     def place(number: int, axis: int) -> str:
         name = names[number] if number < len(names) else ""
@@ -153,6 +166,9 @@ def bind(axes: Axes, expected: Shapes, given: Shapes, names: Sequence[str] = ())
 
     roots, sizes = roots_of(expected), dict[str, int]()
     for name in axes.example:
+        if is_room(name):
+            sizes[name] = 1
+            continue
         number, axis, step, offset = roots[name]
         sizes[name], rest = divmod((extent := given[number][axis]) - offset, step)
         low, high = (step * bound + offset for bound in axes.range_of(name))
@@ -164,7 +180,7 @@ def bind(axes: Axes, expected: Shapes, given: Shapes, names: Sequence[str] = ())
     def sources(dim: Dim) -> str:
         return " and ".join(
             f"{name} is {sizes[name]} by {place(*roots[name][:2])}"
-            for name in sorted(symbols_in(dim))
+            for name in sorted(symbols_in(dim) & roots.keys())
         )
 
     if (broken := axes.broken_by(sizes)) is not None:

@@ -1,7 +1,8 @@
 """An extent as a polynomial in named symbols, each of which stands for a size.
 
-An input's size is 1 or more. One that the data decides is named `u0`, `u1` and so on, as in
-PyTorch, and may be 0.
+An input's size is 1 or more, unless its name ends in `_or_0`. One that the data decides is named
+`u0`, `u1` and so on, as in PyTorch, and may be 0. If nothing bounds `u0`, its bound is `u0_room`,
+which the runtime chooses, and raises when a run needs more.
 
 An `Expr` goes wherever an `int` extent does. `==` says whether two are the same for all sizes, so
 code must ask `extent != 1`, and not `extent > 1`. A comparison that depends on the sizes, or any
@@ -23,6 +24,7 @@ Sizes = Mapping[str, Dim]
 _T = TypeVar("_T")
 _MOST_TERMS = 256
 _LARGE = 10_000
+OR_ZERO, ROOM = "_or_0", "_room"
 
 
 class NeedsFixedSize(UnsupportedError):
@@ -116,6 +118,20 @@ def is_from_data(name: str) -> bool:
 
 def depends_on_data(*dims: Dim) -> bool:
     return not is_fixed(*dims) and any(map(is_from_data, symbols_in(*dims)))
+
+
+def is_room(name: str) -> bool:
+    return name.endswith(ROOM) and is_from_data(name.removesuffix(ROOM))
+
+
+def least_size(name: str) -> int:
+    return 0 if is_from_data(name) or name.endswith(OR_ZERO) else 1
+
+
+def may_be_empty(*dims: Dim) -> bool:
+    """Whether a valid call can make one 0. Each call is checked to keep the others above that."""
+    varying = (dim for dim in dims if not is_fixed(dim) and lowest(dim) < 1)
+    return not all(map(least_size, symbols_in(*varying)))
 
 
 def is_fixed(*dims: Dim) -> bool:
@@ -225,7 +241,7 @@ def _lowest_by_terms(dim: Expr) -> float:
 
 def _lowest_of_atom(atom: Atom) -> float:
     if not atom.operands:
-        return 0 if is_from_data(atom.text) else 1
+        return least_size(atom.text)
     (first, second), divisor = map(lowest, atom.operands), atom.operands[1]
     if atom.function != "floordiv":
         return min(first, second) if atom.function == "min" else max(first, second)

@@ -8,7 +8,7 @@ from itc_mlir.dialects.types import F16, F32, I4, I8, Array, integer_range
 from itc_mlir.transforms.quantization.ranges import encoding
 
 _SIGNED = {4: I4, 8: I8}
-_SHRINKS = {4: (1.0, 0.96, 0.92, 0.88, 0.84, 0.76, 0.68, 0.6), 8: (1.0,)}
+_SHRINKS = {4: (1.0, 0.92, 0.84, 0.76, 0.68, 0.6), 8: (1.0,)}
 """The shares of its full range that a weight's grid may span."""
 _PANEL = 32
 _DAMPING = 0.01

@@ -265,7 +265,7 @@ def test_an_axis_that_cannot_vary_needs_an_example(tmp_path):
 def test_local_functions_and_a_branch_on_a_constant(tmp_path):
     text = """(float[n] x) => (float[] y) {
         y = If(yes) <then_branch = a () => (float[] u) { u = local.Twice<slope = 0.5>(x) },
-                     else_branch = b () => (float[] v) { v = Det(x) }> }
+                     else_branch = b () => (float[] v) { v = ImageDecoder(x) }> }
     <domain: "local", opset_import: ["" : 21]>
     Twice <slope> (a) => (c) { b = LeakyRelu<alpha: float = @slope>(a)  c = Add(b, b) }"""
     module = itc.import_onnx(saved_model(tmp_path, text, yes=np.True_))
@@ -274,10 +274,10 @@ def test_local_functions_and_a_branch_on_a_constant(tmp_path):
 
 def test_every_node_that_is_refused_is_listed(tmp_path):
     text = """(float[3, 3] x, int64[2] s) => (float[] y, float[] z) {
-        ["first"] a = Det(x)  b = Relu(a)  ["second"] y = local.Strange(b)
-        ["third"] z = Reshape(x, s) }"""
+        ["first"] a = ImageDecoder(x)  b = Relu(a)  ["second"] y = local.Strange(b)
+        ["third"] z = Squeeze(x, s) }"""
     with pytest.raises(
-        itc.UnsupportedError, match=r"(?s)3 operations.*first.*second.*third.*shape"
+        itc.UnsupportedError, match=r"(?s)3 operations.*first.*second.*third.*axes"
     ):
         itc.import_onnx(saved_model(tmp_path, text))
 
@@ -338,7 +338,7 @@ HUGE = "(float[1] x) => (float[] y) { y = Expand(x, shape) }"
         (lambda d: changed(d, onnx.ModelProto.Clear), "not a valid ONNX model"),
         (
             lambda d: changed(d, lambda m: m.graph.node[0].input.__setitem__(0, "y")),
-            "topologically",
+            "form a cycle",
         ),
         (lambda d: changed(d, lambda m: m.graph.initializer[0].dims.append(1 << 40)), "limits"),
         (lambda d: changed(d, lambda m: m.graph.initializer[0].dims.append(2)), "weight 'w'"),

@@ -6,7 +6,7 @@ from math import inf
 from typing import Any
 
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.types import BOOL, F64
+from itc_mlir.dialects.types import BOOL, F64, FLOATS
 from itc_mlir.importers.graph import maths
 from itc_mlir.importers.graph.refusals import refuse_if
 from itc_mlir.importers.graph.values import Operand, Value
@@ -17,13 +17,14 @@ from itc_mlir.transforms.values import made_by
 _UNARY_OPS = "Ceil Cos Erf Exp Expm1 Floor Log Log1p Mish Neg Relu Round Sigmoid Sin Sqrt Tanh Abs"
 _UNARY: dict[str, Callable[[Value], Value]] = {
     **{name: getattr(maths, name.lower()) for name in ("Acos", "Acosh", "Asin", "Asinh", "Atan")},
-    **{name: getattr(maths, name.lower()) for name in ("Atanh", "Cosh", "Sign", "Sinh", "Tan")},
+    **{name: getattr(maths, name.lower()) for name in ("Atanh", "Cosh", "Sinh", "Tan")},
     "BitwiseNot": Value.__invert__,
     "HardSwish": maths.hardswish,
     "Identity": lambda x: x,
     "IsNaN": Value.is_nan,
     "Not": Value.__invert__,
     "Reciprocal": lambda x: 1 / x,
+    "Sign": lambda x: x.where(x.is_nan(), maths.sign(x)) if x.is_float else maths.sign(x),
     "Softplus": lambda x: x.maximum(0) + maths.log1p(maths.exp(-abs(x))),
 }
 _COMBINING: dict[str, Callable[[Value, Value], Value]] = {
@@ -144,6 +145,14 @@ def dropout(
 @converts("Cast")
 def cast(node: Node, x: Value, *, to: int, _saturate: int = 1, _round_mode: str = "") -> Value:
     return x.cast(dtype_for(to))
+
+
+@converts("BitCast")
+def bit_cast(node: Node, x: Value, *, to: int) -> Value:
+    dtype = dtype_for(to)
+    if not x.is_float and dtype not in FLOATS and dtype.itemsize == x.dtype.itemsize:
+        return x.cast(dtype)
+    return x.apply(itc.BitcastOp, dtype)
 
 
 @converts("CastLike")

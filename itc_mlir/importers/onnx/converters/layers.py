@@ -14,7 +14,7 @@ from itc_mlir.importers.graph.norms import (
 )
 from itc_mlir.importers.graph.refusals import refuse_if
 from itc_mlir.importers.graph.values import Value
-from itc_mlir.importers.onnx.registry import Node, converts
+from itc_mlir.importers.onnx.registry import MICROSOFT, Node, converts
 from itc_mlir.importers.onnx.shapes import axis_within, broadcast_together, with_shape
 
 
@@ -94,13 +94,24 @@ def batch_norm(
     variance: Value,
     *,
     epsilon: float,
-    _momentum: float,
-) -> Value:
-    return x.with_rank(2).apply(
-        itc.BatchNormOp, *map(x.like, (mean, variance, scale, bias)), epsilon
-    )
+    momentum: float,
+    training_mode: int = 0,
+) -> list[Value]:
+    x, running = x.with_rank(2), list[Value]()
+    if training_mode:
+        own = [y.flatten() for y in mean_and_variance(x, [0, *range(2, x.rank)], correction=0)]
+        running = [
+            old * momentum + new * (1 - momentum)
+            for old, new in zip((mean, variance), own, strict=True)
+        ]
+        mean, variance = own
+    return [
+        x.apply(itc.BatchNormOp, *map(x.like, (mean, variance, scale, bias)), epsilon),
+        *running,
+    ]
 
 
+@converts("LayerNormalization SimplifiedLayerNormalization", MICROSOFT)
 @converts("LayerNormalization RMSNormalization")
 def layer_norm(
     node: Node,
@@ -108,14 +119,14 @@ def layer_norm(
     scale: Value,
     bias: Value | None = None,
     *,
-    axis: int,
-    epsilon: float,
-    _stash_type: int,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    _stash_type: int = 1,
 ) -> list[Value]:
     axes = range(axis_within(x.rank, axis), x.rank)
-    norm = itc.RmsNormOp if node.op == "RMSNormalization" else itc.LayerNormOp
+    norm = itc.LayerNormOp if node.op == "LayerNormalization" else itc.RmsNormOp
     y = normalized_rows(x, norm, len(axes), scale, bias, epsilon)
-    if not any(node.outputs[1:]):
+    if not any(node.outputs[1:]) or norm is itc.RmsNormOp:
         return [y]
     mean, variance = mean_and_variance(x, axes, correction=0)
     return [y, mean, (variance + epsilon).apply(itc.RsqrtOp)]
@@ -149,3 +160,20 @@ def local_response_norm(
     squares = (x * x).pad(1, (size - 1) // 2, size // 2)
     total = reduce(Value.__add__, (squares.narrow(1, tap, x.shape[1]) for tap in range(size)))
     return x * (total * (alpha / size) + bias).pow(-beta)
+
+
+@converts("Det")
+def determinant(node: Node, x: Value) -> Value:
+    """By Gaussian elimination, with the largest entry of each column as its pivot."""
+    *batch, size, _ = x.shape
+    result = x.like(1).broadcast([*batch, 1, 1])
+    for rest in range(size, 0, -1):
+        best = node.builder.add(itc.ArgReduceOp, "max", abs(x.narrow(-1, 0, 1)), x.rank - 2)
+        best = best.reshape([*batch, 1, 1])
+        is_best = x.positions(-2).eq(best)
+        row = x.where(is_best, 0).reduce("sum", [-2])
+        pivot, others = row.narrow(-1, 0, 1), x.narrow(-2, 0, 1).where(is_best, x)
+        result = result * pivot.where(best.eq(0), -pivot)
+        x = others - others.narrow(-1, 0, 1) / pivot.where(pivot.ne(0), 1) * row
+        x = x.narrow(-2, 1, rest - 1).narrow(-1, 1, rest - 1)
+    return result.reshape(batch)

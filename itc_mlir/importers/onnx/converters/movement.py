@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from itertools import accumulate
 from math import ceil, prod
+from typing import Any
 
 import numpy as np
+from xdsl.ir import SSAValue
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.itc.base import with_extent
 from itc_mlir.dialects.types import F32, F64, I64, Array
+from itc_mlir.importers.graph.control import counted, require
+from itc_mlir.importers.graph.indexing import checked
 from itc_mlir.importers.graph.movement import extended, flipped, padded, tiled, triangular
 from itc_mlir.importers.graph.refusals import refuse_if
 from itc_mlir.importers.graph.values import Operand, Value, concat
@@ -19,11 +23,14 @@ from itc_mlir.importers.onnx.shapes import (
     axes_within,
     axis_within,
     broadcast_together,
+    extents,
     floats,
     ints,
+    known_sizes,
     with_shape,
 )
-from itc_mlir.support.sizes import greatest, is_fixed, least
+from itc_mlir.support.sizes import Dim, depends_on_data, greatest, is_fixed, least, may_be_empty
+from itc_mlir.transforms.values import either_order, made_by, uniform_value
 
 _PAD_MODES = {"edge": "replicate", "reflect": "reflect", "wrap": "circular"}
 _LONGEST_STORED_RANGE = 1 << 16
@@ -48,7 +55,7 @@ def constant(
 @converts("ConstantOfShape")
 def constant_of_shape(node: Node, shape: Value, *, value: Array | None = None) -> Value:
     fill = np.zeros((), F32) if value is None else value.reshape(())
-    return widened(constant(node, value=fill)).broadcast(ints(shape, "shape"))
+    return widened(constant(node, value=fill)).broadcast(extents(shape))
 
 
 @converts("EyeLike")
@@ -64,7 +71,7 @@ def range_(node: Node, start: Value, limit: Value, delta: Value) -> Value:
         count = max(span, 0)
     else:
         steps = (limit.cast(F64) - start) / delta
-        count = greatest(ints(steps.apply(itc.CeilOp), "length")[0], 0)
+        (count,) = extents(steps.apply(itc.CeilOp).maximum(0))
     is_long = is_fixed(count) and count > _LONGEST_STORED_RANGE
     steps = node.builder.add(itc.ArangeOp, (count,)) if is_long else node.builder.arange(count)
     return start.like(steps) * delta.reshape(()) + start.reshape(())
@@ -82,13 +89,30 @@ def size(node: Node, x: Value) -> Value:
 
 @converts("Reshape")
 def reshape(node: Node, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
-    wanted = enumerate(ints(shape, "shape"))
-    extents = [x.shape[axis] if n == 0 and not allowzero else n for axis, n in wanted]
-    if -1 in extents:
-        extents[extents.index(-1)] = x.size // -prod(extents)
-    if x.size != prod(extents):
-        x = with_shape(x.flatten(), (prod(extents),))
-    return x.reshape(extents)
+    sizes = known_sizes(shape)
+    sizes = [x.shape[axis] if n == 0 and not allowzero else n for axis, n in enumerate(sizes)]
+    if unknown := [axis for axis, n in enumerate(sizes) if n is None]:
+        # The run has to tell what a 0 or a -1 among them stands for.
+        own = as_tensor(node.builder, [*x.shape, *[0] * len(sizes)][: len(sizes)])
+        asked = shape if allowzero else shape.where(shape.ne(0), own)
+        rest = asked.like(x.size) / abs(asked.reduce("prod", [0])).maximum(1)
+        for axis in unknown:
+            (sizes[axis],) = extents(asked.where(asked.ne(-1), rest).narrow(0, axis, 1))
+    if -1 in sizes:
+        sizes[sizes.index(-1)] = _quotient(x, -prod(sizes))
+    if x.size != prod(sizes):
+        x = with_shape(x.flatten(), (prod(sizes),))
+    return x.reshape(sizes)
+
+
+def _quotient(x: Value, divisor: Dim) -> Dim:
+    """A divisor from the data may be 0, and then so is the size."""
+    quotient = x.size // divisor
+    return (
+        quotient
+        if quotient * divisor == x.size or not may_be_empty(divisor)
+        else x.size // greatest(divisor, 1)
+    )
 
 
 @converts("Flatten")
@@ -124,14 +148,21 @@ def transpose(node: Node, x: Value, *, perm: Sequence[int] | None = None) -> Val
 
 @converts("Expand")
 def expand(node: Node, x: Value, shape: Value) -> Value:
-    x, other = broadcast_together(x, x.like(0).broadcast(ints(shape, "shape")))
+    sizes = extents(shape)
+    for axis in range(-min(x.rank, len(sizes)), 0):
+        if x.shape[axis] not in (1, sizes[axis]) and depends_on_data(sizes[axis]):
+            size, sizes[axis] = node.builder.value(sizes[axis], I64), 1
+            require(
+                size.eq(1) | size.eq(x.shape[axis]), "a tensor does not fit the shape to expand to"
+            )
+    x, other = broadcast_together(x, x.like(0).broadcast(sizes))
     pairs = zip(x.with_rank(other.rank).shape, other.with_rank(x.rank).shape, strict=True)
     return x.broadcast(b if a == 1 else a for a, b in pairs)
 
 
 @converts("Tile")
 def tile(node: Node, x: Value, repeats: Value) -> Value:
-    return tiled(x, ints(repeats, "repeats"))
+    return tiled(x, extents(repeats))
 
 
 @converts("Concat")
@@ -146,7 +177,9 @@ def split_(
 ) -> list[Value]:
     extent, count = x.shape[axis := axis_within(x.rank, axis)], len(node.outputs)
     each = -(-extent // count)
-    sizes = ints(split, "sizes") if split else [*[each] * (count - 1), extent - each * (count - 1)]
+    sizes = (
+        extents(split, extent) if split else [*[each] * (count - 1), extent - each * (count - 1)]
+    )
     x = with_shape(x, with_extent(x.shape, axis, sum(sizes)))
     return [x.narrow(axis, at, n) for at, n in zip(accumulate([0, *sizes]), sizes, strict=False)]
 
@@ -160,14 +193,57 @@ def slice_(
     axes: Ints | None = None,
     steps: Ints | None = None,
 ) -> Value:
-    firsts, lasts = ints(starts, "starts"), ints(ends, "ends")
+    firsts, lasts = (
+        known_sizes(n) if isinstance(n, Value) else ints(n, "") for n in (starts, ends)
+    )
     chosen = range(len(firsts)) if axes is None else axes_within(x.rank, axes)
     strides = [1] * len(firsts) if steps is None else ints(steps, "steps")
-    for axis, start, end, step in zip(chosen, firsts, lasts, strides, strict=True):
-        if step < 0:
-            x, start, end = flipped(x, [axis]), -1 - start, -1 - end
-        x = x.slice(axis, start, end, abs(step))
+    for n, (axis, start, end, step) in enumerate(zip(chosen, firsts, lasts, strides, strict=True)):
+        refuse_if(not step, "its step is 0")
+        is_known = start is not None and end is not None
+        if is_known and _has_known_signs(x, start, end):
+            if step < 0:
+                # A backward slice whose start is before the axis begins at element 0.
+                start = greatest(start, -x.shape[axis]) if is_fixed(start, x.shape[axis]) else start
+                x, start, end = flipped(x, [axis]), -1 - start, -1 - end
+            x = x.slice(axis, start, end, abs(step))
+        elif not is_known and step == 1 and len(firsts) == 1 and _is_one_more(ends, starts):
+            x = x.gather(checked(starts.flatten(), x.shape[axis], wrap=True), axis)  # pyright: ignore[reportAttributeAccessIssue]
+        else:
+            bounds = (
+                node.builder.value(size if size is not None else given.narrow(0, n, 1), I64)  # pyright: ignore[reportAttributeAccessIssue]
+                for size, given in ((start, starts), (end, ends))
+            )
+            x = _sliced_at_run_time(x, axis, *(bound.reshape(()) for bound in bounds), step=step)
     return x
+
+
+def _has_known_signs(x: Value, *bounds: Dim) -> bool:
+    symbols = x.builder.symbols
+    return all(
+        not symbols.needs_proof(n) or symbols.data.proves(n) or symbols.data.proves(-n - 1)
+        for n in bounds
+    )
+
+
+def _is_one_more(ends: Any, starts: Any) -> bool:
+    """A loop takes one frame by its counter. The size of that slice need not come from the data."""
+
+    def source(value: SSAValue) -> SSAValue:
+        return source(op.input) if (op := made_by(value, itc.ReshapeOp)) else value
+
+    add = made_by(source(ends.ssa), itc.AddOp)
+    pairs = either_order(add) if add else []
+    return any(source(a) is source(starts.ssa) and uniform_value(source(b)) == 1 for a, b in pairs)
+
+
+def _sliced_at_run_time(x: Value, axis: int, *bounds: Value, step: int) -> Value:
+    extent, back = x.shape[axis], int(step < 0)
+    start, end = ((n + extent).where(n < 0, n).minimum(extent - back) for n in bounds)
+    start, end = start.maximum(0), end.maximum(-back)
+    count = ((start - end if back else end - start).maximum(0) + (abs(step) - 1)) / abs(step)
+    positions = x.builder.arange(counted(count.minimum(extent), -(-extent // abs(step))))
+    return x.gather(positions * step + start, axis)
 
 
 @converts("Pad")
@@ -180,10 +256,14 @@ def pad(
     *,
     mode: str,
 ) -> Value:
-    chosen, widths = (
-        range(x.rank) if axes is None else axes_within(x.rank, axes),
-        ints(pads, "pads"),
-    )
+    chosen = range(x.rank) if axes is None else axes_within(x.rank, axes)
+    widths = known_sizes(pads) if isinstance(pads, Value) else ints(pads, "pads")
+    for number in (n for n, width in enumerate(widths) if width is None):
+        # A negative width crops, which can be done first.
+        width, axis = pads.narrow(0, number, 1).reshape(()), chosen[number % len(chosen)]  # pyright: ignore[reportAttributeAccessIssue]
+        cut = counted((-width).maximum(0), x.shape[axis])
+        x = x.narrow(axis, cut if number < len(chosen) else 0, x.shape[axis] - cut)
+        widths[number] = counted(width.maximum(0), None)
     before, after = [0] * x.rank, [0] * x.rank
     sides = widths[: len(chosen)], widths[len(chosen) :]
     for axis, low, high in zip(chosen, *sides, strict=True):

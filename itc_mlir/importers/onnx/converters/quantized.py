@@ -19,11 +19,11 @@ from itc_mlir.importers.onnx.converters import (
     reductions,
     windows,
 )
-from itc_mlir.importers.onnx.registry import Node, converts, dtype_for
+from itc_mlir.importers.onnx.registry import MICROSOFT, Node, converts, dtype_for
 from itc_mlir.importers.onnx.shapes import axis_within
 from itc_mlir.transforms.quantization.integers import integer_sums
 
-_MICROSOFT = "com.microsoft."
+_MICROSOFT = f"{MICROSOFT}."
 _Ints = Sequence[int]
 
 

@@ -14,11 +14,12 @@ from itc_mlir.importers.graph.indexing import indexed
 from itc_mlir.importers.graph.refusals import refuse_if
 from itc_mlir.importers.graph.resizing import interpolated, nearest, tap_weights
 from itc_mlir.importers.graph.values import GraphBuilder, Value
+from itc_mlir.importers.onnx import shapes
 from itc_mlir.importers.onnx.registry import Node, converts
 from itc_mlir.importers.onnx.shapes import (
     axes_within,
     floats,
-    ints,
+    intended_fraction,
     scaled_size,
     with_shape,
 )
@@ -77,7 +78,12 @@ def resize(
             is_outside = is_outside | beyond if is_outside else beyond
         if mode == "nearest":
             rounding = nearest_mode or ("ceil" if (factor or 1) < 1 else "floor")
-            x = nearest(x, axis, _ROUNDINGS[rounding](source))
+            exact = _exact_sources(
+                node.builder, extent, size, factor, coordinate_transformation_mode
+            )
+            x = nearest(
+                x, axis, _rounded(rounding, *exact) if exact else _ROUNDINGS[rounding](source)
+            )
             continue
         whole, scale = (
             source.apply(itc.FloorOp),
@@ -95,12 +101,47 @@ def resize(
     return x.where(~is_outside, extrapolation_value) if is_outside else x
 
 
+def _exact_sources(
+    builder: GraphBuilder, extent: Dim, size: Dim, factor: float | None, mode: str
+) -> tuple[Value, Value] | None:
+    """`_sources` as a numerator and a denominator, since floats would decide a tie by chance."""
+    up, down = (size, extent) if factor is None else intended_fraction(factor).as_integer_ratio()
+    at, up, down, before, after = (
+        builder.value(n, I64) for n in (builder.arange(size), up, down, extent, size)
+    )
+    centred = (at * 2 + 1) * down - up
+    match mode:
+        case "asymmetric":
+            return at * down, up
+        case "half_pixel":
+            return centred, up * 2
+        case "pytorch_half_pixel":
+            return centred.where(after > 1, 0), up * 2
+        case "tf_half_pixel_for_nn":
+            return centred + up, up * 2
+        case "half_pixel_symmetric":
+            return centred + before * up - after * down, up * 2
+        case "align_corners":
+            return at * (before - 1), (after - 1).maximum(1)
+    return None
+
+
+def _rounded(rounding: str, top: Value, bottom: Value) -> Value:
+    """Division rounds a negative result up, which is clamped to the first element anyway."""
+    bottom = bottom.maximum(1)
+    added = {"floor": 0, "ceil": bottom * 2 - 1, "round_prefer_floor": bottom - 1}.get(
+        rounding, bottom
+    )
+    refuse_if(rounding not in _ROUNDINGS, f"the nearest mode {rounding} is unknown")
+    return (top * 2 + added) / (bottom * 2)
+
+
 def _targets(
     extents: Sequence[Dim], scales: Any, sizes: Value | None, policy: str
 ) -> list[tuple[Dim, float | None]]:
     """Each axis's new size, and its scale unless that is the ratio of the sizes."""
     if sizes and sizes.size:
-        wanted = ints(sizes, "sizes")
+        wanted = shapes.extents(sizes)
         if policy == "stretch":
             return [(size, None) for size in wanted]
         factor = (min if policy == "not_larger" else max)(map(operator.truediv, wanted, extents))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from math import inf, prod
 from operator import add, mul, sub
 
@@ -11,11 +12,13 @@ from itc_mlir.dialects.itc.window import Window
 from itc_mlir.dialects.types import Shape, integer_range
 from itc_mlir.importers.graph import maths
 from itc_mlir.importers.graph.convolution import transposed_conv
+from itc_mlir.importers.graph.indexing import coordinates, scatter_rows
+from itc_mlir.importers.graph.movement import padded
 from itc_mlir.importers.graph.pooling import average_pool, positions_in_windows
 from itc_mlir.importers.graph.refusals import refuse_if
 from itc_mlir.importers.graph.values import Operand, Value
 from itc_mlir.importers.onnx.registry import Node, converts
-from itc_mlir.importers.onnx.shapes import with_shape
+from itc_mlir.importers.onnx.shapes import ints, with_shape
 from itc_mlir.support.sizes import NeedsFixedSize, greatest, is_fixed, symbols_in
 
 _Ints = Sequence[int]
@@ -158,9 +161,13 @@ def pool(
     y = x.apply(itc.MaxPoolOp, window)
     if not node.wants(1):
         return [y]
-    refuse_if(storage_order, "its indices are in column-major order")
+    at = positions_in_windows(x, window, y.shape)
+    if storage_order:
+        space = x.shape[2:]
+        places = coordinates(at, x.like(0).broadcast(space))
+        at = reduce(add, (place * prod(space[:axis]) for axis, place in enumerate(places)))
     planes = node.builder.arange(prod(x.shape[:2])).reshape([*x.shape[:2], *[1] * (x.rank - 2)])
-    return [y, positions_in_windows(x, window, y.shape) + planes * prod(x.shape[2:])]
+    return [y, at + planes * prod(x.shape[2:])]
 
 
 @converts("GlobalAveragePool GlobalMaxPool GlobalLpPool")
@@ -168,3 +175,30 @@ def global_pool(node: Node, x: Value, *, p: int = 2) -> Value:
     if node.op == "GlobalLpPool":
         return maths.power(maths.power(abs(x), p).reduce("sum", range(2, x.rank)), 1 / p)
     return x.reduce("max" if "Max" in node.op else "mean", range(2, x.rank))
+
+
+@converts("Col2Im")
+def columns_to_image(
+    node: Node,
+    x: Value,
+    image: Value,
+    block: Value,
+    *,
+    strides: _Ints = (),
+    dilations: _Ints = (),
+    pads: _Ints = (),
+) -> Value:
+    space, window = ints(image, "shape"), _window(ints(block, "block"), strides, dilations, pads)
+    whole = [*map(sum, zip(window.pad_before, space, window.pad_after, strict=True))]
+    rank, planes = len(space), (x.shape[0], x.shape[1] // prod(window.size))
+    grid, places = (*window.size, *window.output_size(tuple(space))), node.builder.constant(0)
+    for axis, extent in enumerate(whole):
+        taps, starts = (
+            node.builder.arange(grid[n]).along(n, 2 * rank) for n in (axis, rank + axis)
+        )
+        places = places * extent + taps * window.dilation[axis] + starts * window.stride[axis]
+    x = with_shape(x, (*x.shape[:2], prod(grid[rank:])))
+    updates = x.reshape([prod(planes), prod(grid)]).transpose([1, 0])
+    sums = scatter_rows(x.like(0).broadcast([prod(whole), prod(planes)]), places, updates, "sum")
+    before, after = ([0, 0, *(-n for n in side)] for side in (window.pad_before, window.pad_after))
+    return padded(sums.transpose([1, 0]).reshape([*planes, *whole]), before, after, 0)

@@ -101,3 +101,8 @@ def _compare(op: itc.CompareOp, lhs: Array, rhs: Array) -> Array:
 @semantics.register
 def _cast(op: itc.CastOp, x: Array) -> Array:
     return convert(x, dtype_of(op.result))
+
+
+@semantics.register
+def _bitcast(op: itc.BitcastOp, x: Array) -> Array:
+    return x.view(dtype_of(op.result))

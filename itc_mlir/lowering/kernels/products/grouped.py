@@ -37,6 +37,7 @@ from itc_mlir.support.targets import CACHE_LINE
 
 _SUM = Combiner("sum", I32)
 _MOST_VECTORS = 4
+_MOST_NIBBLE_PRODUCTS = 32
 _WORDS_PER_LINE = CACHE_LINE // I32.itemsize
 _WORDS_AHEAD = 2048
 """Enough lines on their way to hide the latency of memory."""
@@ -205,17 +206,29 @@ class _Task:
                 total *= weights.load(k, weights.zero_points, vector, group).to(I32)
             return total + weights.load(k, weights.sums, vector, group) if weights.sums else total
 
-        starts = [[start(top + row, vector) for vector in vectors] for row in range(rows)]
+        def starts() -> list[list[Element]]:
+            return [[start(top + row, vector) for vector in vectors] for row in range(rows)]
+
+        # A short group of nibbles cannot overflow 16 bits, so its sums are widened only once.
+        in_halves = weights.dot == "u8-small" and self.size <= _MOST_NIBBLE_PRODUCTS
+        dot, zeros = (
+            "u8-halves" if in_halves else weights.dot,
+            [k.splat(0, I32, self.lanes)] * len(vectors),
+        )
         depth = I32.itemsize // self.inputs.dtype.itemsize
-        sums, steps = Accumulators(k, starts), self.size // depth
-        for step in k.unrolled(steps, 32 // depth if rows == 1 else 8 // depth):
+        sums, steps = Accumulators(k, [zeros] * rows if in_halves else starts()), self.size // depth
+        for step in k.unrolled(steps, 32 // depth if rows == 1 or in_halves else 8 // depth):
             loaded = [weights.factor(k, vector, group * steps + step) for vector in vectors]
             for row in range(rows):
                 x = k.load(self.inputs, top + row, group, step * depth, lanes=depth)
                 word = k.lane(k.reinterpret(x, I32), 0)
-                sums.multiply_add(
-                    row, word, loaded, lambda x, w, total: k.dot(weights.dot, total, w, x)
-                )
+                sums.multiply_add(row, word, loaded, lambda x, w, total: k.dot(dot, total, w, x))
+        ones = k.constant(0x00010001, I32)
+        for row, firsts in enumerate(starts() if in_halves else ()):
+            sums[row] = [
+                k.dot("i16", first, half, ones)
+                for first, half in zip(firsts, sums[row], strict=True)
+            ]
         return sums
 
     def _prefetch(self, vectors: list[Position], top: Position, group: Position) -> None:
