@@ -1,4 +1,4 @@
-"""Blockwise attention with an online softmax, so that the scores stay in the CPU cache.
+"""Attention on one block of keys at a time, so that the scores stay in the CPU cache.
 
 Scores are stored as `[keys, queries]` and vectorized over queries. Softmax then needs no cross-lane
 reduction, and keys are only broadcast, so they need no repacking after their projection.
@@ -17,6 +17,7 @@ from itc_mlir.dialects.types import F32, dtype_of, shape_of
 from itc_mlir.lowering.kernels.attention.dense import Operands, StagedHead
 from itc_mlir.lowering.kernels.attention.keys import KEY_BLOCK, TALLEST_TILE, KeyBlock
 from itc_mlir.lowering.kernels.attention.paged import Pages, is_paged, paged_blocks
+from itc_mlir.lowering.kernels.attention.softmax import merged, merged_peak, normalizer, shift_for
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, Span, View
 from itc_mlir.lowering.kernels.builder.approximations import exp_of_nonpositive
 from itc_mlir.lowering.kernels.builder.index import ceil_div, round_up
@@ -94,7 +95,7 @@ def _attend(
     epilogue: Expression,
     output: View,
 ) -> None:
-    k.contract = True
+    k.contract = isinstance(given, Operands)  # Over a cache, the token's kernel must round alike.
     (heads, queries, depth), (n, head, part) = given.query.shape[-3:], k.task
     key_head, lanes = head // (heads // given.value.shape[-3]), k.target.lanes
     if isinstance(given, Pages):
@@ -108,6 +109,7 @@ def _attend(
         scores=k.scratch([KEY_BLOCK, size], F32),
         weighted=k.scratch([size, width], F32),
         factors=k.scratch([size], F32),
+        gains=k.scratch([size], F32),
     )
     # Where their number varies, the last query is repeated to fill its vector.
     padded = queries if is_fixed(queries) else round_up(queries, lanes)
@@ -137,10 +139,12 @@ class _Scratch:
     """The weighted sum of the values so far."""
     factors: View
     """What each query's weighted sum must be multiplied by next."""
+    gains: View
+    """The same for the weighted sum of the latest block."""
 
 
 class _QueryBlock:
-    """The online softmax state of a few vectors of queries from one head."""
+    """The softmax state of a few vectors of queries from one head."""
 
     def __init__(
         self,
@@ -170,18 +174,17 @@ class _QueryBlock:
             for at, lanes in vector_widths(self.scratch.weighted.shape[1], self.lanes):
                 k.store(k.constant(0, F32), self.scratch.weighted, row, at, lanes=lanes)
         for block in blocks:
-            before = [peak.value for peak in self.peaks]
-            self._score(block)
-            self._exponentiate(before, block.count)
+            self._exponentiate(self._score(block), block.count)
             self._weigh(block.values, block.count)
         is_strict = isinstance(self.op, itc.AttentionOp) and self.op.nan_if_blind is not None
         if_blind = nan if is_strict else 0
         for at, total in zip(self.vectors, self.sums, strict=True):
-            factor = k.select(k.compare("eq", total.value, 0), if_blind, 1 / total.value)
-            k.store(factor, self.scratch.factors, at)
+            k.store(normalizer(k, total.value, if_blind), self.scratch.factors, at)
 
-    def _score(self, block: KeyBlock) -> None:
+    def _score(self, block: KeyBlock) -> list[Element]:
+        """Gives the peaks."""
         k, scratch, keys = self.k, self.scratch, block.keys
+        peaks = [k.variable(k.splat(-inf, F32, self.lanes)) for _ in self.vectors]
         height = min(most_rows(k.target, len(self.vectors)), TALLEST_TILE)
         for top in k.loop(0, block.count, height, usually=KEY_BLOCK // height):
             totals = Accumulators(k, [[self.zero] * len(self.vectors)] * height)
@@ -192,28 +195,29 @@ class _QueryBlock:
                 for row in range(height):
                     totals.multiply_add(row, k.load(keys, top + row, feature), queries)
             for row in range(height):
-                for score, at, peak in zip(totals[row], self.vectors, self.peaks, strict=True):
+                for score, at, peak in zip(totals[row], self.vectors, peaks, strict=True):
                     masked = block.masked(capped(self.op, score), top + row, at)
                     k.store(masked, scratch.scores, top + row, at)
                     peak.value = k.larger(masked, peak.value)
+        return [peak.value for peak in peaks]
 
-    def _exponentiate(self, peaks_before: list[Element], count: Position) -> None:
-        k, scores = self.k, self.scratch.scores
-        # Until a query has seen a key its peak is -inf, and subtracting that would give NaN.
-        shifts = [k.select(k.compare("eq", p.value, -inf), 0, p.value) for p in self.peaks]
-        columns = [*zip(self.vectors, shifts, self.sums, strict=True)]
-        for (at, shift, total), before in zip(columns, peaks_before, strict=True):
-            decay = exp_of_nonpositive(before - shift)
-            k.store(decay, self.scratch.factors, at)
-            total.value *= decay
+    def _exponentiate(self, peaks: list[Element], count: Position) -> None:
+        k, scores, shifts = self.k, self.scratch.scores, [shift_for(self.k, x) for x in peaks]
+        sums = [k.variable(self.zero) for _ in self.vectors]
+        columns = [*zip(self.vectors, sums, strict=True)]
         width = len(columns) * self.lanes
         for first, keys in k.tiles(count, 2):
             rows = [k.load(scores, first + key, 0, lanes=width) for key in range(keys)]
             weights = exp_of_nonpositive(k.concat(rows) - k.concat(shifts * keys))
-            for number, (key, (at, _, total)) in enumerate(product(range(keys), columns)):
+            for number, (key, (at, total)) in enumerate(product(range(keys), columns)):
                 weight = k.take(weights, self.lanes, number * self.lanes)
                 k.store(weight, scores, first + key, at)
                 total.value += weight
+        for (at, own), new, peak, total in zip(columns, peaks, self.peaks, self.sums, strict=True):
+            peak.value, decay, gain = merged_peak(k, peak.value, new)
+            total.value = merged(k, total.value, decay, own.value, gain)
+            k.store(decay, self.scratch.factors, at)
+            k.store(gain, self.scratch.gains, at)
 
     def _weigh(self, values: View, keys: Position) -> None:
         k, scratch, features = self.k, self.scratch, values.shape[1]
@@ -221,17 +225,13 @@ class _QueryBlock:
         for feature, count in k.tiles(features, width * self.lanes):
             vectors = [(feature + at, lanes) for at, lanes in vector_widths(count, self.lanes)]
             for top, rows in k.tiles(self.count, height, Span(0, self.real)):
-                decayed = [
-                    [
-                        k.load(scratch.weighted, top + row, at, lanes=lanes)
-                        * k.load(scratch.factors, top + row)
-                        for at, lanes in vectors
-                    ]
-                    for row in range(rows)
-                ]
-                totals = Accumulators(k, decayed)
+                totals = Accumulators(k, [[k.splat(0, F32, n) for _, n in vectors]] * rows)
                 for key in k.loop(keys, usually=values.shape[0]):
                     loaded = [k.load(values, key, at, lanes=lanes) for at, lanes in vectors]
                     for row in range(rows):
                         totals.multiply_add(row, k.load(scratch.scores, key, top + row), loaded)
-                totals.store(scratch.weighted.sliced((top, feature), (rows, count)))
+                for row in range(rows):
+                    decay, gain = (k.load(x, top + row) for x in (scratch.factors, scratch.gains))
+                    for (at, lanes), own in zip(vectors, totals[row], strict=True):
+                        old = k.load(scratch.weighted, top + row, at, lanes=lanes)
+                        k.store(merged(k, old, decay, own, gain), scratch.weighted, top + row, at)

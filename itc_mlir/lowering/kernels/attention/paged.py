@@ -74,8 +74,10 @@ def paged_blocks(
         return k.select((since <= column) & (until > column), score, -inf)
 
     end = k.position(high.value)
-    for first in k.loop(k.position(low.value), end, KEY_BLOCK, usually=2):
-        used = k.least(KEY_BLOCK, end - first)
+    # Blocks begin at the same columns whatever the queries are, so that each sums its keys alike.
+    for top in k.loop(k.position(low.value) // KEY_BLOCK * KEY_BLOCK, end, KEY_BLOCK, usually=2):
+        first = k.position(k.maximum(k.number(top), low.value))
+        used = k.least(top + KEY_BLOCK, end) - first
         for key in k.loop(used):
             slot = k.position(pages.slot(k, 0, first + key))
             for cache, staged in ((pages.key, keys), (pages.value, values)):

@@ -1,40 +1,34 @@
 """Paged attention for each token by itself, as in decoding, which reads its keys once.
 
-It is vectorized over features, and query heads that share a key head share each load. The keys are
-split among tasks, since there may be fewer key heads than threads. A second kernel combines the
-partial results.
+Query heads that share a key head share each load. Blocks of keys are split among tasks, since there
+may be fewer key heads than threads. A second kernel merges the blocks.
 """
 
 from dataclasses import dataclass
-from itertools import product
-from math import gcd, inf
+from math import inf
 
 from xdsl.ir import Operation
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import F32, I32, I64, shape_of
+from itc_mlir.lowering.kernels.attention.keys import KEY_BLOCK
 from itc_mlir.lowering.kernels.attention.paged import Pages
+from itc_mlir.lowering.kernels.attention.softmax import merged, merged_peak, normalizer, shift_for
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
 from itc_mlir.lowering.kernels.builder.approximations import exp_of_nonpositive
 from itc_mlir.lowering.kernels.builder.index import ceil_div, round_up
 from itc_mlir.lowering.kernels.expression import Expression, allocate_output, members_of
 from itc_mlir.lowering.kernels.planner import KernelPlanner
-from itc_mlir.lowering.kernels.products.tiles import (
-    Accumulators,
-    best_tile,
-    most_rows,
-    vector_widths,
-)
+from itc_mlir.lowering.kernels.products.tiles import Accumulators, best_tile, vector_widths
 from itc_mlir.lowering.linalg.cache import capped
-from itc_mlir.lowering.scalar import Element
 from itc_mlir.support.targets import CACHE_LINE
 
 _KEYS_AHEAD = 32
 
 
 @dataclass(frozen=True)
-class _Parts:
-    """Softmax over a share of the keys, not yet normalized. Each is `[part, token, head, ...]`."""
+class _Blocks:
+    """Softmax over each block of keys, not yet normalized. Each is `[token, head, block, ...]`."""
 
     weighted: View
     peaks: View
@@ -44,21 +38,21 @@ class _Parts:
 def lower_token_attention(planner: KernelPlanner, op: Operation) -> None:
     pages, shape = Pages.of(planner, members_of(op)[0]), shape_of(op.results[0])
     (_, heads, tokens, width), key_heads = shape, pages.key.shape[0]
-    count = planner.threads // gcd(planner.threads, key_heads) if tokens == 1 else 1
+    shares, count = planner.threads if tokens == 1 else key_heads, pages.table.shape[1]
     # A head's peak and sum follow its vectors, so that they cross between cores together.
-    memory = View.allocate((count, tokens, heads, round_up(width + 2, planner.target.lanes)), F32)
-    parts = _Parts(
-        *(memory.narrowed(3, *span) for span in ((0, width), (width, 1), (width + 1, 1)))
-    )
-    planner.launch("token_attention", (count, tokens, key_heads), _attend, pages, parts)
+    row = round_up(width + 2, planner.target.lanes)
+    memory = View.allocate((tokens, heads, ceil_div(count, KEY_BLOCK), row), F32)
+    spans = (0, width), (width, 1), (width + 1, 1)
+    blocks = _Blocks(*(memory.narrowed(3, *span) for span in spans))
+    planner.launch("token_attention", (shares, tokens), _attend, pages, shares, blocks)
     epilogue = Expression.epilogue(planner, op)
     output = allocate_output(planner, op, (0, 1, 2, 3), shape)
-    planner.launch("join_attention", (tokens,), _join, parts, epilogue, output)
+    planner.launch("join_attention", (tokens,), _join, pages, blocks, epilogue, output)
 
 
 @dataclass(frozen=True)
 class _Rows:
-    """A task's keys or values, in the order of its sequence."""
+    """A block's keys or values, and the few that follow."""
 
     cache: View
     slots: View
@@ -67,38 +61,55 @@ class _Rows:
         return self.cache[k.position(k.load(self.slots, number))]
 
 
-def _attend(k: KernelBuilder, pages: Pages, parts: _Parts) -> None:
-    k.contract = True
-    (part, token, key_head), shares = k.task, parts.weighted.shape[0]
-    group, most = pages.query.shape[0] // pages.key.shape[0], ceil_div(pages.table.shape[1], shares)
+def _attend(k: KernelBuilder, pages: Pages, shares: int, blocks: _Blocks) -> None:
+    (share, token), (key_heads, _, depth) = k.task, pages.key.shape
+    group, lanes = pages.query.shape[0] // key_heads, k.target.lanes
     sequence, first, stop = map(k.position, pages.span(k, token))
-    share = (stop - first + shares - 1) // shares
-    first = k.least(first + k.position(k.number(share) * k.number(part)), stop)
-    count = k.settled(k.least(share, stop - first))
-    slots = k.scratch([most], I64)
-    for key in k.loop(count):
-        k.store(pages.slot(k, sequence, first + key), slots, key)
-    keys, values = (_Rows(cache[key_head], slots) for cache in (pages.key, pages.value))
-    weighted, peaks, sums = (
-        view[part, token].narrowed(0, key_head * group, group)
-        for view in (parts.weighted, parts.peaks, parts.sums)
+    lowest = k.settled(first // KEY_BLOCK)
+    count = k.settled((stop + KEY_BLOCK - 1) // KEY_BLOCK - lowest)
+    # The blocks of all the key heads stand in one line, of which each task takes an even share.
+    begin, end = (
+        k.position(k.number(count * key_heads) * k.number(share + n)) // shares for n in (0, 1)
     )
-    scores = k.scratch([group, round_up(most, k.target.lanes)], F32)
-    queries = pages.query.permuted((1, 0, 2))[token].narrowed(0, key_head * group, group)
-    # The loops below prefetch only from `_KEYS_AHEAD` on, which a short sequence never reaches.
-    for rows in keys, values:
-        for key in k.loop(k.least(_KEYS_AHEAD, count)):
-            _prefetch_row(k, rows.at(k, key))
-    _score(k, pages.op, queries, keys, count, scores)
-    for head in k.loop(group):
-        for key in k.loop(count) if pages.bias else ():
-            assert pages.bias
-            bias = k.load(pages.bias, key_head * group + head, token, first + key)
-            k.store(k.load(scores, head, key) + bias, scores, head, key)
-        peak, total = _exponentiate(k, scores[head], count)
-        k.store(peak, peaks, head, 0)
-        k.store(total, sums, head, 0)
-    _weigh(k, scores, values, count, weighted)
+    slots = k.scratch([KEY_BLOCK + _KEYS_AHEAD + lanes], I64)
+    queries, scores = k.scratch([group, depth], F32), k.scratch([group, KEY_BLOCK], F32)
+    for key_head in k.loop(key_heads):
+        before = k.position(k.number(count) * k.number(key_head))
+        own = [k.position(k.maximum(k.number(n - before), 0)) for n in (begin, end)]
+        keys, values = (_Rows(cache[key_head], slots) for cache in (pages.key, pages.value))
+        for number in k.loop(own[0], k.least(own[1], count)):
+            top = k.settled((lowest + number) * KEY_BLOCK)
+            start = k.position(k.maximum(k.number(top), k.number(first)))
+            used = k.settled(k.least(top + KEY_BLOCK, stop) - start)
+            for key in k.loop(used + _KEYS_AHEAD + lanes):
+                k.store(pages.slot(k, sequence, k.least(start + key, stop - 1)), slots, key)
+            with k.when(k.compare("eq", k.number(number), k.number(own[0]))):
+                _begin_head(k, pages, token, key_head * group, queries)
+                for rows in keys, values:
+                    for key in k.loop(k.least(_KEYS_AHEAD, used)):
+                        _prefetch_row(k, rows.at(k, key))
+            weighted, peaks, sums = (
+                view[token].permuted((1, 0, 2))[lowest + number].narrowed(0, key_head * group, group)
+                for view in (blocks.weighted, blocks.peaks, blocks.sums)
+            )
+            _score(k, pages.op, queries, keys, used, scores)
+            for head in k.loop(group):
+                for key in k.loop(used) if pages.bias else ():
+                    assert pages.bias
+                    bias = k.load(pages.bias, key_head * group + head, token, start + key)
+                    k.store(k.load(scores, head, key) + bias, scores, head, key)
+                _exponentiate(k, scores[head], used, peaks[head])
+            _add_up(k, scores, used, sums)
+            _weigh(k, scores, values, used, weighted)
+
+
+def _begin_head(
+    k: KernelBuilder, pages: Pages, token: Position, first: Position, queries: View
+) -> None:
+    for head in k.loop(queries.shape[0]):
+        for at, lanes in vector_widths(queries.shape[1], k.target.lanes):
+            query = k.load(pages.query, first + head, token, at, lanes=lanes)
+            k.store(query * pages.op.scale.value.data, queries, head, at)
 
 
 def _score(
@@ -109,29 +120,22 @@ def _score(
     count: Position,
     scores: View,
 ) -> None:
-    """Take as many keys at a time as there are lanes, so that one tree adds up all their lanes."""
+    """Keys are transposed, so that each has a lane, and its sum keeps the order of the features."""
     lanes, (group, depth) = k.target.lanes, queries.shape
-    products = k.scratch([group, lanes, lanes], F32)
-    together = 2 if group <= most_rows(k.target, 2) else 1
-    for block in k.loop(0, count, lanes):
-        for first in k.loop(0, k.least(lanes, count - block), together):
-            numbers = [k.least(block + first + key, count - 1) for key in range(together)]
-            for number in numbers:
-                _prefetch_row(k, keys.at(k, k.least(number + _KEYS_AHEAD, count - 1)))
-            rows = [keys.at(k, number) for number in numbers]
-            totals = Accumulators(k, [[k.splat(0, F32, lanes)] * together] * group)
-            for at, width in vector_widths(depth, lanes):
-                loaded = [k.padded(k.load(row, at, lanes=width).to(F32), lanes) for row in rows]
-                for head in range(group):
-                    query = k.padded(k.load(queries, head, at, lanes=width), lanes)
-                    totals.multiply_add(head, query, loaded)
-            for head, key in product(range(group), range(together)):
-                k.store(totals[head][key], products, head, first + key, 0)
-        is_key = k.lane_numbers(lanes).to(I32) < k.number(count - block).to(I32)
-        for head in k.loop(group):
-            rows = [k.load(products, head, key, 0, lanes=lanes) for key in range(lanes)]
-            score = capped(op, _row_sums(k, rows) * op.scale.value.data)
-            k.store(k.select(is_key, score, -inf), scores, head, block)
+    for first in k.loop(0, count, lanes):
+        for key in range(lanes):
+            _prefetch_row(k, keys.at(k, first + key + _KEYS_AHEAD))
+        rows = [keys.at(k, first + key) for key in range(lanes)]
+        totals = [k.variable(k.splat(0, F32, lanes)) for _ in range(group)]
+        for at, width in k.tiles(depth, lanes):
+            read = (k.broadcast(k.load(row, at, lanes=width).to(F32), width) for row in rows)
+            columns = k.transposed([k.padded(part, lanes) for part in read])
+            for n, column in enumerate(columns[:width]):
+                for head, total in enumerate(totals):
+                    total.value = k.fma(k.load(queries, head, at + n), column, total.value)
+        is_key = k.lane_numbers(lanes).to(I32) < k.number(count - first).to(I32)
+        for head, total in enumerate(totals):
+            k.store(k.select(is_key, capped(op, total.value), -inf), scores, head, first)
 
 
 def _prefetch_row(k: KernelBuilder, row: View) -> None:
@@ -139,36 +143,24 @@ def _prefetch_row(k: KernelBuilder, row: View) -> None:
         k.prefetch(row, at)
 
 
-def _row_sums(k: KernelBuilder, rows: list[Element]) -> Element:
-    """A vector whose lane `i` is the sum of the lanes of `rows[i]`."""
-    lanes = len(rows)
-    while len(rows) > 1:
-        # Shuffles within each four lanes are cheaper, so they do the levels with the most rows.
-        span, unit = (4, 1) if 4 * len(rows) > lanes else (lanes, 4)
-        evens = [
-            side + start + at + lane
-            for start in range(0, lanes, span)
-            for side in (0, lanes)
-            for at in range(0, span, 2 * unit)
-            for lane in range(unit)
-        ]
-        odds = [pick + unit for pick in evens]
-        pairs = zip(rows[::2], rows[1::2], strict=True)
-        rows = [k.shuffle(a, b, evens) + k.shuffle(a, b, odds) for a, b in pairs]
-    return rows[0]
-
-
-def _exponentiate(k: KernelBuilder, scores: View, count: Position) -> tuple[Element, Element]:
+def _exponentiate(k: KernelBuilder, scores: View, count: Position, peak: View) -> None:
     lanes = k.target.lanes
-    peaks, sums = (k.variable(k.splat(start, F32, lanes)) for start in (-inf, 0))
+    peaks = k.variable(k.splat(-inf, F32, lanes))
     for at in k.loop(0, count, lanes):
         peaks.value = k.larger(k.load(scores, at, lanes=lanes), peaks.value)
-    peak = k.across_lanes(peaks.value, k.larger)
+    k.store(highest := k.across_lanes(peaks.value, k.larger), peak, 0)
+    shift = shift_for(k, highest)
     for at in k.loop(0, count, lanes):
-        weights = exp_of_nonpositive(k.load(scores, at, lanes=lanes) - peak)
-        k.store(weights, scores, at)
-        sums.value += weights
-    return peak, k.across_lanes(sums.value, Element.__add__)
+        k.store(exp_of_nonpositive(k.load(scores, at, lanes=lanes) - shift), scores, at)
+
+
+def _add_up(k: KernelBuilder, weights: View, count: Position, sums: View) -> None:
+    totals = [k.variable(k.constant(0, F32)) for _ in range(weights.shape[0])]
+    for key in k.loop(count):
+        for head, total in enumerate(totals):
+            total.value += k.load(weights, head, key)
+    for head, total in enumerate(totals):
+        k.store(total.value, sums, head, 0)
 
 
 def _weigh(k: KernelBuilder, weights: View, values: _Rows, count: Position, weighted: View) -> None:
@@ -179,10 +171,7 @@ def _weigh(k: KernelBuilder, weights: View, values: _Rows, count: Position, weig
         for top, rows in k.tiles(group, height):
             totals = Accumulators(k, [[k.splat(0, F32, n) for _, n in vectors]] * rows)
             for key in k.loop(count):
-                _prefetch_row(
-                    k,
-                    values.at(k, k.least(key + _KEYS_AHEAD, count - 1)).narrowed(0, feature, size),
-                )
+                _prefetch_row(k, values.at(k, key + _KEYS_AHEAD).narrowed(0, feature, size))
                 value = values.at(k, key)
                 loaded = [k.load(value, feature + at, lanes=n).to(F32) for at, n in vectors]
                 for row in range(rows):
@@ -190,19 +179,21 @@ def _weigh(k: KernelBuilder, weights: View, values: _Rows, count: Position, weig
             totals.store(weighted.sliced((top, feature), (rows, size)))
 
 
-def _join(k: KernelBuilder, parts: _Parts, epilogue: Expression, output: View) -> None:
-    k.contract = True
-    (count, _, heads, width), (n,) = parts.weighted.shape, k.task
+def _join(
+    k: KernelBuilder, pages: Pages, blocks: _Blocks, epilogue: Expression, output: View
+) -> None:
+    (_, heads, _, width), (n,) = blocks.weighted.shape, k.task
     vectors = vector_widths(width, k.target.lanes)
+    _, first, stop = map(k.position, pages.span(k, n))
     for head in k.loop(heads):
         peak, total = (k.variable(k.constant(start, F32)) for start in (-inf, 0))
-        for part in k.loop(count):
-            peak.value = k.larger(k.load(parts.peaks, part, n, head, 0), peak.value)
-        weighted = Accumulators(k, [[k.splat(0, F32, lanes) for _, lanes in vectors]])
-        for part in k.loop(count):
-            factor = exp_of_nonpositive(k.load(parts.peaks, part, n, head, 0) - peak.value)
-            total.value += factor * k.load(parts.sums, part, n, head, 0)
-            own = [k.load(parts.weighted, part, n, head, at, lanes=size) for at, size in vectors]
-            weighted.multiply_add(0, factor, own)
-        results = [vector * (1 / total.value) for vector in weighted[0]]
-        epilogue.finish(k, results, (0, head, n, 0), output[0, head, n])
+        weighted = [k.variable(k.splat(0, F32, lanes)) for _, lanes in vectors]
+        for block in k.loop(first // KEY_BLOCK, (stop + KEY_BLOCK - 1) // KEY_BLOCK):
+            place = n, head, block
+            peak.value, decay, gain = merged_peak(k, peak.value, k.load(blocks.peaks, *place, 0))
+            total.value = merged(k, total.value, decay, k.load(blocks.sums, *place, 0), gain)
+            for part, (at, lanes) in zip(weighted, vectors, strict=True):
+                own = k.load(blocks.weighted, *place, at, lanes=lanes)
+                part.value = merged(k, part.value, decay, own, gain)
+        factor = normalizer(k, total.value)
+        epilogue.finish(k, [x.value * factor for x in weighted], (0, head, n, 0), output[0, head, n])
