@@ -22,6 +22,8 @@ from itc_mlir.dialects.types import (
     I64,
     U4,
     U16,
+    U32,
+    U64,
     integer_range,
     tensor_type,
 )
@@ -57,7 +59,10 @@ class OpCase:
     build: Callable
     inputs: tuple
     reference: Callable
-    """The same in PyTorch. Types that it lacks arrive as `int64`, and may be returned wider."""
+    """The same in PyTorch. Types that it lacks arrive as `int64`, and may be returned wider.
+
+    A `uint64` keeps its bits, so its upper half arrives negative.
+    """
 
     def module(self):
         return build_module(self.build, *self.inputs)
@@ -89,7 +94,13 @@ FAILING_CASES: dict[str, tuple[OpCase, str]] = {}
 def _tensor(array):
     if array.dtype == BF16:
         return torch.from_numpy(array.astype(F32)).bfloat16()
-    return torch.from_numpy(array.astype(I64) if array.dtype in (I4, U4, U16) else array.copy())
+    is_lacking = array.dtype in (I4, U4, U16, U32, U64)
+    return torch.from_numpy(array.astype(I64) if is_lacking else array.copy())
+
+
+def unsigned(function):
+    """A reference in NumPy for `uint64`, for the ops that a sign would change."""
+    return lambda *tensors: torch.from_numpy(function(*(x.numpy().view(U64) for x in tensors)))
 
 
 def case(name, build, reference, *inputs):
@@ -111,7 +122,8 @@ def random(*shape, dtype=F32, low=None, high=None):
         if dtype in FLOATS:
             return np.asarray(generator.uniform(low, high, shape)).astype(dtype)
         bounds = integer_range(dtype) if low is None else (low, high)
-        return np.asarray(generator.integers(*bounds, shape, endpoint=True)).astype(dtype)
+        wide = U64 if dtype == U64 else I64
+        return np.asarray(generator.integers(*bounds, shape, wide, endpoint=True)).astype(dtype)
 
     return draw
 
@@ -132,7 +144,7 @@ def awkward(dtype):
         if dtype in FLOATS:
             values[:13] = [NAN, INF, -INF, 0, -0.0, 0.5, 1.5, -2.5, 1, -1, 30, -30, 1e-6]
         elif dtype != BOOL:
-            values[:4] = np.array([*integer_range(dtype), 0, -1]).astype(dtype)
+            values[:4] = [*integer_range(dtype), 0, np.array(-1).astype(dtype)]
         return generator.permutation(values)
 
     return draw

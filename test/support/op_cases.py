@@ -4,6 +4,7 @@ module = case.module()
 case.check(run(module, *case.inputs))
 """
 
+import operator
 from functools import partial
 
 import numpy as np
@@ -22,6 +23,7 @@ from support.op_case import (
     constant,
     positive,
     random,
+    unsigned,
 )
 from support.paged_cases import paged_cases
 from support.recurrent_cases import recurrent_cases
@@ -45,10 +47,26 @@ from itc_mlir.dialects.types import (
     U4,
     U8,
     U16,
+    U32,
+    U64,
     integer_range,
 )
 
 __all__ = ["FAILING_CASES", "OP_CASES"]
+
+_ON_UINT64 = {
+    itc.AbsOp: unsigned(np.abs),
+    itc.ReluOp: unsigned(np.copy),
+    itc.MaximumOp: unsigned(np.maximum),
+    itc.MinimumOp: unsigned(np.minimum),
+    itc.DivOp: unsigned(np.floor_divide),
+    itc.RemOp: unsigned(np.remainder),
+}
+
+
+def _typed_case(op, dtype, reference, *inputs):
+    reference = _ON_UINT64.get(op, reference) if dtype == U64 else reference
+    case(f"{op.name.removeprefix('itc.')}_{dtype}", op, reference, *inputs)
 
 
 def _unary_cases():
@@ -62,9 +80,7 @@ def _unary_cases():
         if issubclass(op, itc.UnaryOp) and op not in (itc.GeluOp, itc.ClampOp, itc.CheckIndexOp):
             name = op.name.removeprefix("itc.")
             for dtype in op.DTYPES:
-                case(
-                    f"{name}_{dtype}", op, functions.get(op) or getattr(torch, name), awkward(dtype)
-                )
+                _typed_case(op, dtype, functions.get(op) or getattr(torch, name), awkward(dtype))
     for dtype in REALS:
         wide = random(3, 19, dtype=dtype, low=-9, high=9)
         case(f"gelu_{dtype}", itc.GeluOp, F.gelu, wide)
@@ -93,19 +109,20 @@ def _binary_cases():
         (itc.XorOp, torch.bitwise_xor, BITS),
     ]:
         for dtype in dtypes:
-            name = f"{op.name.removeprefix('itc.')}_{dtype}"
-            case(name, op, function, column(awkward(dtype)), awkward(dtype))
+            _typed_case(op, dtype, function, column(awkward(dtype)), awkward(dtype))
     for dtype in WHOLES:
-        divisors = np.array([1, 2, 7, 100, -3, integer_range(dtype)[1]]).astype(dtype)
+        divisors = np.array([1, 2, 7, 100, -3, 0]).astype(dtype)
+        divisors[-1] = integer_range(dtype)[1]
         operands = column(awkward(dtype)), divisors
-        case(f"div_{dtype}", itc.DivOp, partial(torch.div, rounding_mode="trunc"), *operands)
-        case(f"rem_{dtype}", itc.RemOp, torch.fmod, *operands)
+        _typed_case(itc.DivOp, dtype, partial(torch.div, rounding_mode="trunc"), *operands)
+        _typed_case(itc.RemOp, dtype, torch.fmod, *operands)
     lowest = np.array([-(2**31), 5], I32), np.array([-1, -1], I32)
     case("div_lowest_by_minus_one", itc.DivOp, lambda x, y: -x, *lowest)
     case("rem_lowest_by_minus_one", itc.RemOp, lambda x, y: x * 0, *lowest)
     for predicate in itc.CompareOp.PREDICATES:
-        for dtype in (F32, I64, U8, BOOL):
+        for dtype in (F32, I64, U8, U64, BOOL):
             build, function = partial(itc.CompareOp, predicate), getattr(torch, predicate)
+            function = unsigned(getattr(operator, predicate)) if dtype == U64 else function
             case(f"{predicate}_{dtype}", build, function, column(awkward(dtype)), awkward(dtype))
     for dtype in (F32, BF16, I64, BOOL):
         choices = random(3, 1, 5, dtype=dtype), random(dtype=dtype)
@@ -160,13 +177,25 @@ def _cast_cases():
         (F64, I32),
         (I4, I32),
         (U4, F32),
+        (U32, I64),
+        (I8, U64),
+        (U64, U32),
     ]
     for source, target in pairs:
         truncates = source in FLOATS and target in WHOLES
         values = random(37, dtype=source, low=-300, high=300) if truncates else awkward(source)
-        result = torch.int64 if target == U16 else getattr(torch, str(target))
-        build = partial(itc.CastOp, dtype=target)
-        case(f"cast_{source}_to_{target}", build, lambda x, result=result: x.to(result), values)
+        result = torch.int64 if target in (U16, U32, U64) else getattr(torch, str(target))
+        cast = partial(torch.Tensor.to, dtype=result)
+        if source == U64:
+            cast = unsigned(operator.methodcaller("astype", target))
+        case(f"cast_{source}_to_{target}", partial(itc.CastOp, dtype=target), cast, values)
+    for source, target in (F32, I32), (U32, F32), (F64, U64), (I64, F64), (I8, U8), (U16, I16):
+        case(
+            f"bitcast_{source}_to_{target}",
+            partial(itc.BitcastOp, dtype=target),
+            lambda x, a=source, b=target: torch.from_numpy(x.numpy().astype(a).view(b)),
+            awkward(source),
+        )
 
 
 def _movement_cases():
@@ -693,7 +722,7 @@ def _quantization_cases():
         )
 
     def by_pixel(x):
-        return [part.movedim(-1, 1) for part in dynamic_quantize(x.movedim(1, -1))]
+        return tuple(part.movedim(-1, 1) for part in dynamic_quantize(x.movedim(1, -1)))
 
     case(
         "dynamic_quantize_pixels",

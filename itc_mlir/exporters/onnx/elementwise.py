@@ -3,11 +3,10 @@
 import math
 from functools import partial
 
-from onnx.helper import np_dtype_to_tensor_dtype
-
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.types import BOOL, FLOATS, I64, INTEGERS, DType, dtype_of
+from itc_mlir.dialects.types import BOOL, FLOATS, I64, INTEGERS, U32, U64, DType, dtype_of
 from itc_mlir.exporters.onnx.builder import OnnxBuilder, Tensor, translate
+from itc_mlir.support.errors import UnsupportedError
 
 _SAME = {
     itc.AbsOp: "Abs",
@@ -23,7 +22,6 @@ _SAME = {
     itc.MaximumOp: "Max",
     itc.MinimumOp: "Min",
     itc.MulOp: "Mul",
-    itc.NegOp: "Neg",
     itc.PowOp: "Pow",
     itc.RoundOp: "Round",
     itc.SigmoidOp: "Sigmoid",
@@ -54,6 +52,14 @@ for _op_type in _SAME:
 @translate.register
 def _logical(op: itc.AndOp | itc.OrOp | itc.XorOp, b: OnnxBuilder, x: Tensor, y: Tensor) -> Tensor:
     return b(("" if dtype_of(op.result) == BOOL else "Bitwise") + _LOGICAL[type(op)], x, y)
+
+
+@translate.register
+def _neg(op: itc.NegOp, b: OnnxBuilder, x: Tensor) -> Tensor:
+    """Neg takes no unsigned type."""
+    if (dtype := dtype_of(op.result)) in (U32, U64):
+        return b("Sub", b.constant(0, dtype), x)
+    return b.widened(dtype, partial(b, "Neg"), x)
 
 
 @translate.register
@@ -163,5 +169,8 @@ def _cast(op: itc.CastOp, b: OnnxBuilder, x: Tensor) -> Tensor:
 
 @translate.register
 def _bitcast(op: itc.BitcastOp, b: OnnxBuilder, x: Tensor) -> Tensor:
-    b.require_opset(26, "reading bits as another type")
-    return b("BitCast", x, to=np_dtype_to_tensor_dtype(dtype_of(op.result)))
+    """A cast between integers of one width keeps the bits. BitCast is newer than our opsets."""
+    before, after = dtype_of(op.input), dtype_of(op.result)
+    if before != after and (before in FLOATS or after in FLOATS):
+        raise UnsupportedError(f"a bitcast from {before} to {after} has no form in ONNX")
+    return b.cast(x, after)

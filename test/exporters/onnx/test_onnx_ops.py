@@ -27,7 +27,10 @@ LEFT_OPEN = {
 """ONNX does not define integer overflow, or the mean of nothing."""
 REFUSED = {
     "ONNX cannot": ("slice_int4", "broadcast_int4", "concat_int4", "max_pool_1d_int64"),
-    "has no form in ONNX": ("update_cache_", "cached_attention_", "paged_attention_"),
+    "has no form in ONNX": (
+        *("update_cache_", "cached_attention_", "paged_attention_"),
+        *("bitcast_float", "bitcast_uint32_to_float32", "bitcast_int64_to_float64"),
+    ),
 }
 
 
