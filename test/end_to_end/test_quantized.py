@@ -13,7 +13,7 @@ from torch import nn
 import itc_mlir as itc
 from itc_mlir.cli.main import main as itc_command
 from itc_mlir.cli.opt import main as itc_opt
-from itc_mlir.support.metrics import sqnr
+from itc_mlir.support.metrics import centred_sqnr, sqnr
 from tools import fashion_mnist
 
 LEAST_SQNR = {
@@ -52,9 +52,12 @@ def test_every_preset_runs_in_integers_and_follows_eager(name, preset):
 def test_dynamic_presets_need_no_data(preset, capsys):
     (batch,) = batches("cnn", 1)
     fast = itc.compile(cnn(), batch, quantize=preset)
-    assert fast.quantization.sqnr == pytest.approx(sqnr(cnn()(*batch), fast(*batch)), abs=0.1)
+    measured = centred_sqnr(cnn()(*batch), fast(*batch))
+    assert fast.quantization.sqnr == pytest.approx(measured, abs=0.1)
     assert fast.quantization.sqnr > LEAST_SQNR[preset] - 3
-    assert f"SQNR {fast.quantization.sqnr:.1f} dB, 100.0%" in capsys.readouterr().err
+    printed = capsys.readouterr().err
+    assert f"SQNR {fast.quantization.sqnr:.1f} dB, 91.9%" in printed
+    assert "in float: depthwise\n" in printed
 
 
 def _branches(m, x):

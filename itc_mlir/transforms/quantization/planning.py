@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from math import gcd, inf
 from operator import itemgetter
 
@@ -20,6 +21,7 @@ from itc_mlir.transforms.quantization.equalization import Equalization, Reader, 
 from itc_mlir.transforms.quantization.example import Example
 from itc_mlir.transforms.quantization.headroom import scale_for_headroom, within_headroom
 from itc_mlir.transforms.quantization.layers import Layer, find_layers
+from itc_mlir.transforms.quantization.loudness import unpinned_values
 from itc_mlir.transforms.quantization.plan import (
     Bfloat16Plan,
     FloatPlan,
@@ -32,7 +34,12 @@ from itc_mlir.transforms.quantization.ranges import Distribution, choose_range, 
 from itc_mlir.transforms.quantization.recipe import Recipe, Settings
 from itc_mlir.transforms.quantization.report import multiply_adds
 from itc_mlir.transforms.quantization.statistics import Moments
-from itc_mlir.transforms.quantization.weights import Grid, choose_grid, round_with_feedback
+from itc_mlir.transforms.quantization.weights import (
+    Grid,
+    balanced,
+    choose_grid,
+    round_with_feedback,
+)
 
 _MOST_WIDENED = 1 << 20
 _LEAST_IMPORTANCE = 0.25
@@ -68,15 +75,18 @@ class Planner:
             for siblings in by_input.values()
         }
         new = {key: siblings for key, siblings in wanted.items() if key not in self._planned}
+        plan_siblings = partial(self._plan_siblings, unpinned=unpinned_values(module))
         with numpy_pool() as pool, progress("Quantizing weights", len(new)) as advance:
-            for key, planned in zip(new, pool.map(self._plan_siblings, new.values()), strict=True):
+            for key, planned in zip(new, pool.map(plan_siblings, new.values()), strict=True):
                 self._planned[key] = planned
                 advance()
         plan |= {name: one for key in wanted for name, one in self._planned[key].items()}
         return plan | self._spared(module, layers, recipe, plan)
 
-    def _plan_siblings(self, siblings: dict[Layer, Settings]) -> Plan:
+    def _plan_siblings(self, siblings: dict[Layer, Settings], unpinned: set[SSAValue]) -> Plan:
         (first, settings), *_ = siblings.items()
+        # A dynamic range follows its input's loudness, and a bias that was fitted to one cannot.
+        is_pinned = not settings.is_dynamic or unpinned.isdisjoint(op.input for op in first.ops)
         if self._calibration is not None:
             readers = [(x, siblings[x], statistics_of(self._calibration, x)) for x in siblings]
             if settings.is_dynamic:
@@ -90,7 +100,10 @@ class Planner:
                 )
             else:
                 input = _static_input(readers)
-            return {x.name: _plan_layer(x, own, input, found.moments) for x, own, found in readers}
+            return {
+                x.name: _plan_layer(x, own, input, found.moments, is_pinned)
+                for x, own, found in readers
+            }
         if not settings.is_dynamic:
             raise InputError(
                 f"quantizing {first.name} needs calibration data\n"
@@ -100,7 +113,9 @@ class Planner:
         mean, power = (None, None) if rows is None else dynamic.mean_and_power(rows)
         power = None if self._example.is_made_up else power
         input = self._dynamic_input([*siblings], settings, power, first.weight.shape[1])
-        return {one.name: _plan_by_rows(one, siblings[one], input, mean) for one in siblings}
+        return {
+            one.name: _plan_by_rows(one, siblings[one], input, mean, is_pinned) for one in siblings
+        }
 
     def _dynamic_input(
         self, layers: list[Layer], settings: Settings, power: Array | None, block: int
@@ -178,7 +193,7 @@ def _group_size(layer: Layer, settings: Settings) -> int | None:
 
 
 def _plan_by_rows(
-    layer: Layer, settings: Settings, input: InputPlan, mean: Array | None
+    layer: Layer, settings: Settings, input: InputPlan, mean: Array | None, is_pinned: bool
 ) -> LayerPlan:
     """Without calibration each row is rounded by itself, so no large matrix needs to be widened."""
     whole, equalization, taps = layer.weight, input.equalization, layer.weight[0, 0].size
@@ -194,10 +209,13 @@ def _plan_by_rows(
         matrix = equalization.of_filters(layer.as_filters(rows)).reshape(len(rows), -1)
         grids.append(grid := _grid(layer, settings, matrix, power))
         steps = grid.rounded(grid.steps(matrix))
-        parts.append(steps.astype(I16).astype(grid.zero_point.dtype))
         if mean is not None:
             means = equalization.of_inputs(mean).repeat(taps)
-            corrections.append(_mean_error(layer, matrix - grid.values(steps), means))
+            if is_pinned:
+                corrections.append(_mean_error(layer, matrix - grid.values(steps), means))
+            else:
+                steps = balanced(matrix, grid, steps, means.reshape(layer.groups, -1))
+        parts.append(steps.astype(I16).astype(grid.zero_point.dtype))
     zeros = [grid.zero_point for grid in grids]
     zero_point = np.concatenate(zeros) if zeros[0].ndim else zeros[0]
     grid = Grid(np.concatenate([grid.scale for grid in grids]), zero_point, grids[0].span)
@@ -222,7 +240,9 @@ def _covariance(moments: Moments, equalization: Equalization, taps: int) -> Arra
     return equalization.rotated(equalization.rotated(split, 1), 3).reshape(scaled.shape)
 
 
-def _plan_layer(layer: Layer, settings: Settings, input: InputPlan, moments: Moments) -> LayerPlan:
+def _plan_layer(
+    layer: Layer, settings: Settings, input: InputPlan, moments: Moments, is_pinned: bool
+) -> LayerPlan:
     equalization = input.equalization
     matrix = equalization.of_filters(layer.filters).reshape(len(layer.weight), -1)
     bias, taps = equalization.bias_of(layer), layer.weight[0, 0].size
@@ -240,8 +260,11 @@ def _plan_layer(layer: Layer, settings: Settings, input: InputPlan, moments: Mom
     if settings.leaves_headroom(layer):
         steps = within_headroom(layer.ops[0], steps)
     means = equalization.of_inputs(moments.mean().reshape(-1, taps).T).T
-    correction = _mean_error(layer, matrix - grid.values(steps), means)
-    bias = correction if bias is None else bias + correction
+    if is_pinned:
+        correction = _mean_error(layer, matrix - grid.values(steps), means)
+        bias = correction if bias is None else bias + correction
+    else:
+        steps = balanced(matrix, grid, steps, means.reshape(layer.groups, -1))
     weight = steps.astype(I16).astype(grid.zero_point.dtype, order="C").reshape(layer.weight.shape)
     return LayerPlan(layer.fingerprint, input, weight, grid, bias)
 

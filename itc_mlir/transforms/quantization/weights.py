@@ -1,6 +1,7 @@
 """Chooses a weight's scales, and rounds it."""
 
 from dataclasses import dataclass
+from math import isqrt
 
 import numpy as np
 
@@ -71,6 +72,32 @@ def _errors(matrix: Array, grid: Grid, power: Array) -> Array:
     weighted = np.square(errors, out=errors).reshape(len(power), -1, matrix.shape[1])
     weighted *= power[:, None]
     return weighted.reshape(len(matrix), -1, grid.span).sum(2)
+
+
+def balanced(matrix: Array, grid: Grid, steps: Array, means: Array) -> Array:
+    """Round a few weights near ties the other way, so that a row's errors cancel on `means`.
+
+    Unlike a correction of the bias, this holds for an input of any loudness. `means` has a row for
+    each group of the layer.
+    """
+    means = means.astype(F32).repeat(len(matrix) // len(means), 0)
+    errors, width = matrix - grid.values(steps), matrix.shape[1]
+    excess = (errors * means).sum(1, keepdims=True)
+    moves = np.sign(excess) * np.sign(means)
+    sizes = np.broadcast_to(grid.scale, (len(matrix), width // grid.span)).repeat(grid.span, 1)
+    gains = sizes * np.abs(means)
+    helps = (gains > 0) & (gains < 2 * np.abs(excess)) & (grid.rounded(steps + moves) != steps)
+    # What a move adds to the squared error, for each unit of the excess that it removes.
+    prices = np.full_like(gains, np.inf)
+    np.divide(sizes * (sizes - 2 * errors * moves), gains, out=prices, where=helps)
+    # The excess is a sum of independent errors, so it grows as the root of their number.
+    most, rows = min(width, 2 * isqrt(width)), np.arange(len(matrix))[:, None]
+    cheapest = prices.argpartition(most - 1, 1)[:, :most]
+    picks = rows, cheapest[rows, prices[rows, cheapest].argsort(1)]
+    is_taken = helps[picks] & (gains[picks].cumsum(1) - gains[picks] / 2 < np.abs(excess))
+    steps = steps.copy()
+    steps[picks] += moves[picks] * is_taken
+    return steps
 
 
 def round_with_feedback(

@@ -6,7 +6,10 @@ import torch
 from torch import nn
 
 import itc_mlir as itc
+from itc_mlir.compiler.calibration.entry import simplified
 from itc_mlir.support.metrics import centred_sqnr, sqnr
+from itc_mlir.transforms.quantization.layers import find_layers
+from itc_mlir.transforms.quantization.loudness import unpinned_values
 
 pytestmark = pytest.mark.filterwarnings("ignore:the quantized model is far")
 
@@ -85,6 +88,54 @@ def test_every_window_runs_in_integers_at_any_size(layer, preset):
     assert fast.quantization.integer_share == 1
     for x in map(torch.randn, shapes):
         assert sqnr(model(x), fast(x)) >= (36 if preset == "w8a8-dynamic" else 19)
+
+
+@pytest.mark.parametrize("is_calibrated", [False, True])
+def test_a_quiet_input_keeps_its_precision(is_calibrated):
+    model, x = nn.Linear(64, 8, bias=False), torch.randn(2, 64)
+    fast = compiled(model, x, calibration=torch.randn(16, 64) + 1 if is_calibrated else None)
+    for loudness in 1, 0.1, 0.01, 0.001:
+        y = torch.randn(64, 64) * loudness
+        assert sqnr(model(y), fast(y)) >= 38
+    assert not fast(0 * x).any()
+
+
+def test_an_example_in_bytes_serves_an_image_in_fractions():
+    model, x = nn.Conv2d(16, 16, 3, bias=False), torch.rand(1, 16, 8, 8)
+    fast = compiled(model, torch.rand(1, 16, 8, 8) * 255)
+    assert sqnr(model(x), fast(x)) >= 40
+
+
+@pytest.mark.parametrize("preset", ["w8a8-dynamic", "w4a8-dynamic"])
+def test_rounding_errors_cancel_on_the_mean_at_any_loudness(preset):
+    model, x = nn.Linear(256, 64, bias=False), torch.rand(256, 256) + 1
+    fast = compiled(model, x, recipe=preset)
+    itc.quantize(module := itc.import_torch(model, (x,)), preset)
+    quiet = x / 1000
+    nearest = sqnr(model(quiet), itc.compile(module)(quiet.numpy()))
+    assert sqnr(model(quiet), fast(quiet)) > nearest + 3
+
+
+class Normed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.up, self.down, self.last = (nn.Linear(8, 8) for _ in range(4))
+        self.embed = nn.Embedding(9, 8)
+        self.of_tokens, self.of_bytes = nn.Linear(8, 8), nn.Linear(8, 8)
+
+    def forward(self, x, ids):
+        hidden = self.up(nn.functional.layer_norm(self.first(x), [8])).relu()
+        y = self.last(self.down(hidden) + x)
+        return y, self.of_tokens(self.embed(ids)), self.of_bytes(ids.float())
+
+
+def test_a_norm_pins_loudness_until_the_input_comes_back():
+    module = simplified(
+        itc.import_torch(Normed().eval(), (torch.randn(2, 8), torch.arange(8)[None]))
+    )
+    unpinned = unpinned_values(module)
+    names = {layer.name for layer in find_layers(module) if layer.ops[0].input in unpinned}
+    assert names == {"first", "last", "of_bytes"}
 
 
 class Cancelling(nn.Module):
