@@ -124,7 +124,7 @@ class Scope:
 
     def _convert(
         self, node: onnx.NodeProto, inputs: list[Value | None], given: dict[str, AttributeProto]
-    ) -> Sequence[Value]:
+    ) -> Sequence[Value | Tensors]:
         if any(isinstance(x, Tensors) for x in inputs):
             refuse_if(
                 not any(word in node.op_type for word in _TAKE_SEQUENCES), "it is given a sequence"

@@ -70,7 +70,9 @@ def if_(
 def loop_(
     node: Node, limit: Value | None, condition: Value | None = None, *carried: Any, body: Subgraph
 ) -> list[Any]:
-    refuse_if(not limit and not condition, "it never ends")
+    """As in ONNX Runtime, the body's condition counts even if the node is given none."""
+    is_steady = (not condition or sizes_in(condition) == [1]) and _keeps_going(body.proto)
+    refuse_if(not limit and is_steady, "it never ends")
     builder, width, step = node.builder, len(carried), _with_own_seeds(node, body)
     true, limit = builder.constant(True), limit and limit.reshape(())
     if any(isinstance(x, Tensors) for x in carried):
@@ -78,7 +80,7 @@ def loop_(
         return _unrolled(limit, condition, carried, step, true)
 
     def goes_on(number: Value, holds: Value, *_: Value) -> Value:
-        return (holds if condition else true) & (number < limit if limit else True)
+        return holds & (number < limit if limit else True)
 
     def one_round(number: Value, holds: Value, *values: Value) -> list[Value]:
         holds, *results = step(number, holds, *values)
@@ -91,16 +93,11 @@ def loop_(
     if len(node.outputs) <= width:
         return without_stacks()[2:]
     (most,) = (limit and sizes_in(limit)) or [None]
-    if is_counted := most is None or (is_fixed(most) and most > _LONGEST_PLANNED_LOOP):
+    stops = not is_steady  # Sizes stay fixed unless the body can end the loop.
+    if most is None or (is_fixed(most) and most > _LONGEST_PLANNED_LOOP):
         # Nothing tells how much room the stacks need, so the rounds are counted first.
-        draws, most = node.session.draws, counted(without_stacks()[0], None)
+        draws, most, stops = node.session.draws, counted(without_stacks()[0], None), False
         refuse_if(node.session.draws > draws, "it stacks random results, and has no short limit")
-    # Sizes stay fixed unless the body can end the loop.
-    stops = (
-        not is_counted
-        and condition
-        and not (sizes_in(condition) == [1] and _keeps_going(body.proto))
-    )
     last, stacks = scan(
         builder, most, first, lambda _, *x: one_round(*x), goes_on if stops else None
     )
@@ -116,7 +113,8 @@ def _keeps_going(body: onnx.GraphProto) -> bool:
         elif name in node.output:
             is_tensor = node.op_type == "Constant" and node.attribute[0].HasField("t")
             return is_tensor and bool(array_of(node.attribute[0].t).all())
-    return name == body.input[1].name
+    stored = (array_of(one).all() for one in body.initializer if one.name == name)
+    return name == body.input[1].name or any(stored)
 
 
 def _with_own_seeds(node: Node, body: Body) -> Body:
@@ -140,7 +138,7 @@ def _unrolled(
     (count,) = ints(limit, "trip count") if limit else [_MOST_UNROLLED_ROUNDS + 1]
     holds = condition or true
     for number in range(min(count, _MOST_UNROLLED_ROUNDS + 1)):
-        if condition and not ints(holds, "condition")[0]:
+        if not ints(holds, "condition")[0]:
             break
         refuse_if(
             number == _MOST_UNROLLED_ROUNDS, f"it carries a sequence for over {number} rounds"

@@ -14,6 +14,7 @@ from itc_mlir.importers.graph.control import counted, loop, repeat
 from itc_mlir.importers.graph.indexing import checked, coordinate_rows, scatter_rows, selected_by
 from itc_mlir.importers.graph.refusals import refuse_if
 from itc_mlir.importers.graph.values import Operand, Value
+from itc_mlir.importers.onnx.converters.reductions import reduced
 from itc_mlir.importers.onnx.converters.windows import conv_window
 from itc_mlir.importers.onnx.registry import Node, converts
 from itc_mlir.importers.onnx.shapes import sizes_in, with_shape
@@ -37,6 +38,8 @@ def non_max_suppression(
 ) -> Value:
     """It visits each class that has candidates, and compares only those."""
     builder, (batch, classes, count) = node.builder, scores.shape
+    if scores.size == 0:
+        return builder.constant(np.empty((0, 3)), I64)
     boxes = with_shape(boxes, (batch, count, 4)).reshape([batch * count, 4])
     (known,) = (sizes_in(most) or [count]) if most else [0]
     most, overlap = (
@@ -45,7 +48,7 @@ def non_max_suppression(
     )
     rows = scores.reshape([batch * classes, count])
     passes = rows > least_score.reshape(()) if least_score else rows.eq(rows)
-    busy = selected_by(passes.reduce("max", [1]))
+    busy = selected_by(reduced("max", passes, [1]))
 
     def one_class(number: Value, total: Value, kept: Value) -> list[Value]:
         row = busy.gather(number, 0)
@@ -142,7 +145,7 @@ def roi_align(
         [(top, bottom, output_height), (left, right, output_width)]
     ):
         width = (high - low if is_centred else (high - low).maximum(1)) / bins
-        each = x.like(sampling_ratio) if sampling_ratio > 0 else width.apply(itc.CeilOp).maximum(1)
+        each = x.like(sampling_ratio) if sampling_ratio > 0 else width.apply(itc.CeilOp).maximum(0)
         most = (
             sampling_ratio
             if sampling_ratio > 0
@@ -151,7 +154,7 @@ def roi_align(
         number, step = (
             x.like(node.builder.arange(n)).along(at + axis, 5) for n, at in ((bins, 1), (most, 3))
         )
-        place = low + number * width + (step + 0.5) * width / each
+        place = low + number * width + (step + 0.5) * width / each.maximum(1)
         is_used, is_inside = (
             is_used & (step < each),
             is_inside & (place >= -1) & (place <= space[axis]),
@@ -165,9 +168,10 @@ def roi_align(
     values = reduce(Value.maximum if mode == "max" else Value.__add__, terms)
     is_inside, is_used, samples = (y.reshape([*y.shape, 1]) for y in (is_inside, is_used, samples))
     values = values.where(is_inside, 0).where(is_used, -inf if mode == "max" else 0)
-    pooled = (
-        values.reduce("max", [3, 4]) if mode == "max" else values.reduce("sum", [3, 4]) / samples
-    )
+    if mode == "max":
+        pooled = values.reduce("max", [3, 4]).where(samples > 0, 0)
+    else:
+        pooled = values.reduce("sum", [3, 4]) / samples.maximum(1)
     return pooled.reshape([count, output_height, output_width, x.shape[1]]).move_axis(3, 1)
 
 

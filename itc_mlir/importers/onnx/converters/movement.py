@@ -29,6 +29,7 @@ from itc_mlir.importers.onnx.shapes import (
     known_sizes,
     with_shape,
 )
+from itc_mlir.support.limits import MOST_ELEMENTS
 from itc_mlir.support.sizes import Dim, depends_on_data, greatest, is_fixed, least, may_be_empty
 from itc_mlir.transforms.values import either_order, made_by, uniform_value
 
@@ -204,11 +205,15 @@ def slice_(
         if is_known and _has_known_signs(x, start, end):
             if step < 0:
                 # A backward slice whose start is before the axis begins at element 0.
-                start = greatest(start, -x.shape[axis]) if is_fixed(start, x.shape[axis]) else start
+                first = -greatest(x.shape[axis], 1)
+                is_open = is_fixed(start) and start <= -MOST_ELEMENTS
+                start = first if is_open else greatest(start, first)
                 x, start, end = flipped(x, [axis]), -1 - start, -1 - end
             x = x.slice(axis, start, end, abs(step))
         elif not is_known and step == 1 and len(firsts) == 1 and _is_one_more(ends, starts):
-            x = x.gather(checked(starts.flatten(), x.shape[axis], wrap=True), axis)  # pyright: ignore[reportAttributeAccessIssue]
+            at = starts.flatten()  # pyright: ignore[reportAttributeAccessIssue]
+            require(at.ne(-1), "a slice of one element is empty, since it runs from -1 to 0")
+            x = x.gather(checked(at, x.shape[axis], wrap=True), axis)
         else:
             bounds = (
                 node.builder.value(size if size is not None else given.narrow(0, n, 1), I64)  # pyright: ignore[reportAttributeAccessIssue]

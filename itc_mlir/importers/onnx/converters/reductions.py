@@ -18,29 +18,33 @@ from itc_mlir.importers.onnx.shapes import (
     axis_within,
     broadcast_together,
 )
-from itc_mlir.support.sizes import Dim
+from itc_mlir.support.sizes import Dim, may_be_empty
 
 _Axes = Sequence[int]
 
 
 def _log_sum_exp(x: Value, axes: _Axes) -> Value:
-    peak = _reduced("max", x, axes)
+    peak = reduced("max", x, axes)
     peak = peak.where(abs(peak) < inf, 0)
     return maths.log(maths.exp(x - peak).reduce("sum", axes)) + peak
 
 
-def _reduced(kind: str, x: Value, axes: _Axes) -> Value:
-    if kind in ("max", "min") and any(x.shape[axis] == 0 for axis in axes):
+def reduced(kind: str, x: Value, axes: _Axes) -> Value:
+    """The extreme of no elements is the one that any element would beat."""
+    if kind in ("max", "min"):
         bounds = (
             (-inf, inf) if x.is_float else (0, 1) if x.dtype == BOOL else integer_range(x.dtype)
         )
-        shape = (1 if axis in axes else n for axis, n in enumerate(x.shape))
-        return x.like(bounds[kind == "min"]).broadcast(shape)
+        if any(x.shape[axis] == 0 for axis in axes):
+            shape = (1 if axis in axes else n for axis, n in enumerate(x.shape))
+            return x.like(bounds[kind == "min"]).broadcast(shape)
+        for axis in axes:
+            x = x.pad(axis, 0, int(may_be_empty(x.shape[axis])), bounds[kind == "min"])
     return x.reduce(kind, axes)
 
 
 _EXACT: dict[str, Callable[[Value, _Axes], Value]] = {
-    **{f"Reduce{kind.title()}": partial(_reduced, kind) for kind in ("max", "min", "prod", "sum")},
+    **{f"Reduce{kind.title()}": partial(reduced, kind) for kind in ("max", "min", "prod", "sum")},
     "ReduceL1": lambda x, axes: abs(x).reduce("sum", axes),
     "ReduceSumSquare": lambda x, axes: (x * x).reduce("sum", axes),
 }
@@ -48,7 +52,7 @@ _IN_FLOAT: dict[str, Callable[[Value, _Axes], Value]] = {
     "ReduceL2": lambda x, axes: maths.sqrt((x * x).reduce("sum", axes)),
     "ReduceLogSum": lambda x, axes: maths.log(x.reduce("sum", axes)),
     "ReduceLogSumExp": _log_sum_exp,
-    "ReduceMean": partial(_reduced, "mean"),
+    "ReduceMean": partial(reduced, "mean"),
 }
 
 

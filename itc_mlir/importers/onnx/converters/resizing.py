@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.types import F32, I64
+from itc_mlir.dialects.types import F32, F64, I64
 from itc_mlir.importers.graph.indexing import indexed
 from itc_mlir.importers.graph.refusals import refuse_if
 from itc_mlir.importers.graph.resizing import interpolated, nearest, tap_weights
@@ -19,18 +19,19 @@ from itc_mlir.importers.onnx.registry import Node, converts
 from itc_mlir.importers.onnx.shapes import (
     axes_within,
     floats,
-    intended_fraction,
     scaled_size,
     with_shape,
 )
 from itc_mlir.support.errors import UnsupportedError
 from itc_mlir.support.sizes import Dim
 
+_TIE = 1e-6
+"""ONNX Runtime finds positions in float32, and takes one this near to halfway for a tie."""
 _ROUNDINGS: dict[str, Callable[[Value], Value]] = {
     "floor": lambda x: x.apply(itc.FloorOp),
     "ceil": lambda x: x.apply(itc.CeilOp),
-    "round_prefer_floor": lambda x: (x - 0.5).apply(itc.CeilOp),
-    "round_prefer_ceil": lambda x: (x + 0.5).apply(itc.FloorOp),
+    "round_prefer_floor": lambda x: (x.cast(F64) - (0.5 + _TIE)).apply(itc.CeilOp),
+    "round_prefer_ceil": lambda x: (x.cast(F64) + (0.5 + _TIE)).apply(itc.FloorOp),
 }
 _GRID_CUBIC = -0.75
 
@@ -61,6 +62,11 @@ def resize(
     targets = _targets([x.shape[axis] for axis in chosen], scales, sizes, keep_aspect_ratio_policy)
     is_crop, is_outside = coordinate_transformation_mode == "tf_crop_and_resize", None
     refuse_if(is_crop and not (sizes and sizes.size), "it crops, and has scales in place of sizes")
+    # ONNX Runtime copies a tensor whose shape stays, whatever the scales are.
+    changes = [size - x.shape[axis] for axis, (size, _) in zip(chosen, targets, strict=True)]
+    if not is_crop and all(change == 0 for change in changes):
+        return x
+    may_stay = all(factor and 1 <= factor < 2 for _, factor in targets)
     for number, (axis, (size, factor)) in enumerate(zip(chosen, targets, strict=True)):
         extent = x.shape[axis]
         if size == extent and factor in (None, 1) and not is_crop:
@@ -73,17 +79,16 @@ def resize(
         source = _sources(
             node.builder, extent, size, factor, coordinate_transformation_mode, region
         )
+        if may_stay:
+            growth = node.builder.value(sum(changes), I64)
+            source = source.where(growth > 0, node.builder.arange(size))
         if is_crop:
             beyond = ((source < 0) | (source > extent - 1)).along(axis, x.rank)
             is_outside = is_outside | beyond if is_outside else beyond
         if mode == "nearest":
             rounding = nearest_mode or ("ceil" if (factor or 1) < 1 else "floor")
-            exact = _exact_sources(
-                node.builder, extent, size, factor, coordinate_transformation_mode
-            )
-            x = nearest(
-                x, axis, _rounded(rounding, *exact) if exact else _ROUNDINGS[rounding](source)
-            )
+            refuse_if(rounding not in _ROUNDINGS, f"the nearest mode {rounding} is unknown")
+            x = nearest(x, axis, _ROUNDINGS[rounding](source))
             continue
         whole, scale = (
             source.apply(itc.FloorOp),
@@ -99,41 +104,6 @@ def resize(
             weights = {offset: weight / total for offset, weight in weights.items()}
         x = interpolated(x, axis, whole, weights)
     return x.where(~is_outside, extrapolation_value) if is_outside else x
-
-
-def _exact_sources(
-    builder: GraphBuilder, extent: Dim, size: Dim, factor: float | None, mode: str
-) -> tuple[Value, Value] | None:
-    """`_sources` as a numerator and a denominator, since floats would decide a tie by chance."""
-    up, down = (size, extent) if factor is None else intended_fraction(factor).as_integer_ratio()
-    at, up, down, before, after = (
-        builder.value(n, I64) for n in (builder.arange(size), up, down, extent, size)
-    )
-    centred = (at * 2 + 1) * down - up
-    match mode:
-        case "asymmetric":
-            return at * down, up
-        case "half_pixel":
-            return centred, up * 2
-        case "pytorch_half_pixel":
-            return centred.where(after > 1, 0), up * 2
-        case "tf_half_pixel_for_nn":
-            return centred + up, up * 2
-        case "half_pixel_symmetric":
-            return centred + before * up - after * down, up * 2
-        case "align_corners":
-            return at * (before - 1), (after - 1).maximum(1)
-    return None
-
-
-def _rounded(rounding: str, top: Value, bottom: Value) -> Value:
-    """Division rounds a negative result up, which is clamped to the first element anyway."""
-    bottom = bottom.maximum(1)
-    added = {"floor": 0, "ceil": bottom * 2 - 1, "round_prefer_floor": bottom - 1}.get(
-        rounding, bottom
-    )
-    refuse_if(rounding not in _ROUNDINGS, f"the nearest mode {rounding} is unknown")
-    return (top * 2 + added) / (bottom * 2)
 
 
 def _targets(
@@ -172,7 +142,8 @@ def _sources(
         case "tf_half_pixel_for_nn":
             return (at + 0.5) / scale
         case "half_pixel_symmetric":
-            return centred + before / 2 * (1 - after / (before * scale))
+            offset = before / 2 * (1 - after / (before * scale))
+            return ((at.cast(F64) + 0.5) / scale + offset - 0.5).cast(F32)
         case "align_corners":
             # The standard's own tests and ONNX Runtime disagree on this.
             is_rounded = factor and factor % 1 and not np.isclose(extent * factor, size)

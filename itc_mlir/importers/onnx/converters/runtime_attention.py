@@ -17,7 +17,7 @@ from itc_mlir.importers.graph.values import Value, concat
 from itc_mlir.importers.onnx.converters.runtime_products import dequantized_product
 from itc_mlir.importers.onnx.registry import MICROSOFT, Node, converts
 from itc_mlir.importers.onnx.shapes import sizes_in, with_shape
-from itc_mlir.support.sizes import greatest
+from itc_mlir.support.sizes import Dim, greatest
 
 _HIDDEN = -10_000.0
 
@@ -64,8 +64,9 @@ def _attended(
     added: Sequence[Value | None],
     is_causal: int,
     scale: float,
+    past: Dim = 0,
 ) -> Value:
-    """A causal query counts from the end of the keys."""
+    """A causal query counts from the end of the past. In ONNX Runtime the last sees every key."""
     key = with_shape(key, (query.shape[0], *key.shape[1:3], query.shape[3]))
     value = with_shape(value, (*key.shape[:3], value.shape[3]))
     scores, mask = (*query.shape[:3], key.shape[2]), None
@@ -77,8 +78,11 @@ def _attended(
             ),
         )
         mask = mask + term if mask else term
-    if is_causal and (past := key.shape[2] - query.shape[2]) != 0:
-        is_past = key.builder.arange(key.shape[2]) <= query.positions(2) + past
+    if is_causal and (past != 0 or key.shape[2] != query.shape[2]):
+        own = query.positions(2)
+        is_past = key.builder.arange(key.shape[2]) <= own + past
+        if key.shape[2] != past + query.shape[2]:
+            is_past |= own.eq(query.shape[2] - 1)
         mask, is_causal = mask.where(is_past, -inf) if mask else is_past, False
     scale = scale or query.shape[3] ** -0.5
     y = query.apply(itc.AttentionOp, key, value, mask, scale=scale, causal=bool(is_causal))
@@ -100,7 +104,8 @@ def _self_attention(
     query, *new = (_heads(x, heads) for x in parts)
     pasts = [past and past.narrow(0, n, 1).reshape(past.shape[1:]) for n in (0, 1)]
     key, value = map(_after, pasts, new)
-    y = _attended(query, key, value, [_key_mask(mask, key, hidden), bias], is_causal, scale)
+    added = [_key_mask(mask, key, hidden), bias]
+    y = _attended(query, key, value, added, is_causal, scale, past.shape[3] if past else 0)
     return [y, *([concat([key.with_rank(5), value.with_rank(5)], 0)] if node.wants(1) else [])]
 
 
@@ -182,7 +187,8 @@ def multi_head_attention(
     )
     key, value = _after(past_key, key), _after(past_value, value)
     added = [_key_mask(mask, key, mask_filter_value), score_bias]
-    return [_attended(query, key, value, added, unidirectional, scale), key, value]
+    past = past_key.shape[2] if past_key else 0
+    return [_attended(query, key, value, added, unidirectional, scale, past), key, value]
 
 
 def _unpacked(x: Value) -> list[Value]:
@@ -283,7 +289,10 @@ def group_query_attention(
     starts = lasts.like(0).where(first, lasts + 1 - length)
     places = starts + builder.arange(length)
     if do_rotary:
-        turns = with_shape(positions, (batch, length)) if positions else places
+        turns = places
+        if positions:  # Of a first prompt's positions, ONNX Runtime reads only the very first.
+            given = with_shape(positions, (batch, length))
+            turns = (given.flatten().narrow(0, 0, 1) + places).where(first, given)
         query, key = (_rotated(x, turns, cos, sin, rotary_interleaved) for x in (query, key))
     held = past_key.shape[2] if past_key else 0
     (size,) = sizes_in(total) or [counted(total.reshape(()) - length, held) + length]
@@ -292,7 +301,11 @@ def group_query_attention(
     require(fits.reduce("min", [0]), "a sequence's length does not fit its past")
     key, value = (_written(*pair, places, size) for pair in ((past_key, key), (past_value, value)))
     at, own = builder.arange(size), places.reshape([batch, 1, length, 1])
-    seen = (at <= own) & (at > own - local_window_size) if local_window_size > 0 else at <= own
+    latest = own.minimum(lasts.along(0, 4))  # No row sees padding.
+    seen = at <= latest
+    if local_window_size > 0:
+        # ONNX Runtime's kernel that gives a cache lets the window slide on through the padding.
+        seen &= at > (own if node.wants(1) else latest) - local_window_size
     if score_bias:
         seen = score_bias.pad(3, 0, size - score_bias.shape[3]).where(seen, -inf)
     return [_attended(query, key, value, [seen], False, scale), key, value]
