@@ -13,6 +13,13 @@ def is_control_flow(op: Operation) -> bool:
     return op.name in ("scf.if", "scf.while")
 
 
+def is_branch(op: Operation) -> bool:
+    """Between ops on tensors, and not within the body of one."""
+    parent = op.parent_op()
+    is_outer = parent is None or parent.name == "func.func" or is_control_flow(parent)
+    return op.name == "scf.if" and is_outer
+
+
 def blocks_within(block: Block) -> Iterator[Block]:
     """The block, and then those of its branches and loops."""
     yield block

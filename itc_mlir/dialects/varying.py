@@ -19,7 +19,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from itc_mlir.dialects import itc
-from itc_mlir.dialects.control import blocks_within, is_in_control_flow
+from itc_mlir.dialects.control import blocks_within, is_branch, is_in_control_flow
 from itc_mlir.dialects.dims import DimsAttr, dims_attribute, split_shape
 from itc_mlir.dialects.itc.syntax import size_attribute
 from itc_mlir.dialects.module import input_names, input_types, main_function
@@ -58,12 +58,31 @@ def axes_of(module: ModuleOp) -> Axes:
     bounds = {op.symbol: op.bound for op in ops if isinstance(op, itc.BindSizeOp)}
     if not (stated := replace(stated_axes(main), bounds=bounds)):
         return stated
-    extents = {dim for op in main.walk() for value in op.results for dim in _varying(value.type)}
-    extents.update(dim for argument in main.args for dim in _varying(argument.type))
-    ops = [op for op in main.walk() if isinstance(op, itc.ItcOp) and not _is_guarded(op)]
+    return stated.requiring(_needs_of(main.body.block))
+
+
+def branch_conditions(block: Block) -> tuple[Dim, ...]:
+    """What a branch needs of the inputs' sizes. A call is checked as it enters the branch."""
+    parent = block.parent_op()
+    return Axes().requiring(_needs_of(block)).conditions if parent and is_branch(parent) else ()
+
+
+def _needs_of(block: Block) -> list[Dim]:
+    ops = [*_outside_branches(block)]
+    values = (*block.args, *(value for op in ops for value in op.results))
+    extents = {dim for value in values for dim in _varying(value.type)}
+    ops = [op for op in ops if isinstance(op, itc.ItcOp) and not _is_guarded(op)]
     needed = (margin for op in ops for margin in op.conditions())
     margins = [*(n - (not may_be_empty(n)) for n in sorted(extents, key=str)), *needed]
-    return stated.requiring(margin for margin in margins if not depends_on_data(margin))
+    return [margin for margin in margins if not depends_on_data(margin)]
+
+
+def _outside_branches(block: Block) -> Iterator[Operation]:
+    for op in block.ops:
+        yield op
+        for region in () if is_branch(op) else op.regions:
+            for inner in region.blocks:
+                yield from _outside_branches(inner)
 
 
 def data_conditions(op: Operation) -> list[Dim]:

@@ -30,3 +30,11 @@ class Assumptions:
         )
         self.margins.append(margin if holds else -margin - 1)
         return holds
+
+    def may_require(self, margin: Dim) -> bool:
+        """Like `assume`, for what a run can also check where it is needed. A no binds no call."""
+        if self.needs_proof(margin) or self.data.is_in_branch:
+            return self.data.proves(margin)
+        return lowest(margin) >= 0 or (
+            substitute(margin, self.example) >= 0 and self.assume(margin)
+        )

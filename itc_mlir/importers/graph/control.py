@@ -72,6 +72,7 @@ def branch(condition: Value, if_true: Body, if_false: Body) -> list[Value]:
     blocks, results = list[Block](), list[Sequence[Value]]()
     for body in (if_true, if_false):
         with _inside(builder, block := Block()):
+            builder.symbols.data.is_in_branch = True
             results.append(body())
         blocks.append(block)
     rooms = [tuple(map(_room(builder), a.shape, b.shape)) for a, b in zip(*results, strict=True)]

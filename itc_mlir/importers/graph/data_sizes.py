@@ -45,10 +45,12 @@ class DataSizes:
     """Margins that a run has found not to be negative, by the time that it gets here."""
     known: dict[Hashable, Any] = field(default_factory=dict)
     """PyTorch's symbols as ours, and the positions that each mask selects."""
+    is_in_branch: bool = False
+    """Whether some calls do not get here, so that what an op needs must not bind them all."""
 
     def inner(self) -> DataSizes:
         """For a branch or a loop. What it learns does not hold outside it."""
-        return DataSizes(self.bounds, [*self.checked], {**self.known})
+        return DataSizes(self.bounds, [*self.checked], {**self.known}, self.is_in_branch)
 
     def largest(self, dim: Dim) -> Dim:
         return Axes(bounds=self.bounds).largest(dim)

@@ -35,7 +35,7 @@ def checked(index: Value, bound: int, wrap: bool = False) -> Value:
         counting
         and lowest(counting.low) >= 0
         and not depends_on_data(counting.high)
-        and index.builder.symbols.assume(bound - 1 - counting.high)
+        and index.builder.symbols.may_require(bound - 1 - counting.high)
     ):
         return index  # The sizes decide, so a bad call is refused before it runs.
     return index.cast(I64).apply(itc.CheckIndexOp, bound, wrap)

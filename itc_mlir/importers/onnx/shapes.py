@@ -254,12 +254,13 @@ def with_shape(x: Value, shape: Shape) -> Value:
     """The same tensor. Each call checks that extents which are spelled differently are equal."""
     refuse_if(x.rank != len(shape), f"a tensor of rank {x.rank} must have rank {len(shape)}")
     gaps = [ours - wanted for ours, wanted in zip(x.shape, shape, strict=True) if ours != wanted]
-    if x.builder.symbols.needs_proof(*gaps):
+    symbols = x.builder.symbols
+    if symbols.needs_proof(*gaps) or (symbols.data.is_in_branch and not is_fixed(*gaps)):
         return conformed(x, shape)
     for gap in gaps:
         refuse_if(lowest(gap) > 0 or highest(gap) < 0, f"the shape {[*x.shape]} must be {[*shape]}")
         _settle_an_axis(x.builder, gap)
-        x.builder.symbols.margins += gap, -gap
+        symbols.margins += gap, -gap
     return x.apply(itc.SliceOp, (0,) * x.rank, shape) if gaps else x
 
 

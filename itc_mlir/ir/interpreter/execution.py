@@ -5,13 +5,14 @@ from functools import singledispatch
 
 import numpy as np
 from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.utils.exceptions import VerifyException
 
 from itc_mlir.dialects.control import is_control_flow
 from itc_mlir.dialects.dims import BindSizeOp
 from itc_mlir.dialects.itc import FusedOp, inputs_of
 from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.types import Array
-from itc_mlir.dialects.varying import at_sizes, data_conditions
+from itc_mlir.dialects.varying import at_sizes, branch_conditions, data_conditions
 from itc_mlir.support.errors import ExecutionError, UnsupportedError
 from itc_mlir.support.limits import MOST_ROOM
 from itc_mlir.support.sizes import describe_condition, is_room, substitute
@@ -70,7 +71,10 @@ def run_block(
         else:
             for margin in data_conditions(op) if sizes else ():
                 check(substitute(margin, sizes) >= 0, op, describe_condition(margin))
-            results = evaluate(at_sizes(op, reads[position], sizes) if sizes else op, operands)
+            try:
+                results = evaluate(at_sizes(op, reads[position], sizes) if sizes else op, operands)
+            except VerifyException as error:  # The op is valid, but not at these sizes.
+                raise ExecutionError(f"{describe(op)}: {error}") from None
         for result, array in zip(op.results, results, strict=True):
             values[result] = _observed(result, array, observe)
         for value in (*reads[position], *op.results):
@@ -85,6 +89,8 @@ def _run_regions(
     def run(region: Region, arguments: Sequence[Array] = ()) -> tuple[Array, ...]:
         if not region.blocks:
             return ()
+        for margin in branch_conditions(region.block) if sizes else ():
+            check(substitute(margin, sizes) >= 0, op, describe_condition(margin))
         known = {**inputs, **dict(zip(region.block.args, arguments, strict=True))}
         return run_block(region.block, known, observe, sizes)
 

@@ -16,7 +16,7 @@ from itc_mlir.dialects.module import (
 )
 from itc_mlir.dialects.origin import describe
 from itc_mlir.dialects.strided import ViewOp
-from itc_mlir.dialects.varying import axes_of, data_conditions
+from itc_mlir.dialects.varying import axes_of, branch_conditions, data_conditions
 from itc_mlir.lowering.kernels import row_norms
 from itc_mlir.lowering.kernels.attention import blocks, cache, paged, rotary, token
 from itc_mlir.lowering.kernels.builder import Buffer, View
@@ -81,6 +81,9 @@ def plan_main(
 
 def _plan_block(planner: KernelPlanner, block: Block) -> Operation:
     """Plan all but the terminator, and give that."""
+    if block.last_op and (margins := branch_conditions(block)):
+        planner.covered = [block.last_op]
+        planner.check(margins)
     op = block.first_op
     while op is not None and op is not block.last_op:
         try:

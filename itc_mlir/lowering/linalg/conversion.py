@@ -26,12 +26,12 @@ from itc_mlir.dialects.module import ELEMENT_TYPE, note_on
 from itc_mlir.dialects.origin import describe, merged_location
 from itc_mlir.dialects.structured import StructuredOp
 from itc_mlir.dialects.types import I64, dtype_of, element_of, shape_of
-from itc_mlir.dialects.varying import axes_of, data_conditions, state_axes
+from itc_mlir.dialects.varying import axes_of, branch_conditions, data_conditions, state_axes
 from itc_mlir.ir.interpreter import values_read
 from itc_mlir.lowering.linalg.bodies import Tensor
 from itc_mlir.lowering.linalg.builder import TensorBuilder, lowering, signless_tensor
 from itc_mlir.lowering.scalar.builder import Number
-from itc_mlir.support.sizes import NeedsFixedSize, describe_condition
+from itc_mlir.support.sizes import Dim, NeedsFixedSize, describe_condition
 from itc_mlir.transforms.quantization.integers import LowerQuantization
 
 _SCAFFOLDING = (UnrealizedConversionCastOp, arith.ConstantOp)
@@ -60,7 +60,7 @@ def lower_op(op: Operation, portable: bool = False) -> None:
     """
     if isinstance(op, itc.ParameterOp) and op.result.type == _signless(op.result.type):
         return
-    _check_before(op)
+    _check_before(op, data_conditions(op))
     b = TensorBuilder(portable)
     try:
         lowered = _lower(b, op)
@@ -123,6 +123,8 @@ def _convert_function(function: func.FuncOp) -> None:
     inputs, outputs = function.function_type.inputs.data, function.function_type.outputs.data
     blocks = list(blocks_within(function.body.block))
     for block in blocks:
+        if block.first_op:
+            _check_before(block.first_op, branch_conditions(block))
         for argument in block.args:
             _make_signless(argument, InsertPoint.at_start(block))
         for op in list(block.ops):
@@ -142,9 +144,9 @@ def _convert_function(function: func.FuncOp) -> None:
     function.res_attrs = _with_element_types(function.res_attrs, outputs)
 
 
-def _check_before(op: Operation) -> None:
-    """What a size from the data must satisfy can be read off an `itc` op, but not off linalg."""
-    for margin in data_conditions(op):
+def _check_before(op: Operation, margins: Sequence[Dim]) -> None:
+    """What a size must satisfy at this point can be read off an `itc` op, but not off linalg."""
+    for margin in margins:
         b = TensorBuilder()
         holds = b.map((), lambda body, margin=margin: body.constant(margin, I64) >= 0)
         b.code.require(b.code.extract(holds, []), f"{describe(op)}: {describe_condition(margin)}")

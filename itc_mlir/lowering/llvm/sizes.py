@@ -101,7 +101,9 @@ class Layout:
         starts, ends = dict[int, Operand](), dict[int, Operand]()
         for number, count, below in self.buffers:
             starts[number] = largest([ends[other] for other in below])
-            ends[number] = size.apply("add", starts[number], size(aligned(count)))
+            # In a branch that the call does not take, a size may be negative.
+            taken = largest([size(aligned(count))])
+            ends[number] = size.apply("add", starts[number], taken)
         arena = largest(list(dict.fromkeys(ends.values())))
         scratch = largest([size(aligned(count)) for count in self.scratch])
         verdict = size.verdict(self.first_failure, [arena, scratch, *map(size, self.others)])
