@@ -118,6 +118,8 @@ class Executable:
         self._count = len(self.inputs) + len(self.outputs) + len(program.axes.example)
         self._calls: dict[tuple[Shape, ...], Call] = {}
         self._rooms = dict.fromkeys(program.axes.rooms, 1)
+        self._has_old_rooms = False
+        """Whether they may be larger than the running call needs, for an earlier one."""
         _LIVE.add(self)
 
     @property
@@ -226,7 +228,7 @@ class Executable:
         failure = (library.fit and library.fit(team.handle, team.slots)) or library.run(
             team.handle, times
         )
-        found = self.program.axes.bounds and self._sizes_in(team)
+        found = self._sizes_in(team) if self.program.axes.bounds else None
         if found and failure:
             team.slots[self._count : self._count + len(self.program.axes.bounds)] = [0] * len(
                 self.program.axes.bounds
@@ -234,6 +236,10 @@ class Executable:
         idle.append(team)
         if found and failure > 0:
             self._make_room(found)
+        if self._rooms:
+            if failure < 0:
+                self._forget_old_rooms()
+            self._has_old_rooms = True
         if failure < 0:
             raise ExecutionError("cannot allocate the memory for inputs of these sizes")
         if failure:
@@ -243,11 +249,14 @@ class Executable:
         return [tuple([substitute(n, found) for n in spec.shape]) for spec in self.outputs]
 
     def _make_room(self, found: dict[str, int]) -> None:
-        """Raise OutOfRoom, if that is why the run failed. Rooms only grow."""
+        """Raise OutOfRoom, if that is why the run failed."""
         for room in self._rooms:
             if found[room] < (needed := found[room.removesuffix(ROOM)]) < 1 << 63:
                 steps = (step.at(found | {room: needed}) for step in self.program.steps)
                 if needed > MOST_ROOM or max(step.bytes for step in steps) > MOST_GROWN_BYTES:
+                    if needed <= MOST_ROOM:
+                        self._forget_old_rooms()
+                    self._has_old_rooms = True
                     raise ExecutionError(
                         f"the data asks for a size of {needed:,}, which is past the limit of "
                         f"{MOST_ROOM:,} entries, or of {MOST_GROWN_BYTES:,} bytes in one step"
@@ -255,6 +264,13 @@ class Executable:
                 self._rooms[room] = max(self._rooms[room], needed + needed // 4)
                 self._calls = {}
                 raise OutOfRoom(f"a size from the data has grown to {needed:,}")
+
+    def _forget_old_rooms(self) -> None:
+        """Rooms multiply, so those of earlier calls can make one too large. It then starts anew."""
+        if self._has_old_rooms:
+            self._rooms, self._has_old_rooms = dict.fromkeys(self._rooms, 1), False
+            self._calls = {}
+            raise OutOfRoom("the rooms of earlier calls leave none for this one")
 
     def _sizes_in(self, team: _Team) -> dict[str, int]:
         names = [*self.program.axes.example, *self.program.axes.bounds]
