@@ -29,7 +29,7 @@ from itc_mlir.runtime import Executable
 from itc_mlir.runtime.signature import in_order
 from itc_mlir.support.arrays import as_array
 from itc_mlir.support.errors import InputError
-from itc_mlir.support.progress import progress
+from itc_mlir.support.progress import progress, say
 from itc_mlir.transforms.values import made_by
 
 
@@ -67,6 +67,11 @@ def _verify(
         with progress("Checking against ONNX Runtime"):
             if trial := trial_run(run, example, trial_specs(module), bool(axes_of(module).rooms)):
                 onnx_runtime.check_against_runtime(path, module, *trial)
+            else:
+                say(
+                    "itc: the model refuses made-up inputs, so nothing was checked against "
+                    "ONNX Runtime; give example inputs to check it"
+                )
     elif is_own_code and not driver.passes and _has_quantized_layers(module):
         # The code comes from the integer form, whose folded scales round differently.
         legalize_if_needed(lowered := module.clone())

@@ -15,9 +15,10 @@ from itc_mlir.compiler.driver import Driver
 from itc_mlir.compiler.pipeline import legalize_if_needed
 from itc_mlir.compiler.stages import optimize
 from itc_mlir.dialects.module import is_at_loop_stage, main_function
-from itc_mlir.dialects.types import Array
+from itc_mlir.dialects.types import Array, shape_of
 from itc_mlir.ir.interpreter import interpret
 from itc_mlir.runtime import Executable
+from itc_mlir.support.sizes import depends_on_data
 from itc_mlir.transforms.quantization.samples import Sample
 
 
@@ -96,7 +97,7 @@ class Native(Interpreted):
     def __init__(self, module: ModuleOp, builder: Driver) -> None:
         super().__init__(module)
         self._builder = builder
-        self._tapped = dict[tuple[bool, tuple[SSAValue, ...]], Executable]()
+        self._tapped = dict[tuple[tuple[SSAValue, ...], ...], Executable]()
 
     def _prepare(self) -> None:
         """Only what fusion leaves is compared, so that the copy has the real kernels' epilogues."""
@@ -109,17 +110,19 @@ class Native(Interpreted):
         return self._builder.build(self.module.clone())
 
     def run(self, sample: Sample, watched: Collection[SSAValue]) -> Run:
-        return Run(self.executable(*sample), self._tap(sample, tuple(watched), ()))
+        return Run(self.executable(*sample), self._tap(sample, tuple(watched), {}))
 
     def forced(self, sample: Sample, given: Values) -> Values:
-        return self._tap(sample, tuple(given), tuple(given.values()))
+        # An input's size cannot come from the data, so such a value's readers get it as computed.
+        inputs = {x: array for x, array in given.items() if not depends_on_data(*shape_of(x))}
+        return self._tap(sample, tuple(given), inputs)
 
-    def _tap(self, sample: Sample, values: tuple[SSAValue, ...], given: Sequence[Array]) -> Values:
+    def _tap(self, sample: Sample, values: tuple[SSAValue, ...], given: Values) -> Values:
         if not values:
             return {}
-        if (key := (bool(given), values)) not in self._tapped:
-            self._tapped[key] = self._builder.build(_returning(self.module, values, bool(given)))
-        return dict(zip(values, self._tapped[key](*sample, *given), strict=True))
+        if (key := (values, tuple(given))) not in self._tapped:
+            self._tapped[key] = self._builder.build(_returning(self.module, *key))
+        return dict(zip(values, self._tapped[key](*sample, *given.values()), strict=True))
 
 
 def version_of(module: ModuleOp, builder: Driver, native: bool = False) -> Version:
@@ -133,8 +136,8 @@ def version_of(module: ModuleOp, builder: Driver, native: bool = False) -> Versi
     return Native(module, builder) if native else Interpreted(module)
 
 
-def _returning(module: ModuleOp, values: Sequence[SSAValue], cut: bool) -> ModuleOp:
-    """A copy that returns `values`. With `cut`, their readers read new inputs in their place."""
+def _returning(module: ModuleOp, values: Sequence[SSAValue], cut: Sequence[SSAValue]) -> ModuleOp:
+    """A copy that returns `values`. The readers of those in `cut` read new inputs instead."""
     copies = dict[SSAValue, SSAValue]()
     copy = module.clone(copies)
     main, returned = main_function(copy), [copies[value] for value in values]
@@ -142,10 +145,10 @@ def _returning(module: ModuleOp, values: Sequence[SSAValue], cut: bool) -> Modul
     *_, terminator = block.ops
     block.erase_op(terminator)
     if cut:
-        for value in returned:
+        for value in map(copies.__getitem__, cut):
             value.replace_all_uses_with(block.insert_arg(value.type, len(block.args)))
         if main.arg_attrs is not None:
-            main.arg_attrs = ArrayAttr([*main.arg_attrs, *[DictionaryAttr({})] * len(returned)])
+            main.arg_attrs = ArrayAttr([*main.arg_attrs, *[DictionaryAttr({})] * len(cut)])
     block.add_op(func.ReturnOp(*returned))
     main.function_type = FunctionType.from_lists(block.arg_types, [v.type for v in returned])
     main.res_attrs = None

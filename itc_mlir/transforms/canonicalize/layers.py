@@ -10,6 +10,7 @@ from itc_mlir.dialects.itc.base import with_extent
 from itc_mlir.dialects.itc.elementwise import REALS
 from itc_mlir.dialects.strided import ViewOp
 from itc_mlir.dialects.types import F64, Array, Shape, dtype_of, shape_of
+from itc_mlir.support.sizes import may_be_empty
 from itc_mlir.transforms.channel_affine import channel_axis, fold_affine, foldable_producer
 from itc_mlir.transforms.driver import Rule
 from itc_mlir.transforms.values import (
@@ -26,6 +27,8 @@ from itc_mlir.transforms.values import (
 def absorb_zero_padding(op: itc.ConvOp) -> SSAValue | None:
     pad = made_by(op.input, itc.PadOp)
     if pad is None or any(pad.before[:2] + pad.after[:2]) or not size_of(pad.input):
+        return None
+    if may_be_empty(*shape_of(pad.input)[2:]):  # A window cannot move along an empty axis.
         return None
     if uniform_value(pad.fill) != op.zero_point.value.data:
         return None
