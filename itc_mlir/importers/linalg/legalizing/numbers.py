@@ -103,7 +103,8 @@ class Numbers:
                 self._follow_tensor(op, result)
             elif (number := self._scalar(op, may_assume)) is not None and _fits(number, result):
                 self.scalars[result] = self._respell(number)
-                self.assumed += [_MOST_I32 - number, _MOST_I32 + number] * (result.type == i32)
+                if result.type == i32:
+                    self.assumed += _MOST_I32 - number, number + _MOST_I32 + 1
 
     def choice(self, condition: SSAValue, x: Dim, y: Dim) -> Dim | None:
         if x == y or condition not in self.scalars:
