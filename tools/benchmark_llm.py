@@ -6,7 +6,9 @@ import shutil
 import statistics
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,10 +28,17 @@ from tools.samples import sentences
 _ROW, _ROWS = 256, 8
 _SHORT_PROMPT, _NEW_TOKENS = 32, 128
 _LONG_PROMPT, _LATE_TOKENS = 1968, 64
-_REPEATS = 5
+_REPEATS, _CROWD = 5, 8
+_LLAMA_CPP = "llama-batched-bench"
+_QUOTING = "Repeat this text word for word:\n\n{}"
+_OPEN_QUESTIONS = "Tell me a story about a fox.", "Why is the sky blue?", "How do compilers work?"
 _GREEDY_TO_THE_END: dict[str, Any] = {"do_sample": False, "stop_tokens": []}
+_NO_DRAFTS: dict[str, Any] = {"prompt_lookup_num_tokens": 0}
 _COLUMNS = {
     "tokens/s": ".0f",
+    "8 at once": ".0f",
+    "drafts, quoting": ".2f",
+    "drafts, other": ".2f",
     "at 2,000": ".0%",
     "MB/token": ".0f",
     "GB/s limit": ".1f",
@@ -57,9 +66,30 @@ def _seconds(work: Callable[[], object]) -> float:
 
 
 def _decoding_rate(llm: LanguageModel, prompt: torch.Tensor, count: int = _NEW_TOKENS) -> float:
-    stream = llm.stream(prompt, count + 1, **_GREEDY_TO_THE_END)
+    stream = llm.stream(prompt, count + 1, **_GREEDY_TO_THE_END, **_NO_DRAFTS)
     next(stream)
     return count / _seconds(lambda: list(stream))
+
+
+def _crowd_rate(llm: LanguageModel, rows: torch.Tensor) -> float:
+    options = _GREEDY_TO_THE_END | _NO_DRAFTS
+    streams = [llm.stream(row[:_SHORT_PROMPT], _NEW_TOKENS + 1, **options) for row in rows[:_CROWD]]
+    for stream in streams:
+        next(stream)
+    with ThreadPoolExecutor(_CROWD) as pool:
+        return _CROWD * _NEW_TOKENS / _seconds(lambda: list(pool.map(list, streams)))
+
+
+def _gain_of_drafts(llm: LanguageModel, tokenizer: Any, questions: Iterable[str]) -> float:
+    """Each answer is timed from its second token to its own end, in turns with and without."""
+    seconds = [0.0, 0.0]
+    for question in [*questions] * 2:
+        turn = [{"role": "user", "content": question}]
+        ids = tokenizer.apply_chat_template(turn, add_generation_prompt=True, return_dict=False)
+        for number, options in enumerate([_NO_DRAFTS, {}]):
+            next(stream := llm.stream(ids, _NEW_TOKENS, do_sample=False, **options))
+            seconds[number] += _seconds(partial(list, stream))
+    return seconds[0] / seconds[1]
 
 
 def _share_at_length(llm: LanguageModel, rows: torch.Tensor) -> Figures:
@@ -75,8 +105,8 @@ def _share_at_length(llm: LanguageModel, rows: torch.Tensor) -> Figures:
 
 
 def _prompt_ms(process: Callable[[torch.Tensor], object], rows: torch.Tensor) -> float:
-    """Each row starts differently, so none finds itself in the cache."""
-    times = [_seconds(lambda row=row: process(row)) for row in rows[:_REPEATS]]
+    """The rows are reversed, so that none finds itself in the cache."""
+    times = [_seconds(partial(process, row)) for row in rows[:_REPEATS].flip(1)]
     return statistics.median(times) * 1e3
 
 
@@ -88,7 +118,7 @@ def _weight_bytes(llm: LanguageModel, model: Any) -> int:
 
 
 def _growth_mb(llm: LanguageModel, prompt: torch.Tensor) -> float:
-    """How much the process grows over 2,000 tokens, the cache's own pages included."""
+    """How much the process grows over 2,000 tokens, which is the cache's own pages."""
     process = psutil.Process()
     before = process.memory_info().rss
     llm.generate(
@@ -115,6 +145,11 @@ def measure_itc(
         for row in rows[:_REPEATS]
     ]
     figures |= _share_at_length(llm, rows)
+    figures["8 at once"] = statistics.median(_crowd_rate(llm, rows) for _ in range(3))
+    if (tokenizer := hub_tokenizer(options.model)).chat_template:
+        quotes = [_QUOTING.format(tokenizer.decode(row[:100])) for row in rows[:3]]
+        figures["drafts, quoting"] = _gain_of_drafts(llm, tokenizer, quotes)
+        figures["drafts, other"] = _gain_of_drafts(llm, tokenizer, _OPEN_QUESTIONS)
     rate, limit = np.median(rounds, 0).tolist()
     return figures | {
         "tokens/s": rate,
@@ -141,10 +176,19 @@ def measure_eager(model: Any, rows: torch.Tensor) -> Figures:
 
 
 def measure_llama_cpp(gguf: str, threads: int) -> Figures:
-    settings = {"-m": gguf, "-t": threads, "-p": _ROW, "-n": _NEW_TOKENS, "-o": "json"}
-    command = ["llama-bench", *(str(word) for pair in settings.items() for word in pair)]
-    prompt, tokens = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    return {"tokens/s": tokens["avg_ts"], "prompt ms": _ROW / prompt["avg_ts"] * 1e3}
+    def run(prompt: int, new: int, sequences: int) -> Figures:
+        settings = {"-m": gguf, "-t": threads, "-c": 4096, "--output-format": "jsonl"}
+        settings |= {"-npp": prompt, "-ntg": new, "-npl": ",".join([str(sequences)] * _REPEATS)}
+        command = [_LLAMA_CPP, *(str(word) for pair in settings.items() for word in pair)]
+        lines = subprocess.run(command, capture_output=True, check=True).stdout.splitlines()
+        rounds = [json.loads(line) for line in lines if line.startswith(b"{")]
+        return {key: statistics.median(one[key] for one in rounds) for key in ("speed_tg", "t_pp")}
+
+    return {
+        "tokens/s": run(_SHORT_PROMPT, _NEW_TOKENS, 1)["speed_tg"],
+        "8 at once": run(_SHORT_PROMPT, _NEW_TOKENS, _CROWD)["speed_tg"],
+        "prompt ms": run(_ROW, 1, 1)["t_pp"] * 1e3,
+    }
 
 
 def _table(results: dict[str, Figures]) -> Table:
@@ -166,12 +210,12 @@ def _options() -> argparse.Namespace:
     add("-p", "--presets", nargs="+", choices=["fp32", *PRESETS], default=defaults)
     add("-t", "--threads", type=int, default=2)
     add("--calibrate-all", action="store_true", help="give the dynamic presets the data too")
-    add("--gguf", nargs="+", default=[], metavar="FILE", help="the same model, for llama-bench")
+    add("--gguf", nargs="+", default=[], metavar="FILE", help="the same model, for llama.cpp")
     return parser.parse_args()
 
 
 def main() -> None:
-    options, console = _options(), Console(width=140)
+    options, console = _options(), Console(width=180)
     torch.set_num_threads(options.threads)
     model, tokenizer = hub_model(options.model), hub_tokenizer(options.model)
     ids = tokenizer(" ".join(sentences())).input_ids
@@ -179,10 +223,10 @@ def main() -> None:
     results = {"eager fp32": measure_eager(model, text[1])}
     for preset in options.presets:
         results[f"ITC {preset}"] = measure_itc(model, preset, text, options)
-    if options.gguf and shutil.which("llama-bench"):
+    if options.gguf and shutil.which(_LLAMA_CPP):
         results |= {f"llama.cpp {x}": measure_llama_cpp(x, options.threads) for x in options.gguf}
     else:
-        console.print("llama.cpp was not run: it needs llama-bench on PATH, and --gguf")
+        console.print(f"llama.cpp was not run: it needs {_LLAMA_CPP} on PATH, and --gguf")
     console.print(_table(results))
 
 

@@ -38,6 +38,17 @@ def allocate(size: int) -> Bytes:
     return whole[start : start + size]
 
 
+def reserve(size: int) -> Bytes:
+    """Like `allocate`, for much that may never be used: it takes a small page at a time."""
+    try:
+        mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    except (OSError, OverflowError) as error:
+        raise ExecutionError(f"cannot reserve {size:,} bytes: {error}") from error
+    with contextlib.suppress(AttributeError, OSError):
+        mapping.madvise(mmap.MADV_NOHUGEPAGE)
+    return np.frombuffer(mapping, np.uint8)
+
+
 def require_executable_memory() -> None:
     """LLVM aborts the process if the system does not let it make memory executable."""
     page = allocate(mmap.PAGESIZE)

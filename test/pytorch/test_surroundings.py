@@ -113,8 +113,10 @@ def test_a_child_that_is_forked_during_generation_can_generate(llm):
     child = multiprocessing.get_context("fork").Process(
         target=llm.generate, args=(tokens(3), 2), daemon=True
     )
-    with llm._conversation(tokens(3)[0].numpy()):
+    next(stream := llm.stream(tokens(3), 4))
+    with llm._conversations.lock, llm._conversations.scheduler._changed:
         child.start()
+    stream.close()
     child.join(60)
     assert child.exitcode == 0
 

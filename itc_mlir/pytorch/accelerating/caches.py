@@ -25,15 +25,18 @@ class Deferred(Cache):
     def _real(self) -> Any:
         raise NotImplementedError
 
-    def become_real(self) -> None:
+    def become_real(self, reason: str = "") -> None:
         real = self._real()
         self.__class__, self.__dict__ = type(real), vars(real)
 
     def __getattribute__(self, name: str) -> Any:
         is_own = name.startswith("_") or name in vars(type(self)) or name in vars(Deferred)
         if not is_own or name == "__reduce_ex__":
-            self.become_real()
+            self.become_real(f"its code reads the attribute {name} of its cache")
         return object.__getattribute__(self, name)
+
+    def __bool__(self) -> bool:
+        return True
 
     def __len__(self) -> int:
         self.become_real()

@@ -16,7 +16,8 @@ from itc_mlir.pytorch.accelerating.hooks import must_see_every_call
 from itc_mlir.pytorch.guard.weights import is_plain
 from itc_mlir.support.errors import FallbackWarning, UnsupportedError
 
-TAKES_A_CACHE = "it is called with transformers' own cache, or with inputs that need one"
+WHY_NO_STEPS = ContextVar("why_no_steps", default="it is called with transformers' own cache")
+"""Inside `generate`, it names what made the model give up ITC's cache."""
 _IS_TRAINING = "it is in training mode; call eval() first"
 _LEAVES = Tensor, int, float, str, type(None)
 
@@ -47,7 +48,7 @@ def require_plain_call(leaves: list[Any], root: Module) -> None:
 def require_known_leaves(leaves: list[Any], module: Module) -> None:
     if others := [leaf for leaf in leaves if not isinstance(leaf, _LEAVES)]:
         if any(map(is_cache, others)):
-            raise AllInPyTorch(TAKES_A_CACHE)
+            raise AllInPyTorch(WHY_NO_STEPS.get())
         require_plain_module(module)
         raise UnsupportedError(f"it takes a {type(others[0]).__name__}")
 
@@ -70,10 +71,6 @@ def is_cache(value: Any) -> bool:
 class Fallbacks:
     def __init__(self, name: str) -> None:
         self._name, self._reported = name, set[str]()
-
-    def say_no_more(self, path: str) -> None:
-        """The part's failure to generate is reported, so its use of a plain cache is no news."""
-        self._reported.add(f"{path or self._name}: {TAKES_A_CACHE}")
 
     @contextmanager
     def leaving(self, path: str, reason: str) -> Iterator[None]:

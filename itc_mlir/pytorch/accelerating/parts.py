@@ -117,7 +117,7 @@ class Part:
         if whole != self.module.forward:  # Another `forward` has taken its place, and calls it.
             return by_parts(*args, **kwargs)
         step = getattr(type(cache := kwargs.get("cache")), "native_step", None)
-        if step and not args and (result := step(cache, self, kwargs)) is not None:
+        if step and not args and (result := step(cache, self, by_parts, kwargs)) is not None:
             return result
         try:
             return self._natively(whole, args, kwargs)

@@ -21,7 +21,7 @@ from itc_mlir.pytorch.llm.calibration import calibration_rows, own_rows
 from itc_mlir.pytorch.llm.interception import intercepted
 from itc_mlir.pytorch.llm.step import Decoder, EagerSteps, Source, one_sequence
 from itc_mlir.pytorch.llm.tracing import import_decoder, import_source, store_pools_as
-from itc_mlir.pytorch.llm.verification import Reference, refusing
+from itc_mlir.pytorch.llm.verification import Reference, embedded, refusing
 from itc_mlir.runtime.executable import Executable
 from itc_mlir.runtime.llm.decoding import Column
 from itc_mlir.runtime.program import TensorSpec
@@ -40,11 +40,14 @@ _FIXED_SIZES = {
     "token": {"tokens": 1, "chosen": 1, "sequences": 1},
     "prompt": {"chosen": 1, "sequences": 1},
     "batch": {},
+    "embedded": {"chosen": 1, "sequences": 1},
 }
 
 
 class StepBuilder:
-    def __init__(self, model: Any, length: int, recipe: RecipeLike | None, data: Any) -> None:
+    def __init__(
+        self, model: Any, length: int, recipe: RecipeLike | None, data: Any, takes_embeddings: bool
+    ) -> None:
         self._model, self._length, self._data = model, length, data
         self._recipe = None if recipe is None else as_recipe(recipe)
         with refusing(model):
@@ -52,6 +55,7 @@ class StepBuilder:
             with self._widened:
                 layers = attention_layers(self._widened.model)
         self._decoder = Decoder(self._widened.model, layers)
+        self._decoder.takes_embeddings = takes_embeddings
         self._source = Source(self._widened.model, layers)
 
     def check(self, reference: Reference, expected: Any) -> None:
@@ -108,18 +112,21 @@ class StepBuilder:
         # Static ranges would clip real text that the model's own does not resemble.
         elif compensates and is_dynamic:
             rows = own_rows(model, vocabulary, self._length)
-        pools = self._decoder.pools(cross=False)
         if rows is None:
             # Which channels are loud hardly depends on the text, so any tokens show it.
             ids = np.random.default_rng(0).integers(
                 vocabulary, size=min(_EXAMPLE_TOKENS, self._length)
             )
             is_guide = recipe.has_dynamic_ranges
-            return Planner(None, observe(module, one_sequence(ids, pools))[1] if is_guide else None)
+            return Planner(None, observe(module, self._inputs(ids))[1] if is_guide else None)
         count = rows.shape[1]
         sizes = {"tokens": count, "chosen": count, "length": count, "slots": count, "sequences": 1}
-        samples = (one_sequence(row, pools) for row in rows)
-        return Planner(collect(specialized(module, sizes), map(tuple, samples), driver))
+        samples = (tuple(self._inputs(row)) for row in rows)
+        return Planner(collect(specialized(module, sizes), samples, driver))
+
+    def _inputs(self, ids: Any) -> list[Array]:
+        inputs = one_sequence(ids, self._decoder.pools(cross=False))
+        return [*inputs, embedded(self._model, ids)] if self._decoder.takes_embeddings else inputs
 
 
 def _drop_updates(module: ModuleOp) -> None:
@@ -144,7 +151,7 @@ def _trial_inputs(name: str, executable: Executable, count: int) -> list[Array]:
     tokens[:, Column.SOURCE_LENGTH] = count
     tokens = tokens[-1:] if name == "token" else tokens
     chosen = np.array([len(tokens) - 1])
-    return [tokens, chosen, *(table if x.ndim == 2 else x for x in inputs[2:])]
+    return [tokens, chosen, *(table if x.dtype == np.int64 else x for x in inputs[2:])]
 
 
 def _dumping_to(driver: Driver, name: str) -> Driver:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from itc_mlir.pytorch.llm.widening import Widened
-from itc_mlir.runtime.llm.decoding import Ids
+from itc_mlir.runtime.llm.cache import Ids
 from itc_mlir.runtime.llm.tokens import token_ids
 from itc_mlir.support.errors import InputError
 from itc_mlir.transforms.quantization.samples import is_array_file, items_of

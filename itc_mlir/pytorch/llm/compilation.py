@@ -25,6 +25,7 @@ from itc_mlir.support.files import PathLike
 if TYPE_CHECKING:
     from itc_mlir.transforms.quantization.recipe import RecipeLike
 
+PROGRAMS = "token", "prompt", "batch"
 _CACHE_DTYPES = {kind.__name__: np.dtype(kind) for kind in (np.float32, np.float16, bfloat16)}
 
 
@@ -55,7 +56,7 @@ def compile_llm(
     driver = Driver(threads, target, cache=cache, dump_dir=dump_dir, in_place=True)
     length = _cache_length(_checked(model), max_length)
     dtype = cache_dtype or ("float32" if quantize is None else "float16")
-    steps = compile_steps(model, driver, ("token", "prompt"), length, quantize, calibration, dtype)
+    steps = compile_steps(model, driver, PROGRAMS, length, quantize, calibration, dtype)
     name = None if os.path.exists(model.name_or_path) else model.name_or_path or None
     facts = Facts(stop_tokens(model), length, rescaling_boundary(model), name, settings_text(model))
     return TorchLanguageModel(steps.programs, facts)
@@ -77,7 +78,7 @@ def compile_steps(
             f"cache_dtype must be one of {', '.join(_CACHE_DTYPES)}, not {cache_dtype!r}"
         )
     with refusing(model):
-        reference = Reference(model, length)
+        reference = Reference(model, length, takes_embeddings := "embedded" in names)
     request = "steps", names, length, cache_dtype
     entry = Entry(driver, model, request, (quantize, calibration), reference.run, None)
 
@@ -92,7 +93,7 @@ def compile_steps(
     with driver.working():
         from itc_mlir.pytorch.llm.building import StepBuilder
 
-        builder = StepBuilder(model, length, quantize, calibration)
+        builder = StepBuilder(model, length, quantize, calibration, takes_embeddings)
         builder.check(reference, entry.eager_result())
         steps = checked(builder.build(driver, names, _CACHE_DTYPES[cache_dtype]))
         entry.keep(steps.programs)

@@ -38,6 +38,8 @@ class Tokens:
     chosen: Tensor
     source: Tensor | None
     """An encoder's results."""
+    embeddings: Tensor | None = None
+    """They take the place of the ids."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ def intercepted(model: Any) -> Widened:
 def logits_of(model: Any, tokens: Tokens) -> Tensor:
     """Of the chosen tokens."""
     inputs: dict[str, Any] = {ids_keyword(model): tokens.ids[:, None]}
+    if tokens.embeddings is not None:
+        inputs = {"inputs_embeds": tokens.embeddings[:, None]}
     if keyword := position_keyword(model):
         inputs[keyword] = tokens.positions[:, None]
     if tokens.source is not None:

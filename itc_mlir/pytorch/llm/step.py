@@ -1,6 +1,6 @@
 """A model as a pure function of a flat batch of tokens and a paged cache."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,8 @@ from torch import Tensor
 from itc_mlir.pytorch.llm.architecture import AttentionLayer, made_up_source
 from itc_mlir.pytorch.llm.interception import Tokens, logits_of
 from itc_mlir.pytorch.llm.operators import paged_attention, update_cache
-from itc_mlir.runtime.llm.decoding import Column, Ids, Logits, Pages, Pool, Steps
+from itc_mlir.runtime.llm.cache import Ids, Pool
+from itc_mlir.runtime.llm.decoding import Column, Logits, Memory, Steps
 
 
 class _Part(torch.nn.Module):
@@ -39,7 +40,11 @@ class _Part(torch.nn.Module):
 class Decoder(_Part):
     """Gives the updated pools, and last the logits. Each memory is a table and then its pools."""
 
-    def forward(self, tokens: Tensor, chosen: Tensor, *memories: Tensor) -> tuple[Tensor, ...]:
+    takes_embeddings = False
+    """If so, they are its last input."""
+
+    def forward(self, tokens: Tensor, chosen: Tensor, *given: Tensor) -> tuple[Tensor, ...]:
+        memories, embeddings = (given[:-1], given[-1]) if self.takes_embeddings else (given, None)
         count, layers, updated = len(self.pools(False)), iter(self.attention_layers), list[Tensor]()
         table, *pools = memories[: count + 1]
         source_table, *source_pools = memories[count + 1 :] or [table]
@@ -68,7 +73,7 @@ class Decoder(_Part):
             return attended.transpose(0, 2)
 
         source = self._made_up_source(tokens.shape[0])
-        logits = self._logits_of(Tokens(attend, ids, positions, reach, chosen, source))
+        logits = self._logits_of(Tokens(attend, ids, positions, reach, chosen, source, embeddings))
         return *updated, logits
 
 
@@ -105,13 +110,13 @@ class EagerSteps(Steps):
         self.programs, self.pools = dict.fromkeys(["batch"]), decoder.pools(False)  # pyright: ignore[reportAttributeAccessIssue]
         self._decoder, self._source = decoder, source
 
-    def launcher(
-        self, name: str, tokens: Ids, chosen: Ids, memories: list[tuple[Ids, Pages]]
-    ) -> Callable[[], Logits]:
-        arrays = [array for table, pages in memories for array in (table, *pages.pools)]
-        *updated, logits = self._decoder(*map(torch.from_numpy, (tokens, chosen, *arrays)))
+    def run(
+        self, name: str, tokens: Ids, chosen: Ids, memories: list[Memory], *more: Any
+    ) -> Logits:
+        arrays = [array for table, cache in memories for array in (table, *cache.pools)]
+        *updated, logits = self._decoder(*map(torch.from_numpy, (tokens, chosen, *arrays, *more)))
         memories[0][1].hold([pool.numpy() for pool in updated])
-        return logits.numpy
+        return logits.numpy()
 
     def _project(self, states: Any) -> list[Any]:
         return [pool.contiguous().numpy() for pool in self._source(torch.from_numpy(states))]

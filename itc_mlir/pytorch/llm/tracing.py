@@ -35,6 +35,10 @@ def import_decoder(decoder: Decoder, widened: Widened) -> ModuleOp:
     for prefix, pools in (("", decoder.pools(False)), ("source_", decoder.pools(True))):
         inputs += [(["sequences", f"{prefix}length"], torch.int64)] * bool(pools)
         inputs += [([1, heads, f"{prefix}slots", n], torch.float32) for heads, n, _ in pools]
+    if decoder.takes_embeddings:
+        inputs.append(
+            (["tokens", widened.model.get_input_embeddings().weight.shape[1]], torch.float32)
+        )
     module = _imported(decoder, widened, inputs)
     pools = range(FIRST_POOL, FIRST_POOL + len(decoder.pools(False)))
     marks = [{UPDATES: IntegerAttr(number, i64)} for number in pools]

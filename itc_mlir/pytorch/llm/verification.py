@@ -15,7 +15,9 @@ from transformers.modeling_outputs import BaseModelOutput
 from itc_mlir.pytorch.llm.architecture import AttentionLayer
 from itc_mlir.pytorch.llm.interception import ids_keyword, is_rescaled, position_keyword
 from itc_mlir.pytorch.llm.widening import Widened
-from itc_mlir.runtime.llm.decoding import Logits, Pages, Steps
+from itc_mlir.runtime.llm.cache import BLOCK, Cache, Pages, blocks_for
+from itc_mlir.runtime.llm.decoding import Logits, Steps
+from itc_mlir.runtime.llm.scheduler import Scheduler
 from itc_mlir.support.errors import MismatchError, UnsupportedError, summary
 from itc_mlir.support.metrics import sqnr
 
@@ -37,7 +39,8 @@ _BOUNDARIES = (
 class Reference:
     """The model's own logits, in float32, for a few seeded tokens."""
 
-    def __init__(self, model: Any, max_length: int) -> None:
+    def __init__(self, model: Any, max_length: int, takes_embeddings: bool = False) -> None:
+        self._takes_embeddings = takes_embeddings
         self._model, self._max_length = model, max_length
         self._random = np.random.default_rng(0)
         vocabulary = model.get_output_embeddings().weight.shape[0]
@@ -73,11 +76,20 @@ class Reference:
             warnings.warn(message, stacklevel=2)
 
     def _logits(self, ids: Any, **inputs: Any) -> Tensor:
-        inputs[ids_keyword(self._model)] = torch.from_numpy(ids)[None]
+        if self._takes_embeddings:
+            inputs["inputs_embeds"] = torch.from_numpy(embedded(self._model, ids))[None]
+        else:
+            inputs[ids_keyword(self._model)] = torch.from_numpy(ids)[None]
         if self._states is not None:
             inputs["encoder_outputs"] = BaseModelOutput(torch.from_numpy(self._states)[None])  # pyright: ignore[reportArgumentType]
         with Widened(self._model, "eager") as wide:
             return wide.model(**inputs, return_dict=True).logits[0]
+
+    def _extend(self, steps: Steps, pages: Pages, sequences: Any, ids: Any, *rest: Any) -> Logits:
+        embeddings = embedded(self._model, ids) if self._takes_embeddings else None
+        return Scheduler(steps, pages.cache).extend(
+            pages, sequences, ids, *rest, embeddings=embeddings
+        )
 
     def _source(self, steps: Steps) -> Pages | None:
         sequences = np.zeros(_SOURCE_TOKENS, np.int64)
@@ -85,7 +97,8 @@ class Reference:
 
     def _quality(self, steps: Steps, expected: Tensor) -> float:
         """Through each program: most of the ids as a prompt, then one, then one in two beams."""
-        pages, source, count = Pages(steps.pools, 1), self._source(steps), len(self._ids)
+        source, count = self._source(steps), len(self._ids)
+        pages = Pages(Cache.of(steps.pools, blocks_for(count + 1)), 1)
         ends = [end for end in (count - 2, count - 1, count) if end > 0]
         rows, got = [], list[Logits]()
         for start, stop in zip([0, *ends], ends, strict=False):
@@ -101,7 +114,9 @@ class Reference:
             )
             chosen = np.flatnonzero(positions == stop - 1)
             got.append(
-                steps.extend(pages, sequences, self._ids[positions], positions, chosen, source)
+                self._extend(
+                    steps, pages, sequences, self._ids[positions], positions, chosen, source
+                )
             )
             rows += [stop - 1] * beams
         return sqnr(expected[rows], np.concatenate(got))
@@ -117,8 +132,9 @@ class Reference:
 
     def _quality_at(self, length: int, steps: Steps, layers: Sequence[AttentionLayer]) -> float:
         """One token after made-up keys and values, which costs far less than a prompt that long."""
+        slots = blocks_for(length + 1) * BLOCK
         made_up = {
-            shape: self._random.standard_normal((1, shape[0], length + 1, shape[1]), np.float32)
+            shape: self._random.standard_normal((1, shape[0], slots, shape[1]), np.float32)
             for shape in dict.fromkeys(pool[:2] for pool in steps.pools)
         }
         pools = [made_up[pool[:2]] for pool in steps.pools]
@@ -130,11 +146,16 @@ class Reference:
             inputs[keyword] = torch.tensor([[length]])
         expected, first = self._logits(self._ids[:1], **inputs), np.zeros(1, np.int64)
         del cache, inputs
-        pages = Pages(steps.pools, 1)
-        pages.hold(pools)
+        pages = Pages(Cache(pools), 1)
         pages.append(first.repeat(length))
-        got = steps.extend(pages, first, self._ids[:1], first + length, first, self._source(steps))
+        got = self._extend(
+            steps, pages, first, self._ids[:1], first + length, first, self._source(steps)
+        )
         return sqnr(expected, got)
+
+
+def embedded(model: Any, ids: Any) -> Any:
+    return model.get_input_embeddings()(torch.as_tensor(ids)).detach().float().numpy()
 
 
 def cache_of(

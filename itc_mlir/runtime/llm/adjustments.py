@@ -3,13 +3,16 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from itc_mlir.runtime.llm.decoding import Ids, Logits
+from itc_mlir.runtime.llm.cache import Ids
+from itc_mlir.runtime.llm.decoding import Logits
 from itc_mlir.runtime.llm.settings import Settings
 from itc_mlir.runtime.llm.tokens import token_ids
+from itc_mlir.support.errors import InputError
 
 Adjustment = Callable[[Ids, Logits], None]
 """It takes the sequence so far, and changes the next token's logits in place."""
@@ -26,10 +29,16 @@ def adjustments(
     start = len(prompt)
     if settings.sequence_bias:
         yield _phrase_bias(dict(settings.sequence_bias), "sequence_bias", vocabulary)
+    if settings.logit_bias:
+        biases = {(token,): bias for token, bias in settings.logit_bias}
+        yield _phrase_bias(biases, "logit_bias", vocabulary)
     if (reward := settings.encoder_repetition_penalty or 1) != 1:
         yield lambda _, logits: _penalize(1 / reward, prompt, logits)
     if (penalty := settings.repetition_penalty or 1) != 1:
         yield partial(_penalize, penalty)
+    if settings.presence_penalty or settings.frequency_penalty:
+        once, each = settings.presence_penalty or 0, settings.frequency_penalty or 0
+        yield lambda ids, logits: _charge(once, each, ids[start:], logits)
     if size := settings.no_repeat_ngram_size:
         yield lambda ids, logits: _ban_ngrams(size, ids, ids, logits)
     if settings.encoder_no_repeat_ngram_size:
@@ -75,6 +84,26 @@ def _phrase_bias(biases: Mapping[tuple[int, ...], float], name: str, vocabulary:
 def _penalize(penalty: float, ids: Ids, logits: Logits) -> None:
     seen = logits[ids]
     logits[ids] = np.where(seen < 0, seen * penalty, seen / penalty)
+
+
+def _charge(once: float, each: float, answer: Ids, logits: Logits) -> None:
+    tokens, counts = np.unique(answer, return_counts=True)
+    logits[tokens] -= (once + each * counts).astype(np.float32)
+
+
+def only_allowed(allowed_after: Callable[[Ids], Any], ids: Ids, logits: Logits) -> None:
+    """The caller's function gives a mask over the vocabulary, or the ids that may come next."""
+    mask = np.asarray(allowed_after(ids.copy()))
+    if mask.dtype != bool:
+        given, mask = token_ids(mask, "allowed_tokens", len(logits)), np.zeros(len(logits), bool)
+        mask[given] = True
+    if mask.shape != logits.shape:
+        raise InputError(
+            f"allowed_tokens must give a mask of shape [{len(logits)}], not {[*mask.shape]}"
+        )
+    logits[~mask] = -np.inf
+    if logits.max() == -np.inf:
+        raise InputError(f"allowed_tokens and the settings leave no token after {len(ids)} tokens")
 
 
 def _ban_ngrams(size: int, source: Ids, ids: Ids, logits: Logits) -> None:

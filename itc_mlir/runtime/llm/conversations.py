@@ -1,99 +1,163 @@
-"""The cache of one sequence, which runs only the tokens that it does not hold yet."""
+"""Single sequences that share a bounded cache, and run only the tokens that it does not hold."""
 
-import math
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
+import hashlib
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
-from itc_mlir.runtime.executable import Executable
-from itc_mlir.runtime.llm.decoding import Column, Ids, Logits, Pages, Steps
-from itc_mlir.runtime.memory import aligned, allocate
+from itc_mlir.runtime.llm.cache import BLOCK, Ids, Pages, blocks_for
+from itc_mlir.runtime.llm.decoding import Logits
+from itc_mlir.runtime.llm.scheduler import Scheduler
+from itc_mlir.support.forking import at_fork
 
-_MOST_SINGLE_TOKENS = 3
-"""So few tokens of a prompt run sooner one by one than in a padded chunk."""
+Guess = Callable[[Ids], Ids]
+"""From a sequence, the ids that may follow it."""
 
-
-class Conversation(ABC):
-    def __init__(self, capacity: int) -> None:
-        self._ids, self._filled = np.zeros(capacity, np.int64), 0
-
-    def shared_with(self, ids: Ids) -> int:
-        """How many of the ids it holds. The last must run again anyway, for its logits."""
-        held = min(self._filled, len(ids) - 1)
-        if ids[:held].tobytes() == self._ids[:held].tobytes():
-            return held
-        return int((ids[:held] != self._ids[:held]).argmax())
-
-    def forget(self, beyond: int) -> None:
-        """Start again if it holds more tokens than that."""
-        self._filled *= self._filled <= beyond
-
-    def predict(self, ids: Ids) -> Logits:
-        """The logits of the next token."""
-        held = self._filled = self.shared_with(ids)
-        self._ids[held : len(ids)] = ids[held:]
-        logits, self._filled = self._run(held, len(ids)), len(ids)
-        return logits
-
-    @abstractmethod
-    def _run(self, start: int, stop: int) -> Logits: ...
+_MOST_IDLE_SECONDS = 1.0
+"""A sequence that has been left so long gives its room to one that waits."""
+_POLL_SECONDS = 0.005
+"""Nothing wakes those who wait for room, since it may be the garbage collector that makes it."""
+_LARGEST_GUESSING_CROWD = 4
+"""A larger batch is bound by arithmetic, so a wrong guess costs as much as a right one saves."""
 
 
-class PagedConversation(Conversation):
-    def __init__(self, steps: Steps, capacity: int) -> None:
-        super().__init__(capacity)
-        self._steps, self._pages = steps, Pages(steps.pools, 1)
-        self._positions, self._zeros = np.arange(capacity), np.zeros(capacity, np.int64)
-        self._pages.reserve(capacity, capacity)
-        for pool in self._pages.pools:
-            pool.view(np.uint8).fill(0)  # Takes all its pages now, so generating needs no more.
-        # Each token goes into the slot of its position, so decoding can skip `extend`.
-        self._pages.table[0, :capacity], self._token = (
-            self._positions,
-            np.zeros((1, len(Column)), np.int64),
+class Conversations:
+    """A sequence starts only when there is room for all of it, so that none has to stop midway."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.scheduler, self._admitted = scheduler, set["Conversation"]()
+        self._reset()
+        _LIVE.add(self)
+
+    def _reset(self) -> None:
+        self.lock, self._line = threading.Lock(), deque["Conversation"]()
+        for conversation in self._admitted:
+            conversation.idle_since = 0
+
+    @property
+    def held(self) -> int:
+        return self.scheduler.cache.held * BLOCK
+
+    @contextmanager
+    def open(self, length: int) -> Iterator["Conversation"]:
+        """For a sequence of at most that length."""
+        conversation = Conversation(self, length)
+        try:
+            yield conversation
+        finally:
+            self.dismiss(conversation)
+
+    def admit(self, new: "Conversation") -> Pages:
+        """Wait for its turn, and for room."""
+        self._line.append(new)
+        try:
+            while True:
+                with self.lock:
+                    if self._line[0] is new and self._make_room(new.blocks):
+                        self._admitted.add(new)
+                        return Pages(self.scheduler.cache, 1)
+                time.sleep(_POLL_SECONDS)
+        finally:
+            self._line.remove(new)
+
+    def dismiss(self, conversation: "Conversation") -> None:
+        pages, conversation.pages = conversation.pages, None
+        if pages:
+            self.scheduler.leave(pages)
+        self._admitted.discard(conversation)
+
+    def _make_room(self, blocks: int) -> bool:
+        """One that loses its room runs its tokens again when it goes on, with the same result."""
+        admitted, now = self._admitted.copy(), time.monotonic()
+        lacking = sum(one.blocks for one in admitted) + blocks - self.scheduler.cache.blocks
+        for one in admitted:
+            if lacking > 0 and one.idle_since is not None:
+                is_ours = one.thread == threading.get_ident()
+                if is_ours or now - one.idle_since > _MOST_IDLE_SECONDS:
+                    self.dismiss(one)
+                    lacking -= one.blocks
+        return lacking <= 0
+
+
+class Conversation:
+    """One sequence. Each call of `predict` has the ids of the last, and one more."""
+
+    def __init__(self, others: Conversations, length: int) -> None:
+        self._others, self._scheduler, self._length = others, others.scheduler, length
+        self.blocks, self.thread = blocks_for(length), 0
+        self.pages: Pages | None = None
+        self.idle_since: float | None = None
+        self._names, self._prompt_length = list[bytes](), 0
+        self._ahead = deque[tuple[int, Logits]]()
+        """The ids that were guessed, each with the logits that follow it."""
+
+    def predict(self, ids: Ids, guess: Guess | None = None) -> Logits:
+        """The logits of the next token. Guessed ids run too, and save a step each if right."""
+        if self._ahead and self._ahead[0][0] == ids[-1]:
+            return self._ahead.popleft()[1]
+        with self._others.lock:
+            self.idle_since, self.thread = None, threading.get_ident()
+        try:
+            if (pages := self.pages) is None:
+                pages, guess = self._start(ids), None
+            elif self._ahead:
+                pages.take_back(len(self._ahead))
+            guessed = self._guessed(ids, guess)
+            logits = self._run(pages, np.concatenate([ids, guessed]), 1 + len(guessed))
+            self._ahead = deque(zip(guessed.tolist(), logits[1:], strict=True))
+            while (len(self._names) + 1) * BLOCK <= self._shareable(len(ids)):
+                self._names.append(self._next_name(ids))
+                pages.cache.name(pages.blocks[len(self._names) - 1], self._names[-1])
+            return logits[0]
+        finally:
+            self.idle_since = time.monotonic()
+
+    def _start(self, ids: Ids) -> Pages:
+        pages = self.pages = self._others.admit(self)
+        self._names, self._prompt_length = [], self._prompt_length or len(ids)
+        # The last id must run anyway, for its logits.
+        while (len(self._names) + 1) * BLOCK <= self._shareable(len(ids) - 1):
+            if (block := pages.cache.share(name := self._next_name(ids))) is None:
+                break
+            self._names.append(name)
+            pages.blocks.append(block)
+        if pages.blocks:
+            pages.append(np.zeros(len(pages.blocks) * BLOCK, np.int64))
+        if limit := self._scheduler.rescaled_past:
+            # Keys past the limit depend on the step that made them, so those steps are repeated.
+            for length in range(max(limit, self._prompt_length), len(ids)):
+                if length > pages.lengths[0]:
+                    self._run(pages, ids[:length], 1)
+        return pages
+
+    def _run(self, pages: Pages, ids: Ids, count: int) -> Logits:
+        positions = np.arange(pages.lengths[0], len(ids))
+        chosen, sequences = np.arange(len(positions) - count, len(positions)), positions * 0
+        return self._scheduler.extend(pages, sequences, ids[positions], positions, chosen)
+
+    def _guessed(self, ids: Ids, guess: Guess | None) -> Ids:
+        scheduler = self._scheduler
+        room = min(self._length, scheduler.rescaled_past or self._length) - len(ids)
+        is_cheap = (
+            "batch" in scheduler.steps.programs and scheduler.crowd <= _LARGEST_GUESSING_CROWD
         )
-        memories = [(self._pages.table, self._pages)]
-        self._decode = steps.launcher("token", self._token, self._zeros[:1], memories)
+        return guess(ids)[:room] if guess and is_cheap and room > 0 else ids[:0]
 
-    def _run(self, start: int, stop: int) -> Logits:
-        if stop - start == 1:
-            self._token[0] = self._ids[start], start, 0, start, start, stop, 0
-            return self._decode()[0]
-        self._pages.used = self._pages.lengths[0] = start
-        tokens = (column[start:stop] for column in (self._zeros, self._ids, self._positions))
-        sequences, ids, positions = tokens
-        return self._steps.extend(
-            self._pages, sequences, ids, positions, np.array([stop - start - 1])
-        )[0]
+    def _shareable(self, length: int) -> int:
+        """How many of the first tokens have keys that depend on the ids alone."""
+        if (limit := self._scheduler.rescaled_past) is None:
+            return length
+        return min(length, limit) if self._prompt_length <= limit else 0
+
+    def _next_name(self, ids: Ids) -> bytes:
+        start, before = len(self._names) * BLOCK, b"".join(self._names[-1:])
+        return hashlib.blake2b(before + ids[start : start + BLOCK].tobytes()).digest()
 
 
-class VersionOneConversation(Conversation):
-    """The programs of such a file take ids, a position and whole caches, all of fixed sizes."""
-
-    def __init__(self, programs: Mapping[str, Executable]) -> None:
-        self._prompt, self._token = programs["prompt"], programs["token"]
-        specs = self._token.inputs[2:]
-        super().__init__(specs[0].shape[2])
-        sizes = [aligned(math.prod(spec.shape) * spec.dtype.itemsize) for spec in specs]
-        self._memory = allocate(sum(sizes))
-        self._addresses = (np.cumsum([0, *sizes[:-1]]) + self._memory.ctypes.data).tolist()
-
-    def _run(self, start: int, stop: int) -> Logits:
-        chunk, logits = (
-            self._prompt.inputs[0].shape[1],
-            np.empty(self._token.outputs[0].shape[-1], np.float32),
-        )
-        while stop - 1 - start > _MOST_SINGLE_TOKENS:
-            # At the cache's end the chunk moves back, since its padding is written too.
-            self._launch(self._prompt, start := min(start, len(self._ids) - chunk))
-            start = min(start + chunk, stop - 1)
-        for position in range(start, stop):
-            self._launch(self._token, position, logits.ctypes.data)
-        return logits
-
-    def _launch(self, program: Executable, position: int, *outputs: int) -> None:
-        place = np.array(position, np.int64)
-        program.run(
-            [self._ids[position:].ctypes.data, place.ctypes.data, *self._addresses, *outputs]
-        )
+_LIVE = weakref.WeakSet[Conversations]()
+at_fork(after_in_child=lambda: [conversations._reset() for conversations in _LIVE])

@@ -5,7 +5,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from functools import partial
 from numbers import Integral
 from types import MappingProxyType
 from typing import Annotated, Any
@@ -15,16 +15,16 @@ import numpy as np
 
 from itc_mlir.runtime.artifact import Artifact, write_artifact
 from itc_mlir.runtime.executable import Executable
-from itc_mlir.runtime.llm.adjustments import Adjustment, adjustments
-from itc_mlir.runtime.llm.conversations import (
-    Conversation,
-    PagedConversation,
-    VersionOneConversation,
-)
-from itc_mlir.runtime.llm.decoding import Column, Ids, Logits, Steps
-from itc_mlir.runtime.llm.sampling import Shares, shares_of
+from itc_mlir.runtime.llm.adjustments import Adjustment, adjustments, only_allowed
+from itc_mlir.runtime.llm.cache import BLOCK, Cache, Ids, blocks_for, slot_bytes
+from itc_mlir.runtime.llm.conversations import Conversations
+from itc_mlir.runtime.llm.decoding import FIRST_POOL, Column, Logits, Steps
+from itc_mlir.runtime.llm.drafting import draft
+from itc_mlir.runtime.llm.sampling import Shares, log_probabilities, scored, shares_of
+from itc_mlir.runtime.llm.scheduler import Scheduler
 from itc_mlir.runtime.llm.settings import Settings, settings_for
 from itc_mlir.runtime.llm.tokens import token_ids
+from itc_mlir.runtime.llm.version_one import WholeCaches
 from itc_mlir.support.errors import ExecutionError, InputError
 from itc_mlir.support.files import PathLike
 from itc_mlir.support.sizes import is_fixed
@@ -38,6 +38,10 @@ Draw = Callable[[Shares], Any]
 """It draws a token with these probabilities."""
 
 _DEFAULT_NEW_TOKENS = 64
+_DEFAULT_CACHE_BYTES = 1 << 30
+_KEPT_SEQUENCES = 2
+"""Finished sequences stay in the cache for later prompts, up to so many of the greatest length."""
+_SCORED_AT_ONCE = 32
 
 
 class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -57,8 +61,7 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
 class LanguageModel:
     """A compiled causal language model. It follows its checkpoint's generation settings.
 
-    Each running call has a key-value cache of its own, and takes the idle one that holds the most
-    of its prompt.
+    Calls from many threads share its steps and its key-value cache. None changes another's tokens.
     """
 
     def __init__(self, programs: Mapping[str, Executable], facts: Facts) -> None:
@@ -68,7 +71,33 @@ class LanguageModel:
         """The most tokens that a prompt and its answer can have together."""
         self.settings: Mapping[str, Any] = MappingProxyType(json.loads(facts.settings or "{}"))
         """What the checkpoint's generation config had when the model was compiled."""
-        self._idle = [self._new_conversation()]
+        self._use_cache_of(_DEFAULT_CACHE_BYTES)
+
+    @property
+    def cache_bytes(self) -> int:
+        """The most memory for keys and values. Setting it starts an empty cache."""
+        return self._cache_bytes
+
+    @cache_bytes.setter
+    def cache_bytes(self, size: int) -> None:
+        if not isinstance(size, Integral) or size < 0:
+            raise InputError(f"cache_bytes must be a whole number, 0 or more, not {size!r}")
+        self._use_cache_of(int(size))
+
+    @property
+    def held_tokens(self) -> int:
+        """How much of the cache the running calls hold."""
+        return self._conversations.held
+
+    def _use_cache_of(self, size: int) -> None:
+        if not self.facts.max_length:
+            self._conversations, self._cache_bytes = WholeCaches(self._programs), size
+            return
+        steps, longest = Steps(self._programs), blocks_for(self.max_length)
+        block_bytes = BLOCK * slot_bytes(steps.pools)
+        cache = Cache.of(steps.pools, max(size // block_bytes, longest), _KEPT_SEQUENCES * longest)
+        self._conversations = Conversations(Scheduler(steps, cache, self.facts.rescaled_past))
+        self._cache_bytes = cache.blocks * block_bytes
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts with an empty cache of its own."""
@@ -87,12 +116,14 @@ class LanguageModel:
         *,
         stop_tokens: Any = None,
         attention_mask: Any = None,
+        allowed_tokens: Callable[[Ids], Any] | None = None,
         **options: Any,
     ) -> Iterator[int]:
         """Give each new id as soon as it is known, up to and including the first stop token.
 
-        `stop_tokens` are by default the model's. The options are `seed`, and the fields of
-        transformers' `GenerationConfig`. Each overrides the checkpoint's, and None turns it off.
+        `stop_tokens` are by default the model's. `allowed_tokens` takes the ids so far, and gives
+        those that may come next, or a mask. The options are the fields of `Settings`. Each
+        overrides the checkpoint's, and None turns it off. Closing the iterator cancels the call.
         """
         if max_new_tokens is not None:
             options["max_new_tokens"] = max_new_tokens
@@ -101,11 +132,15 @@ class LanguageModel:
         self._require_no_padding(prompt, attention_mask, settings.pad_token_id, stops)
         end = _final_length(settings, len(prompt))
         adjusting = [*adjustments(settings, prompt, end, stops, self._vocabulary)]
+        if allowed_tokens is not None:
+            if not callable(allowed_tokens):
+                raise InputError("allowed_tokens must be a function of the ids so far")
+            adjusting.append(partial(only_allowed, allowed_tokens))
         return self._continue(prompt, end, stops, adjusting, settings)
 
     def logits(self, input_ids: Any) -> Logits:
         """The logits of the token after `input_ids`."""
-        with self._conversation(ids := self._checked_prompt(input_ids)) as conversation:
+        with self._conversations.open(len(ids := self._checked_prompt(input_ids))) as conversation:
             return conversation.predict(ids)
 
     def perplexity(self, input_ids: Any, row_length: int = 256) -> float:
@@ -117,11 +152,10 @@ class LanguageModel:
             raise InputError(f"perplexity needs at least 2 tokens, but the text has {len(ids)}")
         losses = list[float]()
         for row in np.split(ids, range(row_length, len(ids), row_length)):
-            with self._conversation(row[:1]) as conversation:
+            with self._conversations.open(len(row) - 1) as conversation:
                 for known in range(1, len(row)):
-                    logits = conversation.predict(row[:known])
-                    logits -= logits.max()
-                    losses.append(np.log(np.exp(logits).sum()) - logits[row[known]])
+                    logits = conversation.predict(row[:known], partial(_what_follows, row))
+                    losses.append(-log_probabilities(logits)[row[known]])
         return float(np.exp(np.mean(losses, dtype=np.float64)))
 
     def save(self, path: PathLike) -> None:
@@ -134,26 +168,6 @@ class LanguageModel:
         generator = np.random.default_rng(seed)
         return lambda shares: generator.choice(len(shares), p=shares)
 
-    def _new_conversation(self) -> Conversation:
-        if not self.facts.max_length:
-            return VersionOneConversation(self._programs)
-        return PagedConversation(Steps(self._programs), self.max_length)
-
-    @contextmanager
-    def _conversation(self, prompt: Ids) -> Iterator[Conversation]:
-        for taken in sorted(self._idle, key=lambda one: -one.shared_with(prompt)):
-            with suppress(ValueError):  # Another thread was first.
-                self._idle.remove(taken)
-                break
-        else:
-            taken = self._new_conversation()
-        if (limit := self.facts.rescaled_past) is not None:
-            taken.forget(beyond=limit if len(prompt) <= limit else 0)
-        try:
-            yield taken
-        finally:
-            self._idle.append(taken)
-
     def _continue(
         self,
         prompt: Ids,
@@ -165,20 +179,22 @@ class LanguageModel:
         ids = np.resize(prompt, self.max_length)
         draw = self._drawer(settings.seed) if settings.do_sample else None
         deadline = None if settings.max_time is None else time.monotonic() + settings.max_time
-        with self._conversation(prompt) as conversation:
+        guess = partial(draft, most=settings.prompt_lookup_num_tokens)
+        with self._conversations.open(min(end, self.max_length) - 1) as conversation:
             for length in range(len(prompt), end):
                 if length == self.max_length:
                     message = f"generation ended because the cache is full (max_length is {length})"
                     warnings.warn(message, stacklevel=2)
                     return
-                logits = conversation.predict(ids[:length])
+                logits = conversation.predict(ids[:length], guess)
+                raw = None if settings.logprobs is None else log_probabilities(logits)
                 for adjust in adjusting:
                     adjust(ids[:length], logits)
                 choice = draw(shares_of(logits, settings)) if draw else logits.argmax()
                 token = ids[length] = int(choice)
                 if math.isnan(logits.item(token)):
                     raise ExecutionError(f"the model gives NaN after {length} tokens")
-                yield token
+                yield token if raw is None else scored(token, raw, settings.logprobs or 0)
                 if token in stops or (deadline is not None and time.monotonic() > deadline):
                     return
 
@@ -216,6 +232,10 @@ class LanguageModel:
         return token_ids(given, subject, self._vocabulary)
 
 
+def _what_follows(row: Ids, known: Ids) -> Ids:
+    return row[len(known) : len(known) + _SCORED_AT_ONCE - 1]
+
+
 def _final_length(settings: Settings, prompt_length: int) -> int:
     if settings.max_new_tokens is not None:
         return prompt_length + settings.max_new_tokens
@@ -239,6 +259,8 @@ def load_language_model(artifact: Artifact) -> LanguageModel:
                 return LanguageModel(artifact.executables, facts)
         case [(_, columns), (1,), (1, _), (1, _, _, _), (1, _), (1, _)] if facts.max_length:
             is_alike = (prompt.inputs[1:], prompt.outputs) == (token.inputs[1:], token.outputs)
+            batch = artifact.executables.get("batch", prompt)
+            is_alike &= batch.inputs[FIRST_POOL:] == token.inputs[FIRST_POOL:]
             if is_alike and columns == len(Column) and not is_fixed(prompt.inputs[0].shape[0]):
                 return LanguageModel(artifact.executables, facts)
     raise ValueError("its programs are not those of a language model")

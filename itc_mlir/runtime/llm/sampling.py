@@ -15,6 +15,27 @@ _TOP_H_CANDIDATES = 100
 """transformers measures the entropy of only this many of the likeliest tokens."""
 
 
+class Token(int):
+    """An id, with the log-probabilities that the model gave before any setting changed them."""
+
+    logprob: float
+    top: dict[int, float]
+    """The likeliest ids, from the first."""
+
+
+def log_probabilities(logits: Logits) -> Logits:
+    shifted = logits - logits.max()
+    return shifted - np.log(np.exp(shifted).sum())
+
+
+def scored(id_: int, logprobs: Logits, count: int) -> Token:
+    token, count = Token(id_), min(count, len(logprobs))
+    top = np.argpartition(-logprobs, count - 1)[:count].tolist() if count else []
+    token.logprob = logprobs.item(id_)
+    token.top = {n: logprobs.item(n) for n in sorted(top, key=lambda n: (-logprobs[n], n))}
+    return token
+
+
 def shares_of(logits: Logits, filters: Filters) -> Shares:
     """Each token's probability. Each filter, in transformers' order, sees what the last left."""
     with np.errstate(all="ignore"):

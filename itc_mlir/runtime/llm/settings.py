@@ -48,6 +48,9 @@ class Settings(Filters, frozen=True):
     bad_words_ids: tuple[_Phrase, ...] | None = None
     repetition_penalty: _Factor | None = None
     encoder_repetition_penalty: _Factor | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    logit_bias: tuple[tuple[_Count, float], ...] | None = None
     no_repeat_ngram_size: _Count | None = None
     encoder_no_repeat_ngram_size: _Count | None = None
     forced_bos_token_id: _Count | None = None
@@ -56,6 +59,9 @@ class Settings(Filters, frozen=True):
     exponential_decay_length_penalty: tuple[int, float] | None = None
     suppress_tokens: tuple[int, ...] | None = None
     begin_suppress_tokens: tuple[int, ...] | None = None
+    logprobs: _Count | None = None
+    prompt_lookup_num_tokens: _Count | None = None
+    """Drafting cannot change the tokens, so it is on unless this is 0."""
 
     def __post_init__(self) -> None:
         if self.seed is not None and self.seed >= 2**64:
@@ -63,7 +69,7 @@ class Settings(Filters, frozen=True):
 
 
 FOLLOWED = Settings.__struct_fields__
-_OPTIONS = sorted([*FOLLOWED, "attention_mask", "stop_tokens"])
+_OPTIONS = sorted([*FOLLOWED, "allowed_tokens", "attention_mask", "stop_tokens"])
 
 REFUSED: dict[str, Any] = {
     "assistant_ensemble_weight": None,
@@ -88,7 +94,7 @@ WITHOUT_EFFECT = frozenset(
         # Drafting keeps the model's distribution.
         *("assistant_confidence_threshold", "assistant_early_exit", "assistant_lookbehind"),
         *("max_matching_ngram_size", "num_assistant_tokens", "num_assistant_tokens_schedule"),
-        *("prompt_lookup_num_tokens", "speculation_type", "target_lookbehind", "use_mtp"),
+        *("speculation_type", "target_lookbehind", "use_mtp"),
         # These say how PyTorch is to run the model.
         *("cache_config", "cache_implementation", "compile_config", "continuous_batching_config"),
         *("disable_compile", "max_cache_len", "prefill_chunk_size", "use_cache"),

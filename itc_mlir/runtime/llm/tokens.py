@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from itc_mlir.runtime.llm.decoding import Ids
+from itc_mlir.runtime.llm.cache import Ids
 from itc_mlir.support.errors import InputError
 
 

@@ -143,7 +143,9 @@ def test_the_cache_of_a_plain_call_is_transformers_own(llama):
 
 def test_what_steps_cannot_serve_runs_in_pytorch_with_one_warning():
     model = tiny_model("llama", num_hidden_layers=1)
-    with pytest.warns(itc.FallbackWarning, match="LlamaForCausalLM: it is called with") as caught:
+    with pytest.warns(
+        itc.FallbackWarning, match="LM: its attention mask hides more than pad"
+    ) as caught:
         assert_same_tokens(model, itc.accelerate(model), padded(3, 6, side="right"))
     assert len(caught) == 1
 
@@ -173,3 +175,86 @@ def test_half_precision_weights_stay_half(dtype):
     torch.testing.assert_close(
         torch.from_numpy(llm.logits(tokens(50))), expected, rtol=0, atol=2e-3
     )
+
+
+def test_a_fallback_has_all_threads():
+    model, seen = tiny_model("llama", num_hidden_layers=1), []
+
+    def note(ids, scores):
+        seen.append(torch.get_num_threads())
+        return scores
+
+    with pytest.warns(itc.FallbackWarning, match="a step is called with output_hidden_states"):
+        itc.accelerate(model).generate(
+            tokens(4),
+            max_new_tokens=2,
+            logits_processor=[note],
+            output_hidden_states=True,
+            return_dict_in_generate=True,
+        )
+    assert seen == [torch.get_num_threads()] * 2
+
+
+def test_drafts_of_transformers(llama):
+    prompt = {"input_ids": tokens(6).repeat(1, 3)}
+    assert_same_tokens(*llama, prompt, prompt_lookup_num_tokens=4, max_new_tokens=30)
+    model, fast = llama
+    expected = model.generate(**prompt, max_new_tokens=20).tolist()
+    for assistant in (tiny_model("llama", num_hidden_layers=2), fast):
+        got = fast.generate(**prompt, max_new_tokens=20, assistant_model=assistant)
+        assert got.tolist() == expected
+
+
+def test_embeddings_in_the_place_of_ids(llama):
+    width = llama[0].config.hidden_size
+    for inputs in (padded(1), padded(3, 40)):
+        inputs["inputs_embeds"] = torch.randn(*inputs.pop("input_ids").shape, width)
+        for beams in (1, 3):
+            assert_same_tokens(*llama, inputs, num_beams=beams)
+
+
+def test_phi_3_runs_its_prompt_again_when_its_scaling_changes():
+    rope = ROPE | FACTORS | {"rope_type": "longrope"}
+    model = tiny_model(
+        "phi3",
+        num_hidden_layers=1,
+        original_max_position_embeddings=44,
+        rope_parameters=rope,
+        pad_token_id=0,
+    )
+    fast = itc.accelerate(copy.deepcopy(model))
+    for inputs in (padded(5), padded(40), padded(50)):
+        assert_same_tokens(model, fast, inputs)
+
+
+def test_a_vision_language_model():
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+    config = transformers.LlavaConfig(
+        vision_config=transformers.CLIPVisionConfig(
+            **sizes, num_hidden_layers=2, image_size=16, patch_size=8
+        ),
+        text_config=tiny_model("llama", num_hidden_layers=1).config,
+        image_token_index=2,
+    )
+    model = transformers.LlavaForConditionalGeneration(config).eval()
+    model.model.multi_modal_projector.linear_2.weight.data *= 1000
+    fast, inputs = itc.accelerate(model), padded(9, 7)
+    assert_same_tokens(model, fast, inputs)
+    inputs["input_ids"][:, 3:7] = 2
+    for _ in range(2):
+        assert_same_tokens(model, fast, inputs | {"pixel_values": torch.randn(2, 3, 16, 16)})
+
+
+@pytest.mark.parametrize(("batch", "beams"), [(2, 1), pytest.param(1, 3, marks=pytest.mark.slow)])
+def test_word_timestamps(batch, beams):
+    model = tiny_seq2seq("whisper")
+    model.generation_config.alignment_heads = [[0, 0], [0, 1]]
+    audio, options = torch.randn(batch, 8, 40), {"max_new_tokens": 12, "num_beams": beams}
+    ours, theirs = (
+        one.generate(audio, return_token_timestamps=True, **options)
+        for one in (itc.accelerate(copy.deepcopy(model)), model)
+    )
+    for name in ("sequences", "token_timestamps"):
+        assert ours[name].tolist() == theirs[name].tolist()
+    assert theirs["token_timestamps"].any()

@@ -94,7 +94,7 @@ def test_a_preset_follows_eager_and_its_programs_share_their_weights(preset, lea
     data = None if "dynamic" in preset else [tokens(48, seed) for seed in range(10, 26)]
     llm = itc.compile_llm(model, preset, max_length=48, threads=2, calibration=data)
     assert quality(model, llm) > least
-    prompt, token = (executable.program for executable in llm._programs.values())
+    token, prompt = (llm._programs[name].program for name in ("token", "prompt"))
     assert all(step.integer for step in token.steps if "linear" in step.kernel)
     shared = {constant.ctypes.data for constant in token.constants}
     assert all(array.ctypes.data in shared for array in prompt.constants if array.nbytes > 1024)

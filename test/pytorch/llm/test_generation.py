@@ -50,12 +50,15 @@ def test_logits_follow_eager_at_any_prompt_length(model, llm, length):
 
 
 def test_the_next_turn_runs_only_its_new_tokens(model, llm, runs):
-    answer = llm.generate(tokens(70, seed=1), 5, stop_tokens=[])
+    answer = llm.generate(tokens(70, seed=1), 5, stop_tokens=[], prompt_lookup_num_tokens=0)
     assert runs == ["prompt"] + ["token"] * 4
     runs.clear()
     conversation = torch.cat([answer, tokens(30, seed=2)], 1)
     logits = llm.logits(conversation)
     assert runs == ["prompt"]
+    runs.clear()
+    llm.logits(conversation[:, :97])
+    assert runs == ["token"]
     np.testing.assert_allclose(logits, model(conversation).logits[0, -1], atol=1e-4)
 
 
@@ -157,7 +160,7 @@ def test_a_saved_model_generates_without_torch(llm, tmp_path):
 
 
 def test_a_file_with_other_programs_is_refused(llm, tmp_path):
-    swapped = dict(zip(["token", "prompt"], llm._programs.values(), strict=True))
+    swapped = {"token": llm._programs["prompt"], "prompt": llm._programs["token"]}
     write_artifact(tmp_path / "m.itc", Artifact("language model", swapped, {"stop_tokens": []}))
     with pytest.raises(itc.FormatError, match="not those of a language model"):
         runtime.load(tmp_path / "m.itc")

@@ -89,7 +89,9 @@ def _attend(k: KernelBuilder, pages: Pages, shares: int, blocks: _Blocks) -> Non
                     for key in k.loop(k.least(_KEYS_AHEAD, used)):
                         _prefetch_row(k, rows.at(k, key))
             weighted, peaks, sums = (
-                view[token].permuted((1, 0, 2))[lowest + number].narrowed(0, key_head * group, group)
+                view[token]
+                .permuted((1, 0, 2))[lowest + number]
+                .narrowed(0, key_head * group, group)
                 for view in (blocks.weighted, blocks.peaks, blocks.sums)
             )
             _score(k, pages.op, queries, keys, used, scores)
@@ -196,4 +198,6 @@ def _join(
                 own = k.load(blocks.weighted, *place, at, lanes=lanes)
                 part.value = merged(k, part.value, decay, own, gain)
         factor = normalizer(k, total.value)
-        epilogue.finish(k, [x.value * factor for x in weighted], (0, head, n, 0), output[0, head, n])
+        epilogue.finish(
+            k, [x.value * factor for x in weighted], (0, head, n, 0), output[0, head, n]
+        )
