@@ -49,6 +49,12 @@ def reserve(size: int) -> Bytes:
     return np.frombuffer(mapping, np.uint8)
 
 
+def return_freed_memory() -> None:
+    """glibc keeps what lies between live arrays, which is much after a large model's temporaries."""
+    with contextlib.suppress(AttributeError):
+        ctypes.pythonapi.malloc_trim(0)
+
+
 def require_executable_memory() -> None:
     """LLVM aborts the process if the system does not let it make memory executable."""
     page = allocate(mmap.PAGESIZE)

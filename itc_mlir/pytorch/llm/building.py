@@ -24,6 +24,7 @@ from itc_mlir.pytorch.llm.tracing import import_decoder, import_source, store_po
 from itc_mlir.pytorch.llm.verification import Reference, embedded, refusing
 from itc_mlir.runtime.executable import Executable
 from itc_mlir.runtime.llm.decoding import Column
+from itc_mlir.runtime.memory import return_freed_memory
 from itc_mlir.runtime.program import TensorSpec
 from itc_mlir.support.errors import UnsupportedError
 from itc_mlir.support.progress import progress
@@ -84,7 +85,9 @@ class StepBuilder:
         """Quantized code cannot be held to eager's logits, so it is held to the interpreter's."""
         is_checked = self._recipe and driver.verify and driver.runs_here
         reference = module.clone() if is_checked else None
+        return_freed_memory()
         executable = _dumping_to(driver, name).generate(module)
+        return_freed_memory()
         if reference:
             run_pipeline(reference, "lower-quantization")
             _drop_updates(reference)

@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 from itc_mlir.importers.torch.copying import snapshot
 from itc_mlir.importers.torch.private import BUFFERS, PARAMETERS, pytree, set_attention_kind
 
+_WIDENED_ROWS = 2048
 _ABOUT_THE_TYPE = ("__get__", "size", "dim", "numel", "is_floating_point")
 
 
@@ -55,6 +56,12 @@ class Widened(TorchFunctionMode):
             return answer
         if func is torch.nn.functional.embedding and id(args[1]) in self.halves:
             return func(args[0], self.halves[id(args[1])], *args[2:], **kwargs).float()
+        if func is torch.nn.functional.linear and len(args) > 1 and id(args[1]) in self.halves:
+            # A whole vocabulary's weights are large once they are widened.
+            bands = self.halves[id(args[1])].split(_WIDENED_ROWS)
+            sums = torch.cat([func(args[0], band.float()) for band in bands], -1)
+            bias = args[2] if len(args) > 2 else kwargs.get("bias")
+            return sums if bias is None else sums + bias
         args, kwargs = pytree.tree_map_only(
             Tensor,
             lambda x: self.halves[id(x)].float() if id(x) in self.halves else x,

@@ -11,6 +11,7 @@ from itc_mlir.ir.interpreter.itc.normalization import softmax
 from itc_mlir.ir.interpreter.itc.pooling import windows
 from itc_mlir.ir.interpreter.numerics import exact_product_dtype, multiply_matrices
 
+_MOST_WIDENED = 1 << 24
 _MOST_PATCH_ELEMENTS = _MOST_SCORES = 1 << 22
 
 
@@ -52,9 +53,10 @@ def _conv(op: itc.ConvOp, x: Array, weight: Array, bias: Array | None = None) ->
 
 @semantics.register
 def _linear(op: itc.LinearOp, x: Array, weight: Array, bias: Array | None = None) -> Array:
-    x, weight = _factors(op, x, weight)
-    rows = x.reshape(prod(x.shape[:-1]), x.shape[-1])
-    sums = (rows @ weight.T).reshape(shape_of(op.result))
+    """A band of the weight at a time, since a whole vocabulary's is large once it is widened."""
+    rows, count = x.reshape(prod(x.shape[:-1]), x.shape[-1]), weight.size // _MOST_WIDENED + 1
+    bands = (_factors(op, rows, band) for band in np.array_split(weight, count))
+    sums = np.concatenate([left @ right.T for left, right in bands], 1).reshape(shape_of(op.result))
     return _as_result(op, sums if bias is None else sums + bias)
 
 
