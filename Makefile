@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 AIMET ?= build/aimet
+SERVING ?= build/serving
 # Installed before all else, so that pip keeps this build and fetches no other.
 TORCH ?= torch==2.13.0
 TRANSFORMERS ?= transformers
@@ -30,9 +31,10 @@ SLOW_WORKERS ?= $(shell awk '/^MemAvailable/ { print ($$2 < 8e6 ? 1 : int($$2 / 
 demo: $(VENV)/.demo
 	$(BIN)/python -m examples.demo
 
-test: $(VENV)/.dev
+test: $(VENV)/.dev $(SERVING)/.serve
+	flock pyproject.toml $(SERVING)/bin/pip install --quiet --no-deps ./runtime
 	$(BIN)/lit --succinct --verbose test/filecheck
-	$(BIN)/pytest --numprocesses auto
+	ITC_SERVING_ENV=$(abspath $(SERVING)) $(BIN)/pytest --numprocesses auto
 
 test-slow: $(VENV)/.dev
 	$(BIN)/pytest -m slow --numprocesses auto --maxprocesses $(SLOW_WORKERS) --dist loadgroup
@@ -82,6 +84,12 @@ $(VENV)/.torch:
 # pip writes into the checkout, so two environments take turns.
 $(VENV)/.demo $(VENV)/.dev $(VENV)/.peers: $(VENV)/.%: pyproject.toml $(VENV)/.torch
 	flock pyproject.toml $(BIN)/pip install --editable '.[$*]' '$(TRANSFORMERS)'
+	touch $@
+
+# The tests start their server in the small environment, which has no compiler.
+$(SERVING)/.serve: runtime/pyproject.toml
+	$(PYTHON) -m venv $(SERVING)
+	flock pyproject.toml $(SERVING)/bin/pip install './runtime[serve]'
 	touch $@
 
 # AIMET asks for onnx2torch, which the tests do not need and which brings a CUDA build of torch.

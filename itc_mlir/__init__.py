@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from itc_mlir.pytorch.accelerating.entry import accelerate
     from itc_mlir.pytorch.compilation import compile
     from itc_mlir.pytorch.llm import compile_llm
+    from itc_mlir.pytorch.pipelines.entry import compile_pipeline
     from itc_mlir.support.extensions import load_plugin
     from itc_mlir.support.remarking import remarks
     from itc_mlir.transforms.quantization.calibration import Calibration
@@ -58,6 +59,7 @@ __all__ = [
     "compare",
     "compile",
     "compile_llm",
+    "compile_pipeline",
     "export",
     "import_onnx",
     "import_torch",
@@ -86,6 +88,7 @@ _HOME_OF = {
     "compare": "analysis.comparing.entry",
     "compile": "pytorch.compilation",
     "compile_llm": "pytorch.llm",
+    "compile_pipeline": "pytorch.pipelines.entry",
     "export": "compiler.exporting",
     "import_onnx": "importers.onnx.entry",
     "import_torch": "importers.torch.entry",

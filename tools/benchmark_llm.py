@@ -113,7 +113,7 @@ def _prompt_ms(process: Callable[[torch.Tensor], object], rows: torch.Tensor) ->
 def _weight_bytes(llm: LanguageModel, model: Any) -> int:
     """Of an embedding, a token reads only one row."""
     tables = [part.weight for part in model.modules() if isinstance(part, torch.nn.Embedding)]
-    constants = llm._programs["token"].program.constants
+    constants = llm.programs["token"].program.constants
     return sum(constant.nbytes for constant in constants) - sum(table.nbytes for table in tables)
 
 

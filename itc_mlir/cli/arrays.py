@@ -1,13 +1,16 @@
 """Inputs and outputs as `.npy` and `.npz` files, which never hold pickles."""
 
+import argparse
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from ml_dtypes import bfloat16
 
-from itc_mlir.dialects.types import BF16, Array
-from itc_mlir.ir.storage.arrays import read_arrays
+from itc_mlir.runtime import TensorSpec
+from itc_mlir.runtime.made_up import Array, Run, made_up_inputs
+from itc_mlir.support.array_files import read_arrays
 from itc_mlir.support.errors import InputError
 from itc_mlir.support.files import has_suffix, replacing
 
@@ -43,7 +46,9 @@ def read_inputs(paths: Sequence[str]) -> GivenInputs:
 
 def write_outputs(outputs: dict[str, Array], path: str) -> None:
     # These formats have no bfloat16, and float32 holds every value of it.
-    arrays = {name: a.astype(np.float32) if a.dtype == BF16 else a for name, a in outputs.items()}
+    arrays = {
+        name: a.astype(np.float32) if a.dtype == bfloat16 else a for name, a in outputs.items()
+    }
     is_single = has_suffix(path, ".npy")
     if is_single and len(arrays) != 1:
         raise InputError(f"the model has {len(arrays)} outputs, so {path} must be a .npz")
@@ -52,3 +57,19 @@ def write_outputs(outputs: dict[str, Array], path: str) -> None:
             np.save(file, *arrays.values(), allow_pickle=False)
         else:
             np.savez(file, allow_pickle=False, **arrays)
+
+
+def inputs_for(
+    names: Sequence[str],
+    specs: Sequence[TensorSpec],
+    options: argparse.Namespace,
+    run: Run | None = None,
+) -> list[Array]:
+    if not (given := read_inputs(options.inputs)):
+        return list(made_up_inputs(specs, run))
+    arrays, rest = given.arranged(names)
+    if rest and any(names):
+        raise InputError(
+            f"cannot place {', '.join(rest)}: the model's inputs are {', '.join(names)}"
+        )
+    return [*arrays, *rest.values()]

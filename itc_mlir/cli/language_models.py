@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import itc_mlir as itc
 from itc_mlir.support.errors import FormatError, InputError
 from itc_mlir.support.files import has_suffix
 from itc_mlir.support.progress import progress
 
 if TYPE_CHECKING:
     from itc_mlir.runtime.llm.generation import LanguageModel
+    from itc_mlir.runtime.pipelines.chat import ChatModel
 
 
 def add_language_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,20 +28,23 @@ def add_language_model_arguments(parser: argparse.ArgumentParser) -> None:
 class Checkpoint:
     model: Any
     tokenizer: Any
+    """That of transformers. A saved pipeline needs none."""
 
     @staticmethod
     def load(options: argparse.Namespace) -> "Checkpoint":
         name = options.model
         with progress(f"Loading {name}"):
+            model = _saved(options) if has_suffix(name, ".itc") else None
+            if hasattr(model, "chat") and not options.tokenizer:
+                return Checkpoint(model, None)
             from itc_mlir.importers.torch.loading import hub_model, hub_tokenizer
 
-            if has_suffix(name, ".itc"):
-                model = _saved(options)
+            if model is not None:
                 repository = model.facts.tokenizer
             else:
-                model = hub_model(repository := _repository(name), dtype="auto")
+                model = hub_model(repository := repository_of(name), dtype="auto")
             if options.tokenizer:
-                repository = _repository(options.tokenizer)
+                repository = repository_of(options.tokenizer)
             if repository is None:
                 raise InputError(f"{name} does not name its tokenizer: add --tokenizer hf:NAME")
             return Checkpoint(model, hub_tokenizer(repository))
@@ -50,26 +53,19 @@ class Checkpoint:
     def has_encoder(self) -> bool:
         return hasattr(self.model, "config") and self.model.config.is_encoder_decoder
 
-    def ids_of(self, text: str) -> list[int]:
-        return self.tokenizer(text).input_ids
-
-    def compile(self, options: argparse.Namespace, max_length: int) -> "LanguageModel":
-        if not hasattr(self.model, "config"):
+    def compile(self, options: argparse.Namespace, max_length: int) -> "ChatModel":
+        if self.tokenizer is None:
             return self.model
-        data = (
-            None if options.calibration is None else [self.ids_of(read_text(options.calibration))]
-        )
-        return itc.compile_llm(
-            self.model,
-            options.quantize,
-            max_length,
-            options.threads,
-            calibration=data,
-            target=options.target,
-        )
+        from itc_mlir.pytorch.pipelines.chat import compile_chat, with_tokenizer
+
+        if not hasattr(self.model, "config"):
+            return with_tokenizer(self.model, self.tokenizer)
+        texts = None if options.calibration is None else [read_text(options.calibration)]
+        settings = {name: getattr(options, name) for name in ("quantize", "threads", "target")}
+        return compile_chat(self.model, self.tokenizer, texts, max_length, settings)
 
 
-def _repository(name: str) -> str:
+def repository_of(name: str) -> str:
     if not name.startswith("hf:"):
         raise InputError(f"a checkpoint is named hf:org/name or hf:FOLDER, not {name!r}")
     return name.removeprefix("hf:")

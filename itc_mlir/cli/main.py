@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
 from itc_mlir.cli.commands import COMMANDS
-from itc_mlir.cli.messages import described, shorten_warnings, unexpected
+from itc_mlir.cli.messages import described, not_installed, shorten_warnings, unexpected
 from itc_mlir.cli.options import (
     MODEL_HELP,
     add_general_arguments,
@@ -35,6 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python flushes once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+    except ModuleNotFoundError as error:
+        return _fail(not_installed(error))
     except MemoryError:
         return _fail("out of memory")
     except Exception as error:

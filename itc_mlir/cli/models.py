@@ -1,7 +1,7 @@
 """A command's MODEL with its inputs. A `.mlir` or `.onnx` never makes the command import torch."""
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -10,17 +10,15 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 import itc_mlir as itc
-from itc_mlir.cli.arrays import GivenInputs, read_inputs
-from itc_mlir.compiler.made_up import Run, example_specs, made_up_inputs
+from itc_mlir.cli.arrays import GivenInputs, inputs_for, read_inputs
+from itc_mlir.cli.artifacts import is_artifact, is_file
+from itc_mlir.compiler.made_up import example_specs
 from itc_mlir.compiler.pipeline import legalize_if_needed, needs_legalizing
 from itc_mlir.dialects.module import input_names, is_at_loop_stage
 from itc_mlir.dialects.types import Array
 from itc_mlir.ir.interpreter import interpret
-from itc_mlir.runtime import Executable, TensorSpec, load
-from itc_mlir.runtime.model import LoadedModel
 from itc_mlir.support.arrays import as_array
 from itc_mlir.support.errors import InputError
-from itc_mlir.support.files import has_suffix
 from itc_mlir.support.progress import progress
 
 
@@ -87,33 +85,6 @@ class Subject:
         return self.arrays_in((self.args, self.kwargs) if self.is_torch else self.args)
 
 
-def is_artifact(options: argparse.Namespace) -> bool:
-    return _is_file(options.model, ".itc")
-
-
-def _is_file(model: str, suffix: str) -> bool:
-    return has_suffix(model, suffix) and not model.startswith("hf:")
-
-
-def load_artifact(options: argparse.Namespace) -> tuple[Executable, Callable[[], Sequence[Array]]]:
-    """A saved model's program, and a call of it on its inputs, each time from its saved state."""
-    if options.quantize or options.calibration or options.dump_dir:
-        raise InputError(
-            f"{options.model} is already compiled, so it cannot be quantized or dumped"
-        )
-    model = load(options.model, threads=options.threads, target=options.target)
-    if not isinstance(model, LoadedModel):
-        raise InputError(f"{options.model} is a language model: load it with itc_mlir.runtime")
-    specs = model.executable.program.example_inputs[: len(model.inputs)]
-    given = _inputs(model.input_names, specs, options)
-    if len(given) != len(specs):
-        raise InputError(f"the model takes {len(specs)} inputs, not {len(given)}")
-    executable = model.executable_for(inputs := model.with_state(given))
-    # The written inputs and the next state follow the model's own results.
-    extra = len(model.executable.outputs) - len(model.outputs)
-    return executable, lambda: executable(*inputs)[: len(executable.outputs) - extra]
-
-
 def load_subject(options: argparse.Namespace) -> Subject:
     if options.quantize is None and options.calibration is not None:
         raise InputError("--calibration has no use without a preset: add --quantize w8a8")
@@ -130,13 +101,13 @@ def _float_subject(options: argparse.Namespace) -> Subject:
         raise InputError(
             f"{options.model} is already compiled: this needs the model that it came from"
         )
-    if _is_file(options.model, ".mlir"):
+    if is_file(options.model, ".mlir"):
         module = itc.load(options.model, entry=options.entry)
         return Subject(module, _inputs_of(module, options))
     if options.entry is not None:
         raise InputError("--entry names a function, so it needs a .mlir file")
     given = read_inputs(options.inputs)
-    if _is_file(options.model, ".onnx"):
+    if is_file(options.model, ".onnx"):
         module = itc.import_onnx(options.model, given.in_order, given.by_name)
         return Subject(module, _inputs_of(module, options), onnx_file=options.model)
     return _torch_subject(options.model, given)
@@ -148,23 +119,7 @@ def _inputs_of(module: ModuleOp, options: argparse.Namespace) -> tuple[Array, ..
     # Only the commands that show results pay for the runs that vary the integers.
     varies = vars(options).get("varies_inputs") and not is_at_loop_stage(module)
     run = partial(interpret, module) if varies else None
-    return tuple(_inputs(input_names(module), example_specs(module), options, run))
-
-
-def _inputs(
-    names: Sequence[str],
-    specs: Sequence[TensorSpec],
-    options: argparse.Namespace,
-    run: Run | None = None,
-) -> list[Array]:
-    if not (given := read_inputs(options.inputs)):
-        return list(made_up_inputs(specs, run))
-    arrays, rest = given.arranged(names)
-    if rest and any(names):
-        raise InputError(
-            f"cannot place {', '.join(rest)}: the model's inputs are {', '.join(names)}"
-        )
-    return [*arrays, *rest.values()]
+    return tuple(inputs_for(input_names(module), example_specs(module), options, run))
 
 
 def _torch_subject(name: str, given: GivenInputs) -> Subject:

@@ -13,9 +13,12 @@ MODEL_HELP = (
 
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:  # pyright: ignore[reportIncompatibleMethodOverride]
-        from importlib.metadata import version
+        from importlib.metadata import PackageNotFoundError, version
 
-        print(f"ITC {version('itc-mlir')} (xDSL {version('xdsl')})")
+        try:
+            print(f"ITC {version('itc-mlir')} (xDSL {version('xdsl')})")
+        except PackageNotFoundError:
+            print(f"ITC {version('itc-mlir-runtime')} (the runtime alone)")
         parser.exit()
 
 

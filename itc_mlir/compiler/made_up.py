@@ -1,22 +1,18 @@
 """Inputs to run a model on when the user gives none."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from itc_mlir.dialects.module import input_types
-from itc_mlir.dialects.types import BOOL, FLOATS, Array, dtype_of, shape_of
+from itc_mlir.dialects.types import FLOATS, Array, dtype_of, shape_of
 from itc_mlir.dialects.varying import axes_of
+from itc_mlir.runtime.made_up import Run, made_up_inputs
 from itc_mlir.runtime.program import TensorSpec
 from itc_mlir.support.errors import ExecutionError, InputError
 
-Run = Callable[..., Sequence[Array]]
-
 _SHORT = 8
-_INTEGERS = ([*range(-99, 0), *range(1, 100)], range(8), range(1, 4), range(2))
-"""The values to try, from the most telling to those that suit a mask or a small table."""
 
 
 def example_specs(module: ModuleOp) -> list[TensorSpec]:
@@ -33,40 +29,6 @@ def trial_specs(module: ModuleOp) -> list[TensorSpec]:
         TensorSpec(axes.typical_shape(n), dtype_of(t))
         for n, t in zip(shapes, input_types(module), strict=True)
     ]
-
-
-def made_up_inputs(
-    specs: Iterable[TensorSpec], run: Run | None = None, seed: int = 0
-) -> tuple[Array, ...]:
-    """Seeded floats, and ones for the rest: a full mask, a likely index, a safe divisor.
-
-    With `run`, each integer input then varies as widely as the model allows: its results must
-    stay as finite as they were, and its checks of indices and divisors must hold.
-    """
-    rng = np.random.default_rng(seed)
-    inputs = [
-        np.asarray((rng.standard_normal if x.dtype in FLOATS else np.ones)(x.shape)).astype(x.dtype)
-        for x in specs
-    ]
-    integers = [number for number, x in enumerate(inputs) if x.dtype not in FLOATS]
-    faults = _faults(run, inputs) if run and integers else 0
-    for number in integers if run else ():
-        ones = inputs[number]
-        for values in _INTEGERS[-1:] if ones.dtype == BOOL else _INTEGERS:
-            inputs[number] = np.asarray(rng.choice(values, ones.shape)).astype(ones.dtype)
-            if (found := _faults(run, inputs)) <= min(faults, 1):  # pyright: ignore[reportArgumentType]
-                faults = found
-                break
-            inputs[number] = ones
-    return tuple(inputs)
-
-
-def _faults(run: Run, inputs: Sequence[Array]) -> int:
-    """2 if the run fails, and 1 if a result is not finite."""
-    try:
-        return any(x.dtype in FLOATS and not np.isfinite(x).all() for x in run(*inputs))
-    except ExecutionError:
-        return 2
 
 
 def trial_run(

@@ -1,7 +1,4 @@
-"""Runs compiled models. It needs NumPy, llvmlite, ml_dtypes, msgspec and xxhash.
-
-It imports neither torch nor xDSL.
-"""
+"""Runs compiled models. It imports neither torch nor xDSL."""
 
 from itc_mlir.runtime.executable import Executable
 from itc_mlir.runtime.loading import load

@@ -13,6 +13,9 @@ KINDS = {
     "language model": "itc_mlir.runtime.llm.generation:load_language_model",
     "paged language model": "itc_mlir.runtime.llm.generation:load_language_model",
     "configured language model": "itc_mlir.runtime.llm.generation:load_language_model",
+    "embedding pipeline": "itc_mlir.runtime.pipelines.encoders:Embedder.load",
+    "reranking pipeline": "itc_mlir.runtime.pipelines.encoders:Reranker.load",
+    "generation pipeline": "itc_mlir.runtime.pipelines.chat:ChatModel.load",
 }
 """For each kind of artifact, what makes the loaded object from an `Artifact`.
 

@@ -50,7 +50,7 @@ def reserve(size: int) -> Bytes:
 
 
 def return_freed_memory() -> None:
-    """glibc keeps what lies between live arrays, which is much after a large model's temporaries."""
+    """glibc keeps what lies between live arrays, which is much after large temporaries."""
     with contextlib.suppress(AttributeError):
         ctypes.pythonapi.malloc_trim(0)
 

@@ -7,4 +7,4 @@ from itc_mlir.support.errors import UnsupportedError
 
 def require_package(name: str) -> None:
     if find_spec(name) is None:
-        raise UnsupportedError(f"this format needs the {name} package\nhint: pip install {name}")
+        raise UnsupportedError(f"this needs the {name} package\nhint: pip install {name}")

@@ -15,12 +15,13 @@ from itc_mlir.analysis.subject import Keywords, example_of, is_data, module_of, 
 from itc_mlir.compiler.calibration.entry import quantize as quantize_module
 from itc_mlir.compiler.calibration.entry import simplified
 from itc_mlir.compiler.driver import Driver
-from itc_mlir.compiler.made_up import example_specs, made_up_inputs
+from itc_mlir.compiler.made_up import example_specs
 from itc_mlir.compiler.model import CompiledModel
 from itc_mlir.compiler.pipeline import Passes, resolve_passes
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import input_types
 from itc_mlir.dialects.types import Array, dtype_of, shape_of
+from itc_mlir.runtime.made_up import made_up_inputs
 from itc_mlir.support.errors import ExecutionError, InputError
 from itc_mlir.transforms.quantization.layers import find_layers
 from itc_mlir.transforms.quantization.recipe import RecipeLike, as_recipe

@@ -10,6 +10,7 @@ from itc_mlir.cli.commands import (
     perplexity,
     profile,
     run,
+    serve,
     tune,
 )
 
@@ -21,6 +22,7 @@ COMMANDS = {
     "export": export,
     "generate": generate,
     "perplexity": perplexity,
+    "serve": serve,
     "profile": profile,
     "compare": compare,
     "tune": tune,

@@ -26,7 +26,8 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _calls(options: argparse.Namespace) -> dict[str, Callable[[], object]]:
-    from itc_mlir.cli.models import is_artifact, load_artifact, load_subject
+    from itc_mlir.cli.artifacts import is_artifact, load_artifact
+    from itc_mlir.cli.models import load_subject
 
     if is_artifact(options):
         executable, call = load_artifact(options)

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import itc_mlir as itc
-from itc_mlir.cli.answers import Answer
+from itc_mlir.cli.answers import PrintedAnswer
 from itc_mlir.cli.language_models import Checkpoint, add_language_model_arguments
 from itc_mlir.support.errors import InputError, UnsupportedError
 
-_Respond = Callable[[str], Answer]
+_Respond = Callable[[str], PrintedAnswer]
 _Settings = dict[str, Any]
 
 _DEFAULT_NEW_TOKENS = 256
@@ -44,7 +44,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="override one of the checkpoint's generation settings, such as repetition_penalty=1.2",
     )
-    add("--save", metavar="FILE", help="also write the compiled model as a .itc file")
+    add(
+        "--save", metavar="FILE", help="also write the pipeline, with its tokenizer, as a .itc file"
+    )
 
 
 def run(options: argparse.Namespace) -> None:
@@ -85,17 +87,12 @@ def _assignment(text: str) -> tuple[str, Any]:
 
 def _for_answers(
     checkpoint: Mapping[str, Any], options: argparse.Namespace, given: _Settings
-) -> tuple[_Settings, list[str]]:
-    """The options of each call, and the stop texts, which `Answer` looks for and not the model."""
+) -> _Settings:
     merged = {**checkpoint, **given}
-    settings = given | {"stop_strings": None}
+    settings = given | {"stop_strings": options.stop or merged.get("stop_strings")}
     if merged.get("max_new_tokens") is None and merged.get("max_length") is None:
         settings["max_new_tokens"] = _DEFAULT_NEW_TOKENS
-    stops = options.stop or merged.get("stop_strings") or []
-    stops = stops if isinstance(stops, list | tuple) else [stops]
-    if not all(isinstance(stop, str) and stop for stop in stops):
-        raise InputError(f"stop_strings must be texts that are not empty, not {stops!r}")
-    return settings, list(stops)
+    return settings
 
 
 def _typed_lines() -> Iterator[str]:
@@ -109,25 +106,23 @@ def _typed_lines() -> Iterator[str]:
 
 def _partner(checkpoint: Checkpoint, options: argparse.Namespace, given: _Settings) -> _Respond:
     """Each prompt is the next turn of one conversation."""
-    llm, tokenizer = checkpoint.compile(options, options.max_length), checkpoint.tokenizer
+    llm = checkpoint.compile(options, options.max_length)
     turns = [{"role": "system", "content": options.system}] if options.system else []
     if options.save:
         llm.save(options.save)
-    # The tokenizer adds no padding, so every id is a part of the text.
-    settings, stops = _for_answers(llm.settings, options, given | {"pad_token_id": None})
+    settings = _for_answers(llm.settings, options, given)
 
-    def respond(prompt: str) -> Answer:
+    def respond(prompt: str) -> PrintedAnswer:
         turns.append({"role": "user", "content": prompt})
-        if options.raw or not tokenizer.chat_template:
-            ids = checkpoint.ids_of("".join(turn["content"] for turn in turns))
+        if options.raw or not llm.has_template:
+            ids = llm.text_ids("".join(turn["content"] for turn in turns))
         else:
-            ids = tokenizer.apply_chat_template(
-                turns, add_generation_prompt=True, return_dict=False
-            )
-        answer = Answer(tokenizer, len(ids), stops)
-        for token in llm.stream(ids, **settings):
-            if answer.ends_with(token):
-                break
+            ids = llm.chat_ids(turns)
+        answer = PrintedAnswer(len(ids))
+        for piece in llm.answer(ids, **settings):
+            if piece.token is not None:
+                answer.count_token()
+            answer.show(piece.text)
         turns.append({"role": "assistant", "content": answer.text})
         return answer
 
@@ -138,7 +133,9 @@ def _translator(checkpoint: Checkpoint, options: argparse.Namespace, given: _Set
     """An encoder-decoder model answers each prompt by itself."""
     import torch
 
+    from itc_mlir.pytorch.pipelines.tokenizing import plain_tokenizer
     from itc_mlir.runtime.llm.settings import wants_sampling
+    from itc_mlir.runtime.pipelines.answers import AnswerText
 
     if options.save or options.target or checkpoint.model.main_input_name != "input_ids":
         raise UnsupportedError(
@@ -146,21 +143,33 @@ def _translator(checkpoint: Checkpoint, options: argparse.Namespace, given: _Set
         )
     model = itc.accelerate(checkpoint.model, options.quantize, threads=options.threads)
     config = checkpoint.model.generation_config.to_dict()
-    settings, stops = _for_answers(config, options, given)
+    settings, tokenizer = (
+        _for_answers(config, options, given),
+        plain_tokenizer(checkpoint.tokenizer),
+    )
+    stops, settings["stop_strings"] = settings["stop_strings"], None
     settings["do_sample"] = wants_sampling(config, given)
     settings["return_dict_in_generate"] = False
     if (seed := settings.pop("seed", None)) is not None:
         torch.manual_seed(seed)
     has_beams = (config | settings).get("num_beams") not in (None, 1)
 
-    def respond(prompt: str) -> Answer:
-        ids = checkpoint.ids_of((options.system or "") + prompt)
-        answer = Answer(checkpoint.tokenizer, len(ids), stops)
-        beam_times = list[float]()
+    def respond(prompt: str) -> PrintedAnswer:
+        ids = checkpoint.tokenizer((options.system or "") + prompt).input_ids
+        answer, text, beam_times = (
+            PrintedAnswer(len(ids)),
+            AnswerText(tokenizer, stops),
+            list[float](),
+        )
+
+        def ends_with(token: int, made_at: float | None = None) -> bool:
+            answer.count_token(made_at)
+            answer.show(text.add(token))
+            return text.is_stopped
 
         def is_over(so_far: torch.Tensor, *_: Any, **__: Any) -> bool:
             if not has_beams:
-                return answer.ends_with(int(so_far[0, -1]))
+                return ends_with(int(so_far[0, -1]))
             beam_times.append(time.perf_counter())  # Which beam wins is known only at the end.
             return False
 
@@ -169,8 +178,9 @@ def _translator(checkpoint: Checkpoint, options: argparse.Namespace, given: _Set
         except (TypeError, ValueError) as error:
             raise InputError(f"transformers refuses to generate: {error}") from error
         for token, made_at in zip(best[1:].tolist(), beam_times, strict=False):
-            if answer.ends_with(token, made_at):
+            if ends_with(token, made_at):
                 break
+        answer.show(text.finish())
         return answer
 
     return respond

@@ -18,9 +18,8 @@ def run(options: argparse.Namespace) -> None:
     if options.row_length < 2:
         raise InputError(f"--row-length must be 2 or more, not {options.row_length}")
     text = read_text(options.text)
-    checkpoint = Checkpoint.load(options)
-    ids = checkpoint.ids_of(text)
-    llm = checkpoint.compile(options, options.row_length)
+    llm = Checkpoint.load(options).compile(options, options.row_length)
+    ids = llm.text_ids(text)
     with progress("Predicting the text"):
         perplexity = llm.perplexity(ids, options.row_length)
     print(f"perplexity {perplexity:.4f} on {len(ids)} tokens, in rows of {options.row_length}")

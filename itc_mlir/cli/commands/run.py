@@ -37,11 +37,13 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _results(options: argparse.Namespace) -> Sequence[Any]:
-    from itc_mlir.cli.models import is_artifact, load_artifact, load_subject
+    from itc_mlir.cli.artifacts import is_artifact, load_artifact
 
     if is_artifact(options) and not options.interpret:
         _, call = load_artifact(options)
         return call()
+    from itc_mlir.cli.models import load_subject
+
     subject = load_subject(options)
     if options.interpret:
         return subject.arrays_in(itc.interpret(subject.module(options), *subject.input_arrays()))

@@ -44,7 +44,7 @@ def _existing(name: str) -> Path:
 
 
 @contextmanager
-def _loading(subject: str) -> Iterator[None]:
+def loading_checkpoint(subject: str) -> Iterator[None]:
     try:
         yield
     except ItcError:
@@ -59,7 +59,7 @@ def _from_archive(path: Path) -> ModelWithInputs:
     with suppress(ImportError):
         # Registers the classes that a model from transformers returns.
         import transformers.modeling_outputs  # noqa: F401
-    with reporting_failures(), _loading(str(path)):
+    with reporting_failures(), loading_checkpoint(str(path)):
         program = torch.export.load(path)
     return ModelWithInputs(program, *example_inputs(*(program.example_inputs or ((), {}))))
 
@@ -93,7 +93,7 @@ def _from_hub(repository: str) -> ModelWithInputs:
 def hub_model(repository: str, dtype: torch.dtype | str = torch.float32) -> Any:
     """The checkpoint's own architecture. Code from the repository never runs."""
     transformers = _quiet_transformers()
-    with _loading(f"hf:{repository}"):
+    with loading_checkpoint(f"hf:{repository}"):
         config = transformers.AutoConfig.from_pretrained(repository, trust_remote_code=False)
         architecture = (config.architectures or ["AutoModel"])[0]
         model, report = getattr(transformers, architecture, transformers.AutoModel).from_pretrained(
@@ -107,9 +107,21 @@ def hub_model(repository: str, dtype: torch.dtype | str = torch.float32) -> Any:
     return model.eval()
 
 
+def hub_task(repository: str) -> str:
+    """The kind of pipeline that the checkpoint's architecture suits."""
+    with loading_checkpoint(f"hf:{repository}"):
+        config = _quiet_transformers().AutoConfig.from_pretrained(
+            repository, trust_remote_code=False
+        )
+    architecture = (config.architectures or [""])[0]
+    if architecture.endswith("ForSequenceClassification"):
+        return "rerank"
+    return "generate" if architecture.endswith(("ForCausalLM", "LMHeadModel")) else "embed"
+
+
 def hub_tokenizer(repository: str) -> Any:
     tokenizers = _quiet_transformers().AutoTokenizer
-    with _loading(f"the tokenizer of hf:{repository}"):
+    with loading_checkpoint(f"the tokenizer of hf:{repository}"):
         return tokenizers.from_pretrained(repository, trust_remote_code=False)
 
 

@@ -10,7 +10,6 @@ from xdsl.dialects.builtin import ModuleOp
 
 from itc_mlir.compiler.calibration.collecting import collect
 from itc_mlir.compiler.driver import Driver
-from itc_mlir.compiler.made_up import made_up_inputs
 from itc_mlir.compiler.pipeline import run_pipeline
 from itc_mlir.compiler.rounding_check import check_against_interpreter
 from itc_mlir.dialects.module import main_function, updated_arguments
@@ -24,6 +23,7 @@ from itc_mlir.pytorch.llm.tracing import import_decoder, import_source, store_po
 from itc_mlir.pytorch.llm.verification import Reference, embedded, refusing
 from itc_mlir.runtime.executable import Executable
 from itc_mlir.runtime.llm.decoding import Column
+from itc_mlir.runtime.made_up import made_up_inputs
 from itc_mlir.runtime.memory import return_freed_memory
 from itc_mlir.runtime.program import TensorSpec
 from itc_mlir.support.errors import UnsupportedError

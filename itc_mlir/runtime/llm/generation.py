@@ -4,7 +4,7 @@ import json
 import math
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from functools import partial
 from numbers import Integral
 from types import MappingProxyType
@@ -65,8 +65,8 @@ class LanguageModel:
     """
 
     def __init__(self, programs: Mapping[str, Executable], facts: Facts) -> None:
-        self._programs, self.facts = programs, facts
-        self._vocabulary: int = programs["token"].outputs[0].shape[-1]
+        self.programs, self.facts = programs, facts
+        self.vocabulary: int = programs["token"].outputs[0].shape[-1]
         self.max_length: int = facts.max_length or programs["token"].inputs[2].shape[2]
         """The most tokens that a prompt and its answer can have together."""
         self.settings: Mapping[str, Any] = MappingProxyType(json.loads(facts.settings or "{}"))
@@ -91,9 +91,9 @@ class LanguageModel:
 
     def _use_cache_of(self, size: int) -> None:
         if not self.facts.max_length:
-            self._conversations, self._cache_bytes = WholeCaches(self._programs), size
+            self._conversations, self._cache_bytes = WholeCaches(self.programs), size
             return
-        steps, longest = Steps(self._programs), blocks_for(self.max_length)
+        steps, longest = Steps(self.programs), blocks_for(self.max_length)
         block_bytes = BLOCK * slot_bytes(steps.pools)
         cache = Cache.of(steps.pools, max(size // block_bytes, longest), _KEPT_SEQUENCES * longest)
         self._conversations = Conversations(Scheduler(steps, cache, self.facts.rescaled_past))
@@ -101,7 +101,7 @@ class LanguageModel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts with an empty cache of its own."""
-        return type(self), (self._programs, self.facts)
+        return type(self), (self.programs, self.facts)
 
     def generate(self, input_ids: Any, max_new_tokens: int | None = None, **options: Any) -> Any:
         """The prompt and the new ids. It takes `stream`'s options."""
@@ -118,7 +118,7 @@ class LanguageModel:
         attention_mask: Any = None,
         allowed_tokens: Callable[[Ids], Any] | None = None,
         **options: Any,
-    ) -> Iterator[int]:
+    ) -> Generator[int, None, bool]:
         """Give each new id as soon as it is known, up to and including the first stop token.
 
         `stop_tokens` are by default the model's. `allowed_tokens` takes the ids so far, and gives
@@ -131,7 +131,7 @@ class LanguageModel:
         prompt, stops = self._checked_prompt(input_ids), self._stops(settings, stop_tokens)
         self._require_no_padding(prompt, attention_mask, settings.pad_token_id, stops)
         end = _final_length(settings, len(prompt))
-        adjusting = [*adjustments(settings, prompt, end, stops, self._vocabulary)]
+        adjusting = [*adjustments(settings, prompt, end, stops, self.vocabulary)]
         if allowed_tokens is not None:
             if not callable(allowed_tokens):
                 raise InputError("allowed_tokens must be a function of the ids so far")
@@ -162,7 +162,7 @@ class LanguageModel:
         """Write the model, without what its cache holds, for `itc_mlir.runtime.load`."""
         older = PAGED if self.facts.max_length else VERSION_ONE
         kind = older if self.facts.settings is None else WITH_SETTINGS
-        write_artifact(path, Artifact(kind, self._programs, self.facts))
+        write_artifact(path, Artifact(kind, self.programs, self.facts))
 
     def _drawer(self, seed: int | None) -> Draw:
         generator = np.random.default_rng(seed)
@@ -175,7 +175,8 @@ class LanguageModel:
         stops: Sequence[int],
         adjusting: Sequence[Adjustment],
         settings: Settings,
-    ) -> Iterator[int]:
+    ) -> Generator[int, None, bool]:
+        """It returns whether a stop token ended it."""
         ids = np.resize(prompt, self.max_length)
         draw = self._drawer(settings.seed) if settings.do_sample else None
         deadline = None if settings.max_time is None else time.monotonic() + settings.max_time
@@ -185,7 +186,7 @@ class LanguageModel:
                 if length == self.max_length:
                     message = f"generation ended because the cache is full (max_length is {length})"
                     warnings.warn(message, stacklevel=2)
-                    return
+                    break
                 logits = conversation.predict(ids[:length], guess)
                 raw = None if settings.logprobs is None else log_probabilities(logits)
                 for adjust in adjusting:
@@ -196,7 +197,8 @@ class LanguageModel:
                     raise ExecutionError(f"the model gives NaN after {length} tokens")
                 yield token if raw is None else scored(token, raw, settings.logprobs or 0)
                 if token in stops or (deadline is not None and time.monotonic() > deadline):
-                    return
+                    return token in stops
+        return False
 
     def _stops(self, settings: Settings, stop_tokens: Any) -> Sequence[int]:
         if stop_tokens is not None:
@@ -229,7 +231,7 @@ class LanguageModel:
         return ids
 
     def _checked_ids(self, given: Any, subject: str) -> Ids:
-        return token_ids(given, subject, self._vocabulary)
+        return token_ids(given, subject, self.vocabulary)
 
 
 def _what_follows(row: Ids, known: Ids) -> Ids:
@@ -250,17 +252,21 @@ def _final_length(settings: Settings, prompt_length: int) -> int:
 
 
 def load_language_model(artifact: Artifact) -> LanguageModel:
-    prompt, token = artifact.executables["prompt"], artifact.executables["token"]
     facts = msgspec.convert(artifact.metadata, Facts)
+    return LanguageModel(artifact.executables, checked_facts(artifact.executables, facts))
+
+
+def checked_facts(programs: Mapping[str, Executable], facts: Facts) -> Facts:
+    prompt, token = programs["prompt"], programs["token"]
     # The programs get bare addresses, so they must take just the memory that they will be given.
     match [spec.shape for spec in (*prompt.inputs[:4], *token.inputs[:1], *token.outputs)]:
         case [(1, chunk), (), (1, _, length, _), _, (1, 1), (1, 1, _)] if not facts.max_length:
             if chunk <= length and prompt.inputs[1:] == token.inputs[1:] and not prompt.outputs:
-                return LanguageModel(artifact.executables, facts)
+                return facts
         case [(_, columns), (1,), (1, _), (1, _, _, _), (1, _), (1, _)] if facts.max_length:
             is_alike = (prompt.inputs[1:], prompt.outputs) == (token.inputs[1:], token.outputs)
-            batch = artifact.executables.get("batch", prompt)
+            batch = programs.get("batch", prompt)
             is_alike &= batch.inputs[FIRST_POOL:] == token.inputs[FIRST_POOL:]
             if is_alike and columns == len(Column) and not is_fixed(prompt.inputs[0].shape[0]):
-                return LanguageModel(artifact.executables, facts)
+                return facts
     raise ValueError("its programs are not those of a language model")

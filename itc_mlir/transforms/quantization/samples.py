@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp, TensorType
 from itc_mlir.dialects.module import input_names, input_types
 from itc_mlir.dialects.types import FLOATS, Array, dtype_of, shape_of
 from itc_mlir.dialects.varying import axes_of
-from itc_mlir.ir.storage.arrays import read_arrays
+from itc_mlir.support.array_files import read_arrays
 from itc_mlir.support.arrays import as_array
 from itc_mlir.support.errors import InputError
 from itc_mlir.support.files import has_suffix

@@ -276,9 +276,7 @@ def test_every_node_that_is_refused_is_listed(tmp_path):
     text = """(float[3, 3] x, int64[2] s) => (float[] y, float[] z) {
         ["first"] a = ImageDecoder(x)  b = Relu(a)  ["second"] y = local.Strange(b)
         ["third"] z = Squeeze(x, s) }"""
-    with pytest.raises(
-        itc.UnsupportedError, match=r"(?s)3 operations.*first.*second.*third.*axes"
-    ):
+    with pytest.raises(itc.UnsupportedError, match=r"(?s)3 operations.*first.*second.*third.*axes"):
         itc.import_onnx(saved_model(tmp_path, text))
 
 

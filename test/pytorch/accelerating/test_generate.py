@@ -169,7 +169,7 @@ def test_a_fault_past_a_boundary_is_found():
 def test_half_precision_weights_stay_half(dtype):
     model = tiny_model("gpt2", n_layer=1, initializer_range=0.05).to(dtype)
     llm = itc.compile_llm(model, cache_dtype=str(dtype).removeprefix("torch."))
-    held = sum(constant.nbytes for constant in llm._programs["token"].program.constants)
+    held = sum(constant.nbytes for constant in llm.programs["token"].program.constants)
     assert held < 1.5 * sum(weight.nbytes for weight in model.parameters())
     expected = model.float()(tokens(50)).logits[0, -1]
     torch.testing.assert_close(

@@ -94,7 +94,7 @@ def test_a_preset_follows_eager_and_its_programs_share_their_weights(preset, lea
     data = None if "dynamic" in preset else [tokens(48, seed) for seed in range(10, 26)]
     llm = itc.compile_llm(model, preset, max_length=48, threads=2, calibration=data)
     assert quality(model, llm) > least
-    token, prompt = (llm._programs[name].program for name in ("token", "prompt"))
+    token, prompt = (llm.programs[name].program for name in ("token", "prompt"))
     assert all(step.integer for step in token.steps if "linear" in step.kernel)
     shared = {constant.ctypes.data for constant in token.constants}
     assert all(array.ctypes.data in shared for array in prompt.constants if array.nbytes > 1024)
@@ -160,5 +160,5 @@ def test_a_recipe_can_single_out_the_head(architecture):
     model = tiny_model(architecture, num_hidden_layers=1)
     rules = [{"float": True}, {"op": "head", "float": False}]
     llm = itc.compile_llm(model, itc.Recipe("w8a8-dynamic", rules), max_length=16)
-    steps = llm._programs["token"].program.steps
+    steps = llm.programs["token"].program.steps
     assert [step.multiply_adds for step in steps if step.integer] == [model.lm_head.weight.numel()]

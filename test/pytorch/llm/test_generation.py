@@ -33,7 +33,7 @@ def llm(model):
 def runs(llm, monkeypatch):
     """The names of the programs that run, in order."""
     names = []
-    for name, program in llm._programs.items():
+    for name, program in llm.programs.items():
 
         def run(addresses, name=name, original=program.run):
             names.append(name)
@@ -160,7 +160,7 @@ def test_a_saved_model_generates_without_torch(llm, tmp_path):
 
 
 def test_a_file_with_other_programs_is_refused(llm, tmp_path):
-    swapped = {"token": llm._programs["prompt"], "prompt": llm._programs["token"]}
+    swapped = {"token": llm.programs["prompt"], "prompt": llm.programs["token"]}
     write_artifact(tmp_path / "m.itc", Artifact("language model", swapped, {"stop_tokens": []}))
     with pytest.raises(itc.FormatError, match="not those of a language model"):
         runtime.load(tmp_path / "m.itc")

@@ -50,7 +50,7 @@ def configured(model, llm):
     def configure(**settings):
         vars(model.generation_config).update(settings)
         facts = replace(llm.facts, stop_tokens=stop_tokens(model), settings=settings_text(model))
-        return type(llm)(llm._programs, facts)
+        return type(llm)(llm.programs, facts)
 
     return configure
 
@@ -158,7 +158,7 @@ def test_what_is_not_followed_is_refused_until_it_is_turned_off(name, value, llm
 
 
 def test_a_setting_of_a_later_transformers_is_refused(llm):
-    other = type(llm)(llm._programs, replace(llm.facts, settings='{"top_z": 3}'))
+    other = type(llm)(llm.programs, replace(llm.facts, settings='{"top_z": 3}'))
     with pytest.raises(itc.UnsupportedError, match="top_z=3"):
         other.stream(PROMPT)
     assert seeded(other, top_z=None) == seeded(llm)

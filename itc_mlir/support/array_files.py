@@ -1,13 +1,15 @@
 """Reading `.npy` and `.npz` files, which never hold pickles."""
 
-import numpy as np
+from typing import Any
 
-from itc_mlir.dialects.types import Array
+import numpy as np
+from numpy.typing import NDArray
+
 from itc_mlir.support.errors import FormatError
 from itc_mlir.support.files import PathLike
 
 
-def read_arrays(path: PathLike) -> dict[str, Array]:
+def read_arrays(path: PathLike) -> dict[str, NDArray[Any]]:
     try:
         with open(path, "rb") as file:
             loaded = np.load(file, allow_pickle=False)

@@ -1,0 +1,1 @@
+"""Compiles a checkpoint, with all that surrounds its model, into a pipeline."""

@@ -1,0 +1,1 @@
+"""Text in, answers out: a compiled model with its tokenizer and its checkpoint's settings."""
