@@ -15,9 +15,10 @@ from itc_mlir.dialects.types import (
     F32,
     I8,
     I32,
+    I64,
     shape_of,
 )
-from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, View
+from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, Span, View
 from itc_mlir.lowering.kernels.builder.index import ceil_div, round_up
 from itc_mlir.lowering.kernels.expression import Expression, allocate_output, members_of
 from itc_mlir.lowering.kernels.general.copies import reshaped, with_dense_rows
@@ -117,7 +118,7 @@ def _multiply(
         k.share(k.task[1], bands, rows, tiling.height),
         k.share(k.task[0], parts, channels, panel),
     )
-    task = _Task(k, op, weights, tiling, span.start)
+    task = _Task(k, op, weights, tiling, span)
     if rows == 1:
         for word in k.loop(0, _WORDS_AHEAD, _WORDS_PER_LINE):
             k.prefetch(weights.columns, share.start // k.target.lanes, word)
@@ -138,11 +139,17 @@ class _Task:
         op: itc.GroupedLinearOp,
         weights: GroupedWeights,
         tiling: _Division,
-        first: Position,
+        span: Span,
     ) -> None:
-        self.k, self.op, self.weights, self.tiling, self.first = k, op, weights, tiling, first
+        self.k, self.op, self.weights, self.tiling, self.first = k, op, weights, tiling, span.start
         self.size, self.lanes = op.group.value.data, k.target.lanes
         self.groups = shape_of(op.input)[-1] // self.size
+        self.pace = None
+        """The words to fetch for each row and group, where a call may have few rows."""
+        if not is_fixed(*shape_of(op.input)):
+            length, count = tiling.width * weights.columns.shape[1], span.stop - span.start
+            rounds = k.maximum(k.number(count * self.groups), 1).to(F32)
+            self.pace = (length / rounds + 0.999).to(I64)
         self.inputs = k.scratch([tiling.band, self.groups, self.size], weights.input_dtype)
         self.scales = k.scratch([tiling.band, self.groups], F32)
         self.offsets = k.scratch([tiling.band, self.groups], I32)
@@ -173,7 +180,7 @@ class _Task:
         # The registers hold the integer sums, so the scaled ones live in the L1 cache.
         Accumulators(k, [[k.splat(0, F32, lanes)] * len(vectors)] * rows).store(self.results)
         for group in k.loop(self.groups):
-            self._prefetch(vectors, top, group)
+            self._prefetch(vectors, top, rows, group)
             sums = self._sum_group(top, rows, vectors, group)
             scales = [1 if per_channel else self._scale(vector, group) for vector in vectors]
             for row in range(rows):
@@ -231,9 +238,14 @@ class _Task:
             ]
         return sums
 
-    def _prefetch(self, vectors: list[Position], top: Position, group: Position) -> None:
+    def _prefetch(self, vectors: list[Position], top: Position, rows: int, group: Position) -> None:
         """Fetch as fast as the panel is used: the next one, or for one row, what is near."""
-        columns, tiling = self.weights.columns, self.tiling
+        k, columns, tiling = self.k, self.weights.columns, self.tiling
+        if self.pace is not None:
+            start = k.position(self.pace * k.number(top * self.groups + group * rows))
+            for word in k.loop(0, k.position(self.pace * rows), _WORDS_PER_LINE):
+                k.prefetch(columns, vectors[0] + len(vectors), start + word, level=2)
+            return
         rounds, length = (
             ceil_div(tiling.band, tiling.height) * self.groups,
             len(vectors) * columns.shape[1],
