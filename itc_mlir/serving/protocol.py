@@ -75,7 +75,7 @@ def require_count(count: int, name: str) -> None:
 def chosen(models: Mapping[str, _T], name: str | None, task: str) -> tuple[str, _T]:
     """The name may be left out where one model suits."""
     name = next(iter(models)) if name is None and len(models) == 1 else name
-    if name not in models:
+    if name is None or name not in models:
         found = f"there are {', '.join(models)}" if models else "there is none"
         raise Refused(f"the model {name!r} is not one that can {task}; {found}", "model", 404)
     return name, models[name]

@@ -32,6 +32,7 @@ class OnTokens(torch.nn.Module):
     def __init__(self, model: Any, features: Mapping[str, Any]) -> None:
         super().__init__()
         self.model, self.training = model, False
+        self._activation: Any = getattr(model, "activation_fn", None)
         self.names = [name for name, value in features.items() if isinstance(value, Tensor)]
         self._others = {name: value for name, value in features.items() if name not in self.names}
 
@@ -39,7 +40,7 @@ class OnTokens(torch.nn.Module):
         results = self.model(self._others | dict(zip(self.names, tensors, strict=True)))
         if not isinstance(self.model, CrossEncoder):
             return results["sentence_embedding"][:, : self.model.truncate_dim].float()
-        scores = self.model.activation_fn(results["scores"].float())
+        scores = self._activation(results["scores"].float())
         return scores.flatten() if self.model.num_labels == 1 else scores
 
 
@@ -105,7 +106,7 @@ def _loaded(given: Any, kind: Any) -> Any:
 
 def _require_trained_head(model: Any) -> None:
     """A CrossEncoder gives any other checkpoint a random classifier."""
-    inner = model[0].auto_model if isinstance(model, CrossEncoder) else None
+    inner: Any = model[0].auto_model if isinstance(model, CrossEncoder) else None
     if inner is not None and type(inner).__name__ not in (inner.config.architectures or ()):
         raise InputError(f"{inner.name_or_path} is not a reranker: it has no trained classifier")
 

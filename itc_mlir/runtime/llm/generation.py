@@ -155,7 +155,7 @@ class LanguageModel:
             with self._conversations.open(len(row) - 1) as conversation:
                 for known in range(1, len(row)):
                     logits = conversation.predict(row[:known], partial(_what_follows, row))
-                    losses.append(-log_probabilities(logits)[row[known]])
+                    losses.append(-log_probabilities(logits).item(row[known]))
         return float(np.exp(np.mean(losses, dtype=np.float64)))
 
     def save(self, path: PathLike) -> None:

@@ -12,7 +12,8 @@ class AnswerText:
     """The pieces that `add` and `finish` give join to `text`."""
 
     def __init__(self, tokenizer: Tokenizer, stops: str | Sequence[str] | None = None) -> None:
-        self._stops = stops if isinstance(stops, list | tuple) else [stops] * (stops is not None)
+        listed: Any = stops if isinstance(stops, list | tuple) else [stops] * (stops is not None)
+        self._stops: Sequence[str] = listed
         if not all(isinstance(stop, str) and stop for stop in self._stops):
             raise InputError(f"stop_strings must be texts that are not empty, not {stops!r}")
         self._tokenizer, self._stream = tokenizer, DecodeStream(skip_special_tokens=True)

@@ -100,6 +100,7 @@ def test_encoder_decoders(name):
         {"repetition_penalty": 1.5, "suppress_tokens": [*range(50)], "no_repeat_ngram_size": 2},
         {"eos_token_id": [*range(0, VOCABULARY, 7)], "num_beams": 3},
         {"max_new_tokens": 70},
+        {"num_beams": 2, "num_return_sequences": 2, "repetition_penalty": 1.3},
         {"eos_token_id": [*range(50)], "min_new_tokens": 4, "begin_suppress_tokens": [*range(90)]},
         {"eos_token_id": [*range(50)], "min_length": 9},
     ],

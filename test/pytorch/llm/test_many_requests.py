@@ -183,3 +183,22 @@ def test_allowed_tokens(llm):
     for wrong, message in ([], "leave no token"), (even[1:], "mask of shape"), ([999], "outside"):
         with pytest.raises(itc.InputError, match=message):
             llm.generate([1], 2, allowed_tokens=lambda _, wrong=wrong: wrong)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", [None, "w8a8-dynamic", "w4a8-dynamic"])
+def test_a_trained_model_gives_the_same_tokens_in_any_company(preset):
+    from tools.samples import sentences
+
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    llm = itc.compile_pipeline(name, "generate", preset, calibration=preset and sentences()[-40:])
+    # Each begins as some others do, and ends with a repeat that invites a draft.
+    texts = [" ".join(text.split()[:8]) for text in sentences()[:100]]
+    prompts = [llm.text_ids(f"{texts[n % 4]} " * 2 + f"{x}. {x[:20]}") for n, x in enumerate(texts)]
+    alone = []
+    for prompt in prompts:
+        llm.cache_bytes = 1 << 27
+        alone.append(answer(llm, prompt, 8, **ALONE))
+    for threads in 1, 2, 8, 32:
+        with ThreadPoolExecutor(threads) as pool:
+            assert [*pool.map(lambda prompt: answer(llm, prompt, 8), prompts)] == alone
