@@ -9,6 +9,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from itc_mlir.runtime.llm.sampling import Token
+from itc_mlir.runtime.pipelines.answers import text_after_others
 from itc_mlir.runtime.pipelines.chat import Piece
 
 _Json = dict[str, Any]
@@ -67,4 +68,4 @@ class Replies:
         return {"token": text, "logprob": logprob, "bytes": bytes_}
 
     def _text(self, token: int) -> str:
-        return self._tokenizer.decode([token], skip_special_tokens=False)
+        return text_after_others(self._tokenizer, [token], skip_special=False)

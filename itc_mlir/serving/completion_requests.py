@@ -26,8 +26,11 @@ class _StreamOptions(msgspec.Struct):
     include_usage: bool | None = None
 
 
-class _Schema(msgspec.Struct):
-    schema: dict[str, Any] = {}
+class _Schema(msgspec.Struct, forbid_unknown_fields=True):
+    schema: dict[str, Any]
+    name: str | None = None
+    description: str | None = None
+    strict: bool | None = None
 
 
 class _Format(msgspec.Struct, forbid_unknown_fields=True):
@@ -68,11 +71,17 @@ class Completion(Body, kw_only=True):
             raise Refused("response_format lacks its json_schema", "response_format")
         return form.json_schema.schema
 
-    def options(self, room: int) -> dict[str, Any]:
-        """What the request leaves out is the checkpoint's. `room` is in tokens."""
+    def options(self, model: ChatModel, prompt_tokens: int) -> dict[str, Any]:
+        """What the request leaves out is the checkpoint's."""
         options = {name: getattr(self, name) for name in _SAME_NAMES}
         options |= {"stop_strings": self.stop, "logprobs": self.alternatives()}
-        options["max_new_tokens"] = min(self.max_completion_tokens or self.max_tokens or room, room)
+        room, own = model.max_length - prompt_tokens, model.settings
+        usual = own.get("max_new_tokens") or max(0, (own.get("max_length") or 0) - prompt_tokens)
+        wanted = self.max_completion_tokens or self.max_tokens or usual or room
+        options["max_new_tokens"], options["goes_on"] = (
+            min(wanted, room),
+            isinstance(self, TextCompletion),
+        )
         options["seed"] = self.seed and self.seed % 2**64
         if self.logit_bias:
             if not all(key.isdecimal() and len(key) < 10 for key in self.logit_bias):
@@ -86,11 +95,17 @@ class _Part(msgspec.Struct):
     text: str
 
 
-class _Message(msgspec.Struct):
+class _Message(msgspec.Struct, forbid_unknown_fields=True):
     role: Literal["system", "developer", "user", "assistant"]
     content: str | list[_Part]
     name: str | None = None
     tool_calls: Annotated[list[Any], Meta(max_length=0)] | None = None
+    # Clients send these back with an earlier answer.
+    annotations: Any = None
+    parsed: Any = None
+    refusal: None = None
+    audio: None = None
+    function_call: None = None
 
     def for_template(self) -> dict[str, str]:
         parts = [self.content] if isinstance(self.content, str) else [x.text for x in self.content]

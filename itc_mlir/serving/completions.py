@@ -11,6 +11,7 @@ import msgspec
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 
+from itc_mlir.runtime.llm.scheduler import CANCELLED
 from itc_mlir.runtime.pipelines.chat import ChatModel, Piece
 from itc_mlir.serving.completion_replies import Replies
 from itc_mlir.serving.completion_requests import NEUTRAL, ChatCompletion, Completion, TextCompletion
@@ -35,6 +36,7 @@ class _Answer:
     def _make(self, start: Callable[[], Generator[Piece, None, None]]) -> None:
         if self._cancelled.is_set():
             return
+        CANCELLED.set(self._cancelled)
         try:
             with closing(start()) as pieces:
                 while not self._cancelled.is_set() and (piece := next(pieces, None)):
@@ -105,7 +107,7 @@ def completion_routes(models: Mapping[str, Any]) -> APIRouter:
             if not 0 < count < model.max_length:
                 limit = f"it needs 1 to {model.max_length - 1:,}"
                 raise Refused(f"{field} has {count:,} tokens, and {limit}", field)
-            options = body.options(model.max_length - count)
+            options = body.options(model, count)
             if (schema := body.schema()) is not None:
                 options["allowed_tokens"] = grammars.allowed_tokens(schema, count)
             return model.answer(ids, **options)

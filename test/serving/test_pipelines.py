@@ -8,6 +8,7 @@ import pytest
 import transformers
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from support.pipelines import TEXTS, checkpoint, greedy_chat
+from tokenizers import Tokenizer, decoders, models
 
 import itc_mlir as itc
 from itc_mlir.runtime import load
@@ -95,6 +96,29 @@ def test_text_is_held_back_only_while_it_may_begin_a_stop(folder, originals):
     text = AnswerText(tokenizer, ["abc"])
     pieces = [text.add(n) for n in tokenizer.encode("xabé abc", add_special_tokens=False).ids]
     assert [*pieces, text.finish()] == ["x", "", "", "", "abé", " ", "", "", "", ""]
+
+
+def test_a_tokenizer_with_byte_tokens_keeps_its_spaces_and_survives_a_broken_character():
+    words = ["▁Paris", "<0x0A>", "<0xF0>", "<0x9F>", "▁is", "a"]
+    tokenizer = Tokenizer(models.BPE({word: n for n, word in enumerate(words)}, []))
+    parts = decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()
+    tokenizer.decoder = decoders.Sequence([*parts, decoders.Strip(" ", 1, 0)])
+    for goes_on in False, True:
+        text = AnswerText(tokenizer, goes_on=goes_on)
+        assert (
+            "".join([*map(text.add, range(5)), text.finish()]) == " " * goes_on + "Paris\n\ufffd is"
+        )
+
+
+def test_long_pairs_are_cut_as_the_library_cuts_them_and_keep_little(folder, originals):
+    reranker, lengths = load(folder / "rerank.itc"), (0, 20, 33, 62, 63, 64, 65, 66, 300)
+    pairs = [(("abcdefg" * 50)[:m], ("hij" * 100)[:n]) for m in lengths for n in lengths]
+    for pair, ours in zip(pairs, reranker.tokenize(pairs), strict=True):
+        theirs = originals["rerank"].preprocess([pair])
+        assert [ours.ids, ours.type_ids] == [
+            theirs[x][0].tolist() for x in ("input_ids", "token_type_ids")
+        ]
+    assert len(reranker.tokenize([("a" * 3000, "b" * 3000)])[0].overflowing) < 20
 
 
 @pytest.mark.slow

@@ -163,6 +163,13 @@ def test_each_of_many_clients_gets_its_own_answer(http, originals):
             | {"response_format": {"type": "json_schema", "json_schema": {"schema": {"type": 1}}}},
             *(400, "response_format", "cannot be followed"),
         ),
+        (CHAT, {"messages": [TURNS[0] | {"prefix": True}]}, 400, "messages", "prefix"),
+        (
+            CHAT,
+            ENDLESS
+            | {"response_format": {"type": "json_schema", "json_schema": {"type": "integer"}}},
+            *(400, "response_format", "type"),
+        ),
         ("/v2", {}, 404, None, "/v2"),
     ],
 )

@@ -1,6 +1,7 @@
 """Compiles a model of sentence-transformers, with its pooling or activation, into a pipeline."""
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,6 @@ class OnTokens(torch.nn.Module):
     def __init__(self, model: Any, features: Mapping[str, Any]) -> None:
         super().__init__()
         self.model, self.training = model, False
-        self._activation: Any = getattr(model, "activation_fn", None)
         self.names = [name for name, value in features.items() if isinstance(value, Tensor)]
         self._others = {name: value for name, value in features.items() if name not in self.names}
 
@@ -40,7 +40,8 @@ class OnTokens(torch.nn.Module):
         results = self.model(self._others | dict(zip(self.names, tensors, strict=True)))
         if not isinstance(self.model, CrossEncoder):
             return results["sentence_embedding"][:, : self.model.truncate_dim].float()
-        scores = self._activation(results["scores"].float())
+        activation: Any = self.model.activation_fn
+        scores = activation(results["scores"].float())
         return scores.flatten() if self.model.num_labels == 1 else scores
 
 
@@ -81,10 +82,11 @@ def compile_encoder(
     pipeline = Embedder(program, saved) if task == "embed" else Reranker(program, saved)
     prefix = model.prompts.get(model.default_prompt_name, "")
     encodings = pipeline.tokenize(trials)
-    theirs = [model.preprocess([x], prompt=prefix or None)["input_ids"][0].tolist() for x in trials]
-    shared = [n for n, ids in enumerate(theirs) if len(ids) <= length]
-    for n in shared:
-        require_same_tokens(encodings[n].ids, theirs[n], trials[n])
+    theirs = [model.preprocess([x], prompt=prefix or None) for x in trials]
+    shared = [n for n, features in enumerate(theirs) if features["input_ids"].shape[1] <= length]
+    for n, name in product(shared, part.names):
+        ours = getattr(encodings[n], _FIELDS[name])
+        require_same_tokens(ours, theirs[n][name][0].tolist(), trials[n])
     if not missing_features(program.program.target):
         results = pipeline.run(encodings)
         if settings["quantize"] is None:

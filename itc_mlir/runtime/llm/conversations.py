@@ -12,7 +12,7 @@ import numpy as np
 
 from itc_mlir.runtime.llm.cache import BLOCK, Ids, Pages, blocks_for
 from itc_mlir.runtime.llm.decoding import Logits
-from itc_mlir.runtime.llm.scheduler import Scheduler
+from itc_mlir.runtime.llm.scheduler import Scheduler, require_not_cancelled
 from itc_mlir.support.forking import at_fork
 
 Guess = Callable[[Ids], Ids]
@@ -61,6 +61,7 @@ class Conversations:
                     if self._line[0] is new and self._make_room(new.blocks):
                         self._admitted.add(new)
                         return Pages(self.scheduler.cache, 1)
+                require_not_cancelled()
                 time.sleep(_POLL_SECONDS)
         finally:
             self._line.remove(new)

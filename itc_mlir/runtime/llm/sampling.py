@@ -11,6 +11,8 @@ from itc_mlir.support.errors import ExecutionError
 
 Shares = NDArray[np.float32]
 
+_LEAST_TEMPERATURE = 1e-20
+"""It is as good as greedy, and a lower one would make the scores overflow."""
 _TOP_H_CANDIDATES = 100
 """transformers measures the entropy of only this many of the likeliest tokens."""
 
@@ -39,7 +41,7 @@ def scored(id_: int, logprobs: Logits, count: int) -> Token:
 def shares_of(logits: Logits, filters: Filters) -> Shares:
     """Each token's probability. Each filter, in transformers' order, sees what the last left."""
     with np.errstate(all="ignore"):
-        scores = logits / np.float32(filters.temperature or 1)
+        scores = logits / np.float32(max(filters.temperature or 1, _LEAST_TEMPERATURE))
         shares = np.exp(scores - scores.max())
     if np.isnan(shares).any():
         raise ExecutionError(

@@ -7,6 +7,8 @@ is due runs it for all. So each request samples, fails and is cancelled on its o
 import threading
 import time
 import weakref
+from concurrent.futures import CancelledError
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -24,6 +26,14 @@ _LEAST_PROMPT = 32
 """Shorter prompts run sooner together than one after the other."""
 _PATIENCE = 0.5
 """How long a step waits for the callers of the last one, as a share of that step's time."""
+
+CANCELLED = ContextVar[threading.Event | None]("cancelled", default=None)
+"""With it, another thread can end a call that waits for room or is still in its prompt."""
+
+
+def require_not_cancelled() -> None:
+    if (event := CANCELLED.get()) and event.is_set():
+        raise CancelledError
 
 
 @dataclass(eq=False)
@@ -104,6 +114,7 @@ class Scheduler:
             self._waiting.append(work)
             try:
                 while not work.is_over:
+                    require_not_cancelled()
                     if self._is_running:
                         self._changed.wait()
                     elif shares := self._next_step():

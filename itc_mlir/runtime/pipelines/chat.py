@@ -1,7 +1,7 @@
 """A language model with its tokenizer and its chat template."""
 
 from collections.abc import Generator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from typing import Any, NamedTuple
 
 import msgspec
@@ -14,8 +14,12 @@ from itc_mlir.runtime.pipelines.templates import render
 from itc_mlir.runtime.pipelines.text import Saved, checked_text, tokenizer_of
 from itc_mlir.support.errors import InputError
 from itc_mlir.support.files import PathLike
+from itc_mlir.support.forking import new_lock
 
 Messages = Sequence[Mapping[str, Any]]
+
+_LONG_TEXT, _TURN = 1 << 16, new_lock()
+"""Tokenizing takes hundreds of bytes for each character, so long texts take turns."""
 
 
 class SavedChat(Saved, frozen=True):
@@ -69,20 +73,29 @@ class ChatModel(LanguageModel):
                 value = message.get(key) if isinstance(message, Mapping) else None
                 checked_text(value, f"the {key} of message {number}")
         text = render(self._saved.template, messages, self._saved.special_tokens)
-        return self.tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids
+        return self._ids(text, with_special=False)
 
     def text_ids(self, text: str) -> list[int]:
-        return self.tokenizer.encode_batch_fast([checked_text(text, "the prompt")])[0].ids
+        return self._ids(checked_text(text, "the prompt"), with_special=True)
+
+    def _ids(self, text: str, with_special: bool) -> list[int]:
+        with _TURN if len(text) > _LONG_TEXT else nullcontext():
+            return self.tokenizer.encode_batch_fast([text], add_special_tokens=with_special)[0].ids
 
     def answer(
-        self, ids: Sequence[int], max_new_tokens: int | None = None, **options: Any
+        self,
+        ids: Sequence[int],
+        max_new_tokens: int | None = None,
+        goes_on: bool = False,
+        **options: Any,
     ) -> Generator[Piece, None, None]:
         """A piece of text for each token, and a last one. It takes `stream`'s options.
 
         It also follows `stop_strings`. Where nothing sets a limit, it may fill `max_length`.
+        With `goes_on`, the ids are a text to continue, and not a conversation.
         """
         merged = {**self.settings, **options}
-        text = AnswerText(self.tokenizer, merged.get("stop_strings"))
+        text = AnswerText(self.tokenizer, merged.get("stop_strings"), goes_on)
         if max_new_tokens is None and not (
             merged.get("max_new_tokens") or merged.get("max_length")
         ):

@@ -1,12 +1,13 @@
 """Pipelines that give one result for each text, or for each pair of texts."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, cached_property
 from typing import Any, ClassVar, Literal, Self
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import Encoding
+from tokenizers import Encoding, Tokenizer
 
 from itc_mlir.runtime.artifact import Artifact, write_artifact
 from itc_mlir.runtime.executable import Executable
@@ -119,7 +120,37 @@ class Reranker(Encoder):
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise InputError(f"pair {number} must be a query and a passage")
             checked.append(tuple(checked_text(x, f"a text of pair {number}") for x in pair))
-        return self._tokenizer.encode_batch_fast(checked)
+        cut = cache(self._beginning)
+        short = iter(
+            self._tokenizer.encode_batch_fast([x for x in checked if not self._is_long(x)])
+        )
+        return [self._joined(pair, cut) if self._is_long(pair) else next(short) for pair in checked]
+
+    def _is_long(self, pair: Sequence[str]) -> bool:
+        """The library would pair each piece that it cuts off one text with each of the other."""
+        return len(pair[0]) > self.max_length // 2
+
+    def _joined(
+        self, pair: Sequence[str], cut: Callable[[str, int], tuple[Encoding, int]]
+    ) -> Encoding:
+        """Each is cut to more than can be used. The longer stays so, to get any odd token."""
+        (query, first), (passage, second) = (cut(text, self.max_length) for text in pair)
+        if first > second >= self.max_length:
+            query, _ = cut(pair[0], self.max_length + 1)
+        return self._tokenizer.post_process(query, passage)
+
+    def _beginning(self, text: str, count: int) -> tuple[Encoding, int]:
+        """The first tokens, and the number of all."""
+        (encoding,) = self._whole.encode_batch_fast([text], add_special_tokens=False)
+        length, side = len(encoding), (self._tokenizer.truncation or {})["direction"]
+        for kept in count + 1, count:  # A cut holds on to what it removes, until the next one.
+            encoding.truncate(kept, direction=side)
+        return encoding, length
+
+    @cached_property
+    def _whole(self) -> Tokenizer:
+        (tokenizer := tokenizer_of(self._saved)).no_truncation()
+        return tokenizer
 
 
 def _listed(items: Any, subject: str) -> list[Any]:

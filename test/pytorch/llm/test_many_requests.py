@@ -1,8 +1,9 @@
 """Requests share steps and a bounded cache, and none changes another's answer."""
 
 import random
+import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from itertools import islice
 
 import numpy as np
@@ -12,6 +13,7 @@ from support.language_models import VOCABULARY, tiny_model, tokens
 import itc_mlir as itc
 from itc_mlir.runtime.llm.cache import Pages
 from itc_mlir.runtime.llm.drafting import draft
+from itc_mlir.runtime.llm.scheduler import CANCELLED
 
 LENGTH = 330
 ALONE = {"prompt_lookup_num_tokens": 0}
@@ -156,6 +158,13 @@ def test_a_fault_in_one_request_fails_no_other(llm, monkeypatch):
         with pytest.raises(itc.ExecutionError):
             scheduler.extend(Pages(scheduler.cache, 1), zero, zero + VOCABULARY, zero, zero)
         assert running.result() == expected
+
+
+def test_a_call_can_be_cancelled_before_its_first_token(llm):
+    (event := threading.Event()).set()
+    with ThreadPoolExecutor(1, initializer=CANCELLED.set, initargs=(event,)) as pool:
+        assert isinstance(pool.submit(llm.logits, tokens(300)).exception(), CancelledError)
+    assert llm.held_tokens == 0
 
 
 def test_penalties_and_biases(llm):
