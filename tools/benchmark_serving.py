@@ -14,6 +14,7 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ import itc_mlir as itc
 from itc_mlir.runtime import load
 from itc_mlir.serving.app import create_app
 from itc_mlir.support.cache import cache_folder
+from itc_mlir.support.sizes import Axes
 from tools.samples import sentences
 
 _CHECKPOINTS = {
@@ -59,10 +61,9 @@ class _Session:
     def __init__(self, program: Any) -> None:
         import onnxruntime
 
-        self.outputs, self._session = (
-            program.outputs,
-            onnxruntime.InferenceSession(_FOLDER / "peer.onnx"),
-        )
+        # It computes its padding, so the pipeline groups its texts by length.
+        self.outputs, self.program = program.outputs, replace(program.program, axes=Axes())
+        self._session = onnxruntime.InferenceSession(_FOLDER / "peer.onnx")
         self._names = [one.name for one in self._session.get_inputs()]
 
     def __call__(self, *arrays: Any) -> Any:

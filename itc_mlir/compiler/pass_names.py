@@ -14,6 +14,7 @@ PASSES = {
     "fold-batch-norm": "transforms.batch_norm:FoldBatchNorm",
     "recognize-patterns": "transforms.recognize:RecognizePatterns",
     "merge-projections": "transforms.projections:MergeProjections",
+    "pack-tokens": "transforms.packing:PackTokens",
     "calibrate": "compiler.calibration.passes:Calibrate",
     "equalize": "compiler.calibration.passes:Equalize",
     "quantize": "compiler.calibration.passes:Quantize",

@@ -18,6 +18,7 @@ from itc_mlir.runtime.program import Program
 from itc_mlir.runtime.threads import thread_count
 from itc_mlir.support.progress import progress
 from itc_mlir.support.targets import TARGETS, Target, resolve_targets
+from itc_mlir.transforms.default_pipeline import DefaultPipeline
 
 
 def generate(module: ModuleOp, settings: Settings) -> Executable:
@@ -48,12 +49,12 @@ def generate(module: ModuleOp, settings: Settings) -> Executable:
     return Executable(program, settings.threads, programs)
 
 
-def optimize(module: ModuleOp) -> bool:
+def optimize(module: ModuleOp, pack: bool = True) -> bool:
     """Run the passes that come before code generation. False if the module is past them."""
     raise_if_needed(module)
     if is_due := _has_itc_computation(module):
         with progress("Optimizing"):
-            run_pipeline(module, "default-pipeline")
+            run_pipeline(module, DefaultPipeline(pack))
     return is_due
 
 

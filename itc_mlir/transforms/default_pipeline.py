@@ -9,6 +9,7 @@ from xdsl.passes import ModulePass
 from itc_mlir.support.collector import collecting_late
 from itc_mlir.transforms.fusion import FuseEpilogues
 from itc_mlir.transforms.layouts import AssignLayouts
+from itc_mlir.transforms.packing import PackTokens
 from itc_mlir.transforms.quantization.integers import LowerQuantization
 from itc_mlir.transforms.running import run_pass
 from itc_mlir.transforms.simplify import Simplify
@@ -27,12 +28,16 @@ class FuseAndLayOut(ModulePass):
 
 @dataclass(frozen=True)
 class DefaultPipeline(ModulePass):
-    """What `itc.compile` runs: `simplify`, `lower-quantization`, then `fuse-and-lay-out`."""
+    """What a compile runs: `simplify`, `lower-quantization`, `pack-tokens`, `fuse-and-lay-out`."""
 
     name = "default-pipeline"
+    pack: bool = True
+    """Without packing, each tensor keeps the shape that it has in the model."""
 
     @collecting_late()
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         run_pass(op, Simplify())
         run_pass(op, LowerQuantization())
+        if self.pack:
+            run_pass(op, PackTokens())
         run_pass(op, FuseAndLayOut())

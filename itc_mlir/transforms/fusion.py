@@ -27,6 +27,7 @@ _PRODUCERS = (
     | itc.GroupedLinearOp
     | itc.MatmulOp
     | itc.AttentionOp
+    | itc.PackedAttentionOp
     | itc.PoolOp
     | itc.RowNormOp
     | itc.SoftmaxOp

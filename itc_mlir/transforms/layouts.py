@@ -23,6 +23,7 @@ _ROW_READERS = (
     | itc.GroupedLinearOp
     | itc.MatmulOp
     | itc.AttentionOp
+    | itc.PackedAttentionOp
     | itc.CachedAttentionOp
     | itc.RowNormOp
     | itc.GroupwiseOp

@@ -11,6 +11,7 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.module import input_types
 from itc_mlir.dialects.origin import Origin
 from itc_mlir.dialects.types import F32, FLOATS, dtype_of, shape_of
+from itc_mlir.support.sizes import is_fixed
 
 
 def op_counts(module):
@@ -24,9 +25,9 @@ def weights(module):
 
 
 def random_inputs(module, generator):
-    """A `?` gets the size 4."""
+    """An axis that varies gets the size 4."""
     types = input_types(module)
-    shapes = [[4 if n < 0 else n for n in shape_of(type_)] for type_ in types]
+    shapes = [[n if is_fixed(n) and n >= 0 else 4 for n in shape_of(type_)] for type_ in types]
     return [
         generator.standard_normal(shape).astype(dtype)
         if dtype in FLOATS

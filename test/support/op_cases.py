@@ -25,6 +25,7 @@ from support.op_case import (
     random,
     unsigned,
 )
+from support.packed_cases import packed_cases
 from support.paged_cases import paged_cases
 from support.recurrent_cases import recurrent_cases
 
@@ -904,6 +905,7 @@ _product_cases()
 _attention_cases()
 _cache_cases()
 paged_cases()
+packed_cases()
 recurrent_cases()
 _normalization_cases()
 _pooling_cases()

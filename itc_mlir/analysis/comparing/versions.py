@@ -103,7 +103,7 @@ class Native(Interpreted):
         """Only what fusion leaves is compared, so that the copy has the real kernels' epilogues."""
         # Integer layers leave next to no float tensors, so a quantized module stays as it is.
         if not quantizers_of(self.module):
-            optimize(self.module)
+            optimize(self.module, pack=False)
 
     @cached_property
     def executable(self) -> Executable:

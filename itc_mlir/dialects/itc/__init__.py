@@ -19,6 +19,7 @@ from itc_mlir.dialects.itc.contraction import (
     ConvOp,
     LinearOp,
     MatmulOp,
+    PackedAttentionOp,
     RotaryOp,
     WeightedOp,
 )

@@ -234,6 +234,64 @@ class AttentionOp(ItcOp):
         return type_
 
 
+@irdl_op_definition
+class PackedAttentionOp(ItcOp):
+    """`itc.attention` within each of the sequences that lie end to end in a batch of 1.
+
+    `ends` gives the position after each sequence. None may be empty, and the last ends with the
+    batch. The mask is that of the padded batch, so its last axis bounds a sequence's length, and
+    it broadcasts to `[sequences, heads, bound, bound]`.
+    """
+
+    name = "itc.packed_attention"
+    query = operand_def(TensorType)
+    key = operand_def(TensorType)
+    value = operand_def(TensorType)
+    mask = operand_def(TensorType)
+    ends = operand_def(TensorType)
+    result = result_def(TensorType)
+    scale = prop_def(FloatAttr[Float64Type])
+    causal = opt_prop_def(UnitAttr)
+    nan_if_blind = opt_prop_def(UnitAttr)
+    custom_directives = (Real,)
+    assembly_format = (
+        "$query `,` $key `,` $value `,` $mask `ends` $ends `scale` custom<Real>($scale) "
+        "(`causal` $causal^)? (`nan_if_blind` $nan_if_blind^)? " + TYPES
+    )
+
+    def __init__(
+        self,
+        query: SSAValue,
+        key: SSAValue,
+        value: SSAValue,
+        mask: SSAValue,
+        ends: SSAValue,
+        *,
+        scale: float,
+        causal: bool = False,
+        nan_if_blind: bool = False,
+    ) -> None:
+        operands = [query, key, value, mask, ends]
+        self._build(operands, scale=float(scale), causal=causal, nan_if_blind=nan_if_blind)
+
+    @property
+    def padded_scores(self) -> Shape:
+        bound = shape_of(self.mask)[3]
+        return *shape_of(self.ends), shape_of(self.query)[1], bound, bound
+
+    def shape_rule(self) -> TensorType:
+        type_ = attention_type(self.query, self.key, self.value)
+        batch, _, tokens, _ = shape_of(type_)
+        require((batch, tokens) == (1, shape_of(self.key)[2]), "it takes one flat batch of tokens")
+        ranks = len(shape_of(self.mask)), len(shape_of(self.ends))
+        require(ranks == (4, 1), "the mask needs rank 4, and the ends rank 1")
+        require(0 not in self.padded_scores, "there must be room for a sequence")
+        require_dtype(self.ends, [types.I64], "ends")
+        require_dtype(self.mask, [types.BOOL, types.dtype_of(type_)], "mask")
+        require_broadcast(self.mask, self.padded_scores, "mask")
+        return type_
+
+
 def attention_type(query: SSAValue, key: SSAValue, value: SSAValue) -> TensorType:
     shape = attention_shape(query, key, value)
     require_dtype(query, REALS, "query")

@@ -20,6 +20,7 @@ from itc_mlir.lowering.linalg import (  # noqa: F401 (registers the rules)
     indexing,
     movement,
     normalization,
+    packed,
     pooling,
     quantization,
     recurrent,

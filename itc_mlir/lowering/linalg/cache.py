@@ -1,6 +1,7 @@
 """The key-value cache. Shapes are static at this stage, so the unfilled rows are masked."""
 
 import math as constants
+from collections.abc import Callable
 
 from xdsl.dialects import math
 from xdsl.ir import Operation
@@ -79,8 +80,6 @@ def _paged_attention(
     spans: Tensor,
     bias: Tensor | None = None,
 ) -> Tensor:
-    (_, heads, tokens, depth), length = query.shape, table.shape[1]
-
     def slot(body: Body) -> Element:
         """The place in the cache of each key that a token sees, and -1 for the others."""
         token, column = map(body.position, body.axes)
@@ -90,7 +89,24 @@ def _paged_attention(
         listed = body.select(is_seen, body.extract(table, [sequence, column]), 0)
         return body.select(is_seen, checked_index(body, op, listed, key.shape[2]), -1)
 
-    slots = b.map((tokens, length), slot)
+    def adjusted(body: Body, score: Element) -> Element:
+        return capped(op, score) if bias is None else capped(op, score) + body.read(bias)
+
+    slots = b.map((query.shape[2], table.shape[1]), slot)
+    return attend_to_slots(op, b, query, key, value, slots, adjusted)
+
+
+def attend_to_slots(
+    op: itc.PagedAttentionOp | itc.PackedAttentionOp,
+    b: TensorBuilder,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    slots: Tensor,
+    adjusted: Callable[[Body, Element], Element],
+) -> Tensor:
+    """Each token's row of `slots` lists its keys, among which -1 stands for none."""
+    (_, heads, tokens, depth), length = query.shape, slots.shape[1]
 
     def cached(body: Body, cache: Tensor, column: AffineExpr, feature: AffineExpr) -> Element:
         place = body.read(slots, [body.axes[2], column])
@@ -106,11 +122,11 @@ def _paged_attention(
     products = b.reduce("sum", (1, heads, tokens, length), (depth,), product)
 
     def score(body: Body) -> Element:
-        result = capped(op, body.read(products) * op.scale.value.data)
-        result = result if bias is None else result + body.read(bias)
+        result = adjusted(body, body.read(products) * op.scale.value.data)
         return body.select(body.read(slots) >= 0, result, -constants.inf)
 
-    weights = b.store(softmax(b, b.map(products.shape, score), 3))
+    zero_if_blind = getattr(op, "nan_if_blind", None) is None
+    weights = b.store(softmax(b, b.map(products.shape, score), 3, zero_if_blind=zero_if_blind))
 
     def weighted(body: Body) -> Element:
         return body.read(weights, [*body.axes[:3], *body.taps]) * cached(

@@ -16,6 +16,7 @@ from itc_mlir.pytorch.accelerating.effects import Rehearsal
 from itc_mlir.pytorch.accelerating.fallbacks import AllInPyTorch, is_cache
 from itc_mlir.pytorch.accelerating.options import Options
 from itc_mlir.pytorch.accelerating.race import require_no_slower
+from itc_mlir.pytorch.accelerating.sentences import WithoutPadding, is_pooled
 from itc_mlir.pytorch.calls import Arguments
 from itc_mlir.pytorch.guard.model import Guard
 from itc_mlir.pytorch.pure import Pure, Writes, with_states, writes_of
@@ -83,6 +84,8 @@ def compile_form(
     data = recipe and options.calibration_for(path, example)
 
     def compiled(traced: Module, call: Arguments, data: Any, writes: Writes | None) -> Form:
+        if not writes and is_pooled(module, call.unflattened()[1]):
+            traced = WithoutPadding(traced)
         if has_caches:
             from itc_mlir.pytorch.accelerating.caches import WithoutCaches
 

@@ -22,6 +22,7 @@ from itc_mlir.pytorch.accelerating.fallbacks import (
 from itc_mlir.pytorch.accelerating.forms import Form, Refusal, compile_form
 from itc_mlir.pytorch.accelerating.options import Options
 from itc_mlir.pytorch.accelerating.pretrained import is_around_pretrained
+from itc_mlir.pytorch.accelerating.sentences import is_pooled
 from itc_mlir.pytorch.calls import Arguments, flattened
 from itc_mlir.pytorch.guard.model import Guard
 from itc_mlir.pytorch.table import Table
@@ -141,7 +142,7 @@ class Part:
         except InputError as error:
             raise AllInPyTorch(str(error)) from error
         require_known_leaves(leaves, self.module)
-        kind = call.fixed, firsts_among(leaves)
+        kind = call.fixed, firsts_among(leaves), is_pooled(self.module, kwargs)
         if self._rests and (rest := self._rests.get(kind)) and rest.goes_on():
             require_plain_module(self.module)
             raise rest.refusal.error()

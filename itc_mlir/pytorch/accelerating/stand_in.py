@@ -18,6 +18,8 @@ from itc_mlir.importers.torch.copying import ORIGINAL, original_of
 from itc_mlir.importers.torch.private import MODULES
 from itc_mlir.pytorch.accelerating.options import Options
 from itc_mlir.pytorch.accelerating.parts import Part
+from itc_mlir.pytorch.accelerating.sentences import encoding
+from itc_mlir.pytorch.pooling import is_sentence_transformer
 
 _PART, _CHILDREN = "itc_part", "itc_children"
 _CLASSES = WeakValueDictionary[type, type]()
@@ -44,6 +46,8 @@ def _class_for(base: type) -> type:
             from itc_mlir.pytorch.accelerating.generation import overrides_of
 
             members |= overrides_of(base)
+        if is_sentence_transformer(base):
+            members["encode"] = encoding(vars(base)["encode"])
         bases = _StandIn, base
         known = _CLASSES[base] = types.new_class(
             base.__name__, bases, {}, lambda x: x.update(members)

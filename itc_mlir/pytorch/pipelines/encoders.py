@@ -13,6 +13,7 @@ from itc_mlir.importers.torch.copying import original_of
 from itc_mlir.importers.torch.loading import loading_checkpoint
 from itc_mlir.pytorch.compilation import compile
 from itc_mlir.pytorch.pipelines.tokenizing import TRIALS, plain_tokenizer, require_same_tokens
+from itc_mlir.pytorch.pooling import pools_through_mask, without_padding
 from itc_mlir.runtime.pipelines.encoders import Embedder, Encoder, Reranker, SavedEncoder
 from itc_mlir.support.errors import InputError, MismatchError, UnsupportedError
 from itc_mlir.support.metrics import sqnr
@@ -32,12 +33,19 @@ class OnTokens(torch.nn.Module):
 
     def __init__(self, model: Any, features: Mapping[str, Any]) -> None:
         super().__init__()
-        self.model, self.training = model, False
+        self.model, self.training, self._is_pooled = model, False, pools_through_mask(model)
         self.names = [name for name, value in features.items() if isinstance(value, Tensor)]
         self._others = {name: value for name, value in features.items() if name not in self.names}
 
     def forward(self, *tensors: Tensor) -> Tensor:
-        results = self.model(self._others | dict(zip(self.names, tensors, strict=True)))
+        results = self._others | dict(zip(self.names, tensors, strict=True))
+        first, *others = self.model if self._is_pooled else [self.model]
+        results = first(results)
+        if self._is_pooled:
+            hidden, mask = results["token_embeddings"], results["attention_mask"]
+            results["token_embeddings"] = without_padding(hidden, mask)
+        for part in others:
+            results = part(results)
         if not isinstance(self.model, CrossEncoder):
             return results["sentence_embedding"][:, : self.model.truncate_dim].float()
         activation: Any = self.model.activation_fn

@@ -20,7 +20,7 @@ Results = NDArray[np.float32]
 _MOST_TOKENS = 1024
 """In one run. More gain nothing, and this bounds the memory that a run takes."""
 _MOST_PADDING = 16
-"""In one run. Starting another costs about as much as so many tokens."""
+"""In one run of a program that computes it. Starting another costs about as much."""
 
 
 class SavedEncoder(Saved, frozen=True):
@@ -50,9 +50,10 @@ class Encoder:
         write_artifact(path, Artifact(self.KIND, {"model": self._program}, self._saved))
 
     def run(self, encodings: Sequence[Encoding]) -> Results:
-        """Texts of about one length run together, so that hardly any padding is computed."""
+        """Unless the program packs its tokens, only texts of about one length run together."""
+        most_padding = _MOST_TOKENS if self._program.program.axes.bounds else _MOST_PADDING
         results = np.empty((len(encodings), *self._program.outputs[0].shape[1:]), np.float32)
-        for numbers in _batches([len(one) for one in encodings]):
+        for numbers in _batches([len(one) for one in encodings], most_padding):
             shape = len(numbers), max(1, len(encodings[numbers[0]]))
             inputs = list[NDArray[np.int64]]()
             for field in self._saved.inputs:
@@ -63,13 +64,13 @@ class Encoder:
         return results
 
 
-def _batches(lengths: Sequence[int]) -> Iterator[list[int]]:
+def _batches(lengths: Sequence[int], most_padding: int) -> Iterator[list[int]]:
     """The numbers of the texts in each run, from the longest."""
     batch, padding = list[int](), 0
     for number in sorted(range(len(lengths)), key=lambda n: -lengths[n]):
         longest = lengths[batch[0] if batch else number]
         padding += longest - lengths[number]
-        if batch and (padding > _MOST_PADDING or longest * (len(batch) + 1) > _MOST_TOKENS):
+        if batch and (padding > most_padding or longest * (len(batch) + 1) > _MOST_TOKENS):
             yield batch
             batch, padding = [], 0
         batch.append(number)

@@ -21,8 +21,8 @@ from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import F32, FLOATS, HALVES, DType, dtype_of, shape_of
 from itc_mlir.support.sizes import Dim
 from itc_mlir.transforms.driver import insert_before
+from itc_mlir.transforms.independence import Runs, common_runs, own_runs, runs_after
 from itc_mlir.transforms.quantization.annotation import TENSOR_NAME, op_after
-from itc_mlir.transforms.quantization.independence import Runs, common_runs, own_runs, runs_after
 from itc_mlir.transforms.values import broadcast, made_by, readers, reshaped
 
 _Sources = dict[SSAValue, Runs]

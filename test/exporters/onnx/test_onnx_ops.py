@@ -28,7 +28,7 @@ LEFT_OPEN = {
 REFUSED = {
     "ONNX cannot": ("slice_int4", "broadcast_int4", "concat_int4", "max_pool_1d_int64"),
     "has no form in ONNX": (
-        *("update_cache_", "cached_attention_", "paged_attention_"),
+        *("update_cache_", "cached_attention_", "paged_attention_", "packed_attention_"),
         *("bitcast_float", "bitcast_uint32_to_float32", "bitcast_int64_to_float64"),
     ),
 }

@@ -7,6 +7,7 @@ import numpy as np
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import BOOL, FLOATS, I8, I32, I64, Array, dtype_of, shape_of
 from itc_mlir.ir.interpreter.execution import semantics
+from itc_mlir.ir.interpreter.itc.indexing import checked_indices
 from itc_mlir.ir.interpreter.itc.normalization import softmax
 from itc_mlir.ir.interpreter.itc.pooling import windows
 from itc_mlir.ir.interpreter.numerics import exact_product_dtype, multiply_matrices
@@ -73,12 +74,36 @@ def by_query_head(shared: Array, query: Array) -> Array:
 def _attention(
     op: itc.AttentionOp, query: Array, key: Array, value: Array, mask: Array | None = None
 ) -> Array:
+    return _attend(op, query, key, value, mask)
+
+
+@semantics.register
+def _packed_attention(
+    op: itc.PackedAttentionOp, query: Array, key: Array, value: Array, mask: Array, ends: Array
+) -> Array:
+    lengths, results = np.diff(ends, prepend=0), list[Array]()
+    checked_indices(op, ends - 1, query.shape[2])
+    checked_indices(op, lengths - 1, mask.shape[3])
+    checked_indices(op, query.shape[2] - ends[-1:], 1)
+    for end, n, own in zip(ends, lengths, np.broadcast_to(mask, op.padded_scores), strict=True):
+        rows = np.s_[:, :, end - n : end]
+        results.append(_attend(op, query[rows], key[rows], value[rows], own[:, :n, :n]))
+    return np.concatenate(results, 2)
+
+
+def _attend(
+    op: itc.AttentionOp | itc.PackedAttentionOp,
+    query: Array,
+    key: Array,
+    value: Array,
+    mask: Array | None,
+) -> Array:
     """A band of queries at a time, so that memory does not grow with the square of the length."""
     key, value = by_query_head(key, query), by_query_head(value, query)
     queries, keys = query.shape[2], key.shape[2]
     mask = None if mask is None else np.broadcast_to(mask, (*query.shape[:3], keys))
     band = max(1, _MOST_SCORES // max(1, prod(key.shape[:3])))
-    result = np.empty(shape_of(op.result), query.dtype)
+    result = np.empty((*query.shape[:3], value.shape[3]), query.dtype)
     for first in range(0, queries, band):
         rows = np.s_[:, :, first : first + band]
         scores = query[rows] @ key.swapaxes(-1, -2) * op.scale.value.data

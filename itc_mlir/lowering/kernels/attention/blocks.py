@@ -8,19 +8,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from math import gcd, inf, nan
+from math import gcd, inf, nan, prod
 
 from xdsl.ir import Operation
 
 from itc_mlir.dialects import itc
 from itc_mlir.dialects.types import F32, dtype_of, shape_of
-from itc_mlir.lowering.kernels.attention.dense import Operands, StagedHead
+from itc_mlir.lowering.kernels.attention.dense import Operands, Sequence, StagedHead
 from itc_mlir.lowering.kernels.attention.keys import KEY_BLOCK, TALLEST_TILE, KeyBlock
 from itc_mlir.lowering.kernels.attention.paged import Pages, is_paged, paged_blocks
 from itc_mlir.lowering.kernels.attention.softmax import merged, merged_peak, normalizer, shift_for
 from itc_mlir.lowering.kernels.builder import KernelBuilder, Position, Span, View
 from itc_mlir.lowering.kernels.builder.approximations import exp_of_nonpositive
-from itc_mlir.lowering.kernels.builder.index import ceil_div, round_up
+from itc_mlir.lowering.kernels.builder.index import Index, ceil_div, round_up
 from itc_mlir.lowering.kernels.expression import Expression, allocate_output, members_of
 from itc_mlir.lowering.kernels.planner import KernelPlanner
 from itc_mlir.lowering.kernels.products.tiles import (
@@ -37,11 +37,12 @@ _MOST_QUERIES, _MOST_QUERY_VECTORS = 32, 3
 """In a block of queries."""
 _QUERIES_PER_TASK, _TASKS_PER_THREAD = 384, 4
 """A task copies its head's keys, which takes about as long as attending with four queries."""
-_Attention = itc.AttentionOp | itc.PagedAttentionOp
+_Dense = itc.AttentionOp | itc.PackedAttentionOp
+_Attention = _Dense | itc.PagedAttentionOp
 
 
 def is_attention(producer: Operation) -> bool:
-    if not isinstance(producer, itc.AttentionOp) or dtype_of(producer.query) != F32:
+    if not isinstance(producer, _Dense) or dtype_of(producer.query) != F32:
         return False
     (_, heads, _, depth), (_, key_heads, _, width) = map(shape_of, producer.operands[0:3:2])
     return is_fixed(heads // key_heads, depth, width)
@@ -57,16 +58,17 @@ def is_prompt_attention(producer: Operation) -> bool:
 
 def lower_attention(planner: KernelPlanner, op: Operation) -> None:
     attention, shape, lanes = members_of(op)[0], shape_of(op.results[0]), planner.target.lanes
-    (batch, heads, queries, width), depth = shape, shape_of(attention.operands[0])[3]
+    if isinstance(attention, _Dense):
+        given = Operands.of(planner, attention)
+        batch, heads, queries, keys = given.scores
+    else:
+        given = Pages.of(planner, attention)
+        batch, heads, queries, keys = *shape[:3], given.table.shape[1]
     size = min(_MOST_QUERY_VECTORS * lanes, _MOST_QUERIES)
     size = min(size, round_up(queries, lanes)) if is_fixed(queries) else size
     parts = ceil_div(queries, size)
-    if isinstance(attention, itc.AttentionOp):
-        given = Operands.of(planner, attention)
-        keys, parts = given.key.shape[2], least(parts, _shares(planner.threads, *shape[:3]))
-    else:
-        given = Pages.of(planner, attention)
-        keys = given.table.shape[1]
+    if isinstance(given, Operands):
+        parts = least(parts, _shares(planner.threads, batch, heads, queries))
     epilogue = Expression.epilogue(planner, op)
     output = allocate_output(planner, op, (0, 1, 2, 3), shape)
     planner.launch(
@@ -74,7 +76,7 @@ def lower_attention(planner: KernelPlanner, op: Operation) -> None:
         (batch, heads, parts),
         _attend,
         *(given, size, parts, epilogue, output),
-        multiply_adds=batch * heads * queries * keys * (depth + width),
+        multiply_adds=prod(shape[:3]) * keys * (given.query.shape[-1] + shape[3]),
     )
 
 
@@ -96,14 +98,16 @@ def _attend(
     output: View,
 ) -> None:
     k.contract = isinstance(given, Operands)  # Over a cache, the token's kernel must round alike.
-    (heads, queries, depth), (n, head, part) = given.query.shape[-3:], k.task
+    (heads, most, depth), (n, head, part) = given.query.shape[-3:], k.task
     key_head, lanes = head // (heads // given.value.shape[-3]), k.target.lanes
     if isinstance(given, Pages):
         rows, blocks = given.query[head], partial(paged_blocks, k, given, head, key_head)
-        width = given.value.shape[2]
+        sequence, width = Sequence(n, 0, most, 0), given.value.shape[2]
     else:
-        staged = StagedHead(k, given, n, head, key_head)
-        rows, blocks, width = given.query[n, head], staged.blocks, staged.values.shape[1]
+        sequence, most = given.sequence(k, n), given.scores[2]
+        staged = StagedHead(k, given, sequence, key_head)
+        rows = given.query[sequence.sample, head].narrowed(0, sequence.start, sequence.queries)
+        blocks, width = staged.blocks, staged.values.shape[1]
     scratch = _Scratch(
         queries=k.scratch([depth, size], F32),
         scores=k.scratch([KEY_BLOCK, size], F32),
@@ -112,17 +116,20 @@ def _attend(
         gains=k.scratch([size], F32),
     )
     # Where their number varies, the last query is repeated to fill its vector.
-    padded = queries if is_fixed(queries) else round_up(queries, lanes)
+    queries = sequence.queries
+    is_exact = not isinstance(queries, Index) and is_fixed(queries)
+    padded, longest = (count if is_exact else round_up(count, lanes) for count in (queries, most))
     # The tasks take turns, since later queries of a causal head see more keys.
     for turn in k.loop((ceil_div(queries, size) - part + parts - 1) // parts):
         first = k.settled((part + turn * parts) * size)
-        for start, count in k.tiles(padded, size, Span(first, k.least(first + size, padded))):
-            real = count if is_fixed(queries) else k.least(count, queries - start)
+        for start, count in k.tiles(longest, size, Span(first, k.least(first + size, padded))):
+            real = count if is_exact else k.least(count, queries - start)
             state = _QueryBlock(k, given.op, scratch, count, real)
             state.load_queries(rows, start)
             state.attend(blocks(start, count))
             for row in k.loop(real):
-                place, factor = (n, head, start + row), k.load(scratch.factors, row)
+                place = sequence.sample, head, sequence.start + start + row
+                factor = k.load(scratch.factors, row)
                 vectors = [
                     k.load(scratch.weighted, row, at, lanes=used) * factor
                     for at, used in vector_widths(output.shape[3], lanes)
@@ -176,7 +183,7 @@ class _QueryBlock:
         for block in blocks:
             self._exponentiate(self._score(block), block.count)
             self._weigh(block.values, block.count)
-        is_strict = isinstance(self.op, itc.AttentionOp) and self.op.nan_if_blind is not None
+        is_strict = isinstance(self.op, _Dense) and self.op.nan_if_blind is not None
         if_blind = nan if is_strict else 0
         for at, total in zip(self.vectors, self.sums, strict=True):
             k.store(normalizer(k, total.value, if_blind), self.scratch.factors, at)

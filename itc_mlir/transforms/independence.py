@@ -97,6 +97,10 @@ def _kept_axes(op: Operation, position: int) -> Mapping[int, int]:
             return {0: 0}
         case itc.GroupwiseOp(along=axis), 0:
             return but([axis])
+        case itc.GroupedLinearOp(), 0 | 1:
+            return but([rank - 1])
+        case itc.RotaryOp(), 1 | 2:
+            return but()
         case _, 0 if isinstance(op, _ALONG_LAST_AXIS):
             return but([rank - 1])
         case _:

@@ -1,0 +1,96 @@
+"""A packed batch gives what the padded one gives, for any mask."""
+
+import pytest
+import torch
+import transformers
+from support.hard_cases import Net
+from support.pipelines import TEXTS, checkpoint
+
+import itc_mlir as itc
+from itc_mlir.support.errors import ExecutionError
+
+SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4, "vocab_size": 50}
+SIZES |= {"num_hidden_layers": 2, "initializer_range": 0.3, "pad_token_id": 0}
+READERS = {
+    "first": lambda hidden, mask: hidden[:, 0],
+    "mean": lambda hidden, mask: (hidden * mask[..., None]).sum(1),
+    "max": lambda hidden, mask: hidden.masked_fill(mask[..., None] == 0, -9).amax(1),
+    "padding": lambda hidden, mask: (hidden * (1 - mask[..., None])).sum(1),
+    "all": lambda hidden, mask: hidden.mean(1),
+}
+slow = pytest.mark.slow
+
+
+def masks(length):
+    """Padded on the right, whole, of one token, empty, padded on the left, and with holes."""
+    at = torch.arange(length)
+    rows = at < length // 2, at >= 0, at < 1, at < 0, at > length // 2, (at % 3 == 1) & (at < 20)
+    return torch.stack(rows).long()
+
+
+def compiled(name, attention, reader, **options):
+    torch.manual_seed(0)
+    more = {"local_attention": 8} if name == "modernbert" else {"use_cache": False}
+    config = transformers.AutoConfig.for_model(name, **SIZES, **more)
+    inner = transformers.AutoModel.from_config(config, attn_implementation=attention)
+
+    def forward(m, ids, mask):
+        return READERS[reader](m.inner(input_ids=ids, attention_mask=mask)[0], mask)
+
+    model, example = Net(forward, inner=inner).eval(), (torch.randint(50, (6, 9)), masks(9))
+    return model, itc.compile(model, example, dynamic=True, **options)
+
+
+def is_packed(executable):
+    return bool(executable.program.axes.bounds)
+
+
+@pytest.mark.parametrize(
+    ("name", "attention", "reader"),
+    [
+        ("bert", "sdpa", "mean"),
+        ("bert", "eager", "first"),
+        *(pytest.param("bert", "sdpa", one, marks=slow) for one in ("max", "padding", "all")),
+        pytest.param("roberta", "sdpa", "first", marks=slow),
+        pytest.param("mpnet", "eager", "mean", marks=slow),
+        pytest.param("modernbert", "sdpa", "mean", marks=slow),
+        pytest.param("modernbert", "eager", "first", marks=slow),
+        pytest.param("llama", "sdpa", "mean", marks=slow),
+    ],
+)
+@torch.no_grad()
+def test_any_mask_gives_eager_results(name, attention, reader):
+    model, fast = compiled(name, attention, reader)
+    assert is_packed(fast.executable) == (reader != "all")
+    for length in 2, 37, 170:
+        ids, mask = torch.randint(50, (6, length)), masks(length)
+        for rows in slice(None), slice(1):
+            inputs = ids[rows], mask[rows]
+            torch.testing.assert_close(fast(*inputs), model(*inputs), rtol=1e-3, atol=1e-3)
+    ids[0, -1] = 50
+    with pytest.raises(ExecutionError, match="out of range"):
+        fast(ids, mask)
+
+
+@slow
+@pytest.mark.parametrize("preset", ["w8a8-dynamic", "w4a8-dynamic", "bf16"])
+def test_a_quantized_sequence_gives_what_it_gives_alone(preset):
+    _, fast = compiled("bert", "sdpa", "mean", quantize=preset)
+    assert is_packed(fast.executable)
+    ids, mask = torch.randint(50, (6, 40)), masks(40)
+    torch.testing.assert_close(fast(ids, mask)[:1], fast(ids[:1, :20], mask[:1, :20]))
+
+
+def test_encode_is_packed_only_where_nothing_else_sees_the_padding(tmp_path):
+    model = checkpoint("embed", tmp_path)
+    fast = itc.accelerate(model, dump_dir=(dump := tmp_path / "dump"))
+    for _ in range(2):
+        got, expected = (one.encode(TEXTS, convert_to_tensor=True) for one in (fast, model))
+        torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-4)
+    assert "itc.packed_attention" in (dump / "1" / "03-fused.mlir").read_text()
+
+    seen = []
+    model[1].register_forward_pre_hook(lambda _, x: seen.append(x[0]["token_embeddings"]))
+    for one in fast, fast, model:
+        one.encode(TEXTS)
+    torch.testing.assert_close(seen[1], seen[2], rtol=1e-4, atol=1e-4)
