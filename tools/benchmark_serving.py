@@ -36,7 +36,9 @@ _CHECKPOINTS = {
 }
 _FOLDER = Path(cache_folder(), "benchmark", "serving")
 _EMBED, _CHAT = "/v1/embeddings", "/v1/chat/completions"
-_ROUNDS, _NEW_TOKENS = 3, 96
+_ROUNDS, _NEW_TOKENS = 7, 96
+_idle = list[tuple[asyncio.StreamReader, asyncio.StreamWriter]]()
+"""Connections are used again, as the clients of the API use them."""
 
 
 def _export_peer() -> None:
@@ -74,13 +76,14 @@ def _serve(listener: socket.socket) -> None:
     models = {task: load(_FOLDER / f"{task}.itc") for task in _CHECKPOINTS}
     peer = models["peer"] = load(_FOLDER / "embed.itc")
     peer._program = _Session(peer._program)
-    config = uvicorn.Config(create_app(models), log_level="warning", access_log=False)
+    config = uvicorn.Config(create_app(models), log_level="warning", timeout_keep_alive=3600)
     uvicorn.Server(config).run([listener])
 
 
 @contextmanager
 def _server() -> Iterator[tuple[int, psutil.Process]]:
     with socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         process = multiprocessing.get_context("spawn").Process(target=_serve, args=(listener,))
         process.start()
         try:
@@ -93,17 +96,18 @@ async def _post(
     port: int, route: str, body: Any, leave_after: float | None = None
 ) -> tuple[int, Any]:
     """A client this plain takes little of the cores that it shares with the server."""
-    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    reader, writer = _idle.pop() if _idle else await asyncio.open_connection("127.0.0.1", port)
     data = json.dumps(body).encode()
-    head = f"POST {route} HTTP/1.1\r\nHost: x\r\nConnection: close\r\nContent-Length: {len(data)}"
+    head = f"POST {route} HTTP/1.1\r\nHost: x\r\nContent-Length: {len(data)}"
     writer.write(f"{head}\r\n\r\n".encode() + data)
-    try:
-        if leave_after is not None:
-            return await asyncio.sleep(leave_after, (0, None))
-        reply = await reader.read()
-        return int(reply.split()[1]), json.loads(reply.partition(b"\r\n\r\n")[2])
-    finally:
+    if leave_after is not None:
+        await asyncio.sleep(leave_after)
         writer.close()
+        return 0, None
+    words = (await reader.readuntil(b"\r\n\r\n")).split()
+    reply = await reader.readexactly(int(words[words.index(b"content-length:") + 1]))
+    _idle.append((reader, writer))
+    return int(words[1]), json.loads(reply)
 
 
 async def _rate(clients: int, items: list[Any], work: Callable[[Any], Awaitable[int]]) -> float:
@@ -119,7 +123,7 @@ def _chat(text: str, count: int) -> dict[str, Any]:
     return {"messages": [{"role": "user", "content": text}], "max_tokens": count}
 
 
-def measure(port: int) -> None:
+async def measure(port: int) -> None:
     texts, embedder = sentences()[:640], load(_FOLDER / "embed.itc")
     mixed = [" ".join(texts[n : n + 1 + n * n % 11]) for n in range(49)]
     topics = "a fox", "the sea", "a king", "a robot", "the moon", "a baker", "a train", "winter"
@@ -145,9 +149,7 @@ def measure(port: int) -> None:
         "texts/s, mixed lengths in a batch": (1, [mixed], encode),
         "texts/s, the same one by one": (1, [[text] for text in mixed], encode),
     }
-    rounds = [
-        {name: asyncio.run(_rate(*race)) for name, race in races.items()} for _ in range(_ROUNDS)
-    ]
+    rounds = [{name: await _rate(*race) for name, race in races.items()} for _ in range(_ROUNDS)]
     for name in races:
         print(f"{statistics.median(one[name] for one in rounds):8.0f} {name}")
 
@@ -216,10 +218,7 @@ def main() -> None:
         itc.compile_pipeline(name, task, "w8a8-dynamic").save(_FOLDER / f"{task}.itc")
     _export_peer()
     with _server() as (port, process):
-        if options.soak:
-            asyncio.run(soak(port, process, options.soak))
-        else:
-            measure(port)
+        asyncio.run(soak(port, process, options.soak) if options.soak else measure(port))
 
 
 if __name__ == "__main__":
