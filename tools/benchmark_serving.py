@@ -5,6 +5,7 @@ python -m tools.benchmark_serving [--soak SECONDS]
 
 import argparse
 import asyncio
+import gc
 import json
 import multiprocessing
 import random
@@ -77,6 +78,7 @@ def _serve(listener: socket.socket) -> None:
     peer = models["peer"] = load(_FOLDER / "embed.itc")
     peer._program = _Session(peer._program)
     config = uvicorn.Config(create_app(models), log_level="warning", timeout_keep_alive=3600)
+    gc.freeze()
     uvicorn.Server(config).run([listener])
 
 
@@ -217,6 +219,7 @@ def main() -> None:
     for task, name in _CHECKPOINTS.items():
         itc.compile_pipeline(name, task, "w8a8-dynamic").save(_FOLDER / f"{task}.itc")
     _export_peer()
+    gc.freeze()
     with _server() as (port, process):
         asyncio.run(soak(port, process, options.soak) if options.soak else measure(port))
 

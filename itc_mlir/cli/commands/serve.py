@@ -1,6 +1,7 @@
 """Serve pipelines over HTTP, with OpenAI's API."""
 
 import argparse
+import gc
 import ipaddress
 import os
 import socket
@@ -43,6 +44,8 @@ def run(options: argparse.Namespace) -> None:
         config = uvicorn.Config(
             create_app(models, options.api_key or None), log_level="warning", access_log=False
         )
+        gc.collect()
+        gc.freeze()  # A full collection would stall every request for a tenth of a second.
         listener.listen(config.backlog)
         host, port = listener.getsockname()[:2]
         address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
