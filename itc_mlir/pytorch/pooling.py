@@ -8,6 +8,8 @@ from torch import Tensor
 
 from itc_mlir.importers.torch.private import GLOBAL_HOOKS, HOOKS
 
+_ON_THE_WAY = "forward", "_forward_padded"
+
 
 def is_sentence_transformer(kind: type) -> bool:
     """A subclass may read anything."""
@@ -28,8 +30,14 @@ def pools_through_mask(model: Any) -> bool:
     ):
         return False
     around = [vars(module) for module in (model, *parts, parts[0].auto_model)]
-    is_watched = any(own.get(name) for own in around for name in (*HOOKS, "forward"))
-    return not is_watched and not any(GLOBAL_HOOKS)
+    is_watched = any(GLOBAL_HOOKS) or any(own[name] for own in around for name in HOOKS)
+    return not is_watched and all(map(_is_unpatched, (model, *parts)))
+
+
+def _is_unpatched(module: Any) -> bool:
+    methods = (getattr(module, name, None) for name in _ON_THE_WAY)
+    homes = (getattr(method, "__globals__", {}).get("__name__", "") for method in methods if method)
+    return all(home.startswith("sentence_transformers.") for home in homes)
 
 
 def without_padding(hidden: Tensor, mask: Tensor) -> Tensor:

@@ -120,6 +120,8 @@ class Executable:
         self._rooms = dict.fromkeys(program.axes.rooms, 1)
         self._has_old_rooms = False
         """Whether they may be larger than the running call needs, for an earlier one."""
+        self.found_sizes: dict[str, int] | None = None
+        """All the sizes of the latest run, if any depends on the data."""
         _LIVE.add(self)
 
     @property
@@ -228,7 +230,7 @@ class Executable:
         failure = (library.fit and library.fit(team.handle, team.slots)) or library.run(
             team.handle, times
         )
-        found = self._sizes_in(team) if self.program.axes.bounds else None
+        found = self.found_sizes = self._sizes_in(team) if self.program.axes.bounds else None
         if found and failure:
             team.slots[self._count : self._count + len(self.program.axes.bounds)] = [0] * len(
                 self.program.axes.bounds
@@ -252,7 +254,7 @@ class Executable:
         """Raise OutOfRoom, if that is why the run failed."""
         for room in self._rooms:
             if found[room] < (needed := found[room.removesuffix(ROOM)]) < 1 << 63:
-                steps = (step.at(found | {room: needed}) for step in self.program.steps)
+                steps = self.program.largest_steps(found | {room: needed})
                 if needed > MOST_ROOM or max(step.bytes for step in steps) > MOST_GROWN_BYTES:
                     if needed <= MOST_ROOM:
                         self._forget_old_rooms()

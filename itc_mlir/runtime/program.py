@@ -1,5 +1,6 @@
 """A compiled model as plain data: machine code, weights and the plan of its memory."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any
@@ -78,8 +79,14 @@ class Program:
 
     def is_within(self, work: int, sizes: Sizes) -> bool:
         """Whether a call's multiply-adds and bytes add up to less than `work`."""
-        steps = (step.at(sizes) for step in self.steps)
-        return all(done < work for done in accumulate(s.multiply_adds + s.bytes for s in steps))
+        costs = (step.multiply_adds + step.bytes for step in self.largest_steps(sizes))
+        return all(done < work for done in accumulate(costs))
+
+    def largest_steps(self, sizes: Sizes) -> Iterator[Step]:
+        """For those sizes of the inputs, with the most that the data can ask for."""
+        bounds = self.axes.bounds.items()
+        most = {name: substitute(self.axes.largest(bound), sizes) for name, bound in bounds}
+        return (step.at({**sizes, **most}) for step in self.steps)
 
     @property
     def most_tasks(self) -> int:

@@ -28,11 +28,13 @@ class FuseAndLayOut(ModulePass):
 
 @dataclass(frozen=True)
 class DefaultPipeline(ModulePass):
-    """What a compile runs: `simplify`, `lower-quantization`, `pack-tokens`, `fuse-and-lay-out`."""
+    """What `itc.compile` runs: `simplify`, `lower-quantization`, then `fuse-and-lay-out`.
+
+    With `pack`, which native code is built with, `pack-tokens` comes before the last of them.
+    """
 
     name = "default-pipeline"
-    pack: bool = True
-    """Without packing, each tensor keeps the shape that it has in the model."""
+    pack: bool = False
 
     @collecting_late()
     def apply(self, ctx: Context, op: ModuleOp) -> None:

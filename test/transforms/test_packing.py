@@ -7,6 +7,7 @@ from support.hard_cases import Net
 from support.pipelines import TEXTS, checkpoint
 
 import itc_mlir as itc
+from itc_mlir.pytorch.pooling import pools_through_mask
 from itc_mlir.support.errors import ExecutionError
 
 SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4, "vocab_size": 50}
@@ -94,3 +95,57 @@ def test_encode_is_packed_only_where_nothing_else_sees_the_padding(tmp_path):
     for one in fast, fast, model:
         one.encode(TEXTS)
     torch.testing.assert_close(seen[1], seen[2], rtol=1e-4, atol=1e-4)
+
+
+def attended(m, x, mask):
+    heads = m.linear(x)[:, None]
+    scores = (heads @ heads.mT).masked_fill(mask == 0, -torch.inf)
+    return x + (scores.softmax(-1) @ heads)[:, 0]
+
+
+def plus(term):
+    def forward(m, ids, mask):
+        return attended(m, m.table(ids) + term(m, *ids.shape), mask[:, None, None])[:, 0]
+
+    return forward
+
+
+CORNERS = {
+    "count": plus(lambda m, b, t: torch.arange(b * t).view(b, t, 1) / 99),
+    "slice": plus(lambda m, b, t: m.table.weight.view(10, 40, 8)[:b, :t]),
+    "blind_queries": lambda m, ids, mask: READERS["mean"](
+        attended(m, m.table(ids), mask[:, None, None] * mask[:, None, :, None]), mask
+    ),
+    "infinite_last_token": lambda m, ids, mask: (
+        (attended(m, m.table(ids), mask[:, None, None]) / (ids != 7)[..., None]) * mask[..., None]
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CORNERS)
+@pytest.mark.sampled(2)
+@torch.no_grad()
+def test_corners(name):
+    torch.manual_seed(0)
+    parts = {"table": torch.nn.Embedding(400, 8), "linear": torch.nn.Linear(8, 8)}
+    model, ids = Net(CORNERS[name], **parts).eval(), torch.randint(8, 400, (3, 12))
+    fast = itc.compile(model, (ids, torch.ones_like(ids)), dynamic=True)
+    assert is_packed(fast.executable)
+    ids[0, 5], mask = 7, masks(12)[:3]
+    got, expected = fast(ids, mask), model(ids, mask)
+    torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-4, equal_nan=True)
+    work = [
+        sum(x.multiply_adds for x in itc.profile(fast, (ids, m), seconds=0.01).kernels)
+        for m in (mask, mask * 0 + 1)
+    ]
+    assert (work[0] < work[1]) == (name != "blind_queries")
+
+
+def test_a_patched_pooling_sees_the_padding(tmp_path, monkeypatch):
+    def unmasked(self, features):
+        return features | {"sentence_embedding": features["token_embeddings"].mean(1)}
+
+    model = checkpoint("embed", tmp_path)
+    assert pools_through_mask(model)
+    monkeypatch.setattr(type(model[1]), "forward", unmasked)
+    assert not pools_through_mask(model)

@@ -44,7 +44,7 @@ def profile_executable(executable: Executable, inputs: Sample, seconds: float) -
     target, threads = executable.program.target, executable.threads
     medians = np.median(timed_runs(executable, inputs, seconds), 0).tolist()
     peaks = measure_peaks(target, threads)
-    sizes = dict(
+    sizes = executable.found_sizes or dict(
         zip(executable.program.axes.example, executable.prepare(inputs)[1].sizes, strict=True)
     )
     kernels = zip((step.at(sizes) for step in executable.program.steps), medians, strict=True)

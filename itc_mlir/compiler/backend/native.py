@@ -153,7 +153,7 @@ def _specs(types: Iterable[TensorType]) -> tuple[TensorSpec, ...]:
 
 
 def _step(launch: Launch, axes: Axes) -> Step:
-    work, traffic = map(axes.largest, (launch.multiply_adds, _bytes_touched(launch, axes)))
+    work, traffic = launch.multiply_adds, _bytes_touched(launch, axes)
     return Step(
         kernel=launch.name,
         modules=tuple(dict.fromkeys(o.module for o in origins_at(launch.location) if o.module)),

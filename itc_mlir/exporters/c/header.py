@@ -9,7 +9,7 @@ from string import Template
 
 from itc_mlir.lowering.llvm.sizes import checks
 from itc_mlir.runtime.program import Program
-from itc_mlir.support.sizes import is_fixed, print_condition
+from itc_mlir.support.sizes import depends_on_data, is_fixed, print_condition
 
 ERRORS = {
     "OK": "no error",
@@ -46,6 +46,7 @@ def header(program: Program, input_names: Sequence[str], prefix: str, held: int)
             sizes.append(define if is_fixed(most) else f"/* {role}_{number}: {note} */")
             type_ = _C_TYPES.get(spec.dtype.name, f"{spec.dtype.name}_t")
             parameters.append(f", {'const ' * (role == 'input')}{type_} *{role}_{number}")
+    shows_sizes = program.axes.rooms or any(depends_on_data(*x.shape) for x in program.outputs)
     codes = (f"ITC_{name} = {code}, /* {ERRORS[name]} */" for code, name in enumerate(ERRORS))
     return Template((files("itc_mlir.exporters.c") / "model.h").read_text("utf-8")).substitute(
         prefix=prefix,
@@ -56,7 +57,7 @@ def header(program: Program, input_names: Sequence[str], prefix: str, held: int)
         sizes="\n".join(sizes),
         parameters="".join([*(f", {size}" for size in _sizes(program)), *parameters]),
         shapes=(_shapes_function(program, prefix) if program.axes else "")
-        + (_found_sizes_function(program, prefix) if program.axes.bounds else ""),
+        + (_found_sizes_function(program, prefix) if shows_sizes else ""),
     )
 
 

@@ -15,14 +15,15 @@ _ARGUMENTS_BEFORE_OUTPUT_VALUE = 5
 _pooled = ContextVar[Module | None]("pooled", default=None)
 
 
-def encoding(original: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(original)
+def encoding(base: Any) -> Callable[..., Any]:
+    @wraps(original := base.encode)
     def encode(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         wanted, model = kwargs.get("output_value", "sentence_embedding"), self.itc_original
         is_plain = len(args) <= _ARGUMENTS_BEFORE_OUTPUT_VALUE and wanted == "sentence_embedding"
-        reset = _pooled.set(model[0].auto_model if is_plain and pools_through_mask(model) else None)
+        is_plain = is_plain and base.encode is original and pools_through_mask(model)
+        reset = _pooled.set(model[0].auto_model if is_plain else None)
         try:
-            return original(self, *args, **kwargs)
+            return base.encode(self, *args, **kwargs)
         finally:
             _pooled.reset(reset)
 

@@ -47,7 +47,7 @@ def _class_for(base: type) -> type:
 
             members |= overrides_of(base)
         if is_sentence_transformer(base):
-            members["encode"] = encoding(vars(base)["encode"])
+            members["encode"] = encoding(base)
         bases = _StandIn, base
         known = _CLASSES[base] = types.new_class(
             base.__name__, bases, {}, lambda x: x.update(members)

@@ -17,7 +17,7 @@ class PackTokens(ModulePass):
 
     It applies where the batch and the length vary, the inputs are integers such as token ids, and
     the hidden states are read only through a mask or at the first positions. Each call keeps a
-    sequence up to the last position that its masks let anything read, so it is right for any mask.
+    sequence up to the last position that its masks let anything read, so any mask will do.
     """
 
     name = "pack-tokens"

@@ -49,7 +49,7 @@ class Plan:
 def padded_attention(block: Block) -> itc.AttentionOp | None:
     """The last one with a mask, in a function that only computes, and only from integers.
 
-    Padding that held NaN would spoil the results even from behind a mask, and floats could.
+    A NaN in a float input must reach the results, even from behind a mask.
     """
     *ops, _ = block.ops
     if not isinstance(block.parent_op(), FuncOp) or not all(isinstance(x, itc.ItcOp) for x in ops):
@@ -114,21 +114,31 @@ def _keeps_tokens_apart(plan: Plan, op: Operation, hidden: set[SSAValue]) -> boo
         mask = shape_of(op.mask)
         return len(mask) == 4 and mask[::3] in tokens and dtype_of(op.query) == F32
     has_sizes = any(isinstance(held, itc.DimsAttr) for held in op.properties.values())
-    if has_sizes or not op.results or isinstance(op, itc.CheckIndexOp):
+    if has_sizes or not op.results or _can_fail(op):
         return False
     for result in op.results:
-        if len(after := plan.runs_of(result) or {}) < 2:
-            return False
+        after, inherited = plan.runs_of(result) or {}, set[int]()
         for operand in token_operands(op):
             before = plan.runs_of(operand) or {}
-            expected = {key: after[key] for key in before}
+            expected = {key: after.get(key) for key in before}
             if LENGTH not in before or runs_after(op, operand, result, before) != expected:
                 return False
+            inherited.update(before)
+        # An op that makes one of the axes itself, as a slice can, would make another one.
+        known = after if isinstance(op, itc.BroadcastOp) else inherited
+        if len(known) < 2 or 0 in shape_of(result):
+            return False
     return True
 
 
+def _can_fail(op: Operation) -> bool:
+    """An error is one in the padding too."""
+    divides = isinstance(op, itc.DivOp | itc.RemOp) and dtype_of(op.result) not in FLOATS
+    return divides or isinstance(op, itc.CheckIndexOp)
+
+
 def _stays_padded(use: Use) -> bool:
-    """A mask decides what is packed, and a wrong index is an error even in the padding."""
+    """A mask decides what is packed, and all indices are checked."""
     op = use.operation
     return (type(op), use.index) in ((itc.AttentionOp, 3), (itc.GatherOp, 1))
 
@@ -139,7 +149,7 @@ def _reads_some_tokens(plan: Plan, use: Use, hidden: set[SSAValue]) -> bool:
         return False
     if isinstance(op, itc.SliceOp):
         return is_fixed(shape_of(op.result)[1], op.start.get_values()[1])
-    if (gate := gate_of(use)) is None or gate in hidden:
+    if (gate := gate_of(use)) is None or gate in hidden or 0 in shape_of(gate):
         return False
     return shape_of(gate)[:2] == tokens and len(shape_of(gate)) == len(shape_of(value))
 

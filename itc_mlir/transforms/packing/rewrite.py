@@ -48,17 +48,19 @@ class _Tokens:
         self._plan, first, (batch, length) = plan, plan.ops[0], (plan.batch, plan.length)
         self._sizes = {str(batch): 1, str(length): symbol(_KEPT)}
         columns = itc.ArangeOp((length,)).result
-        attentions = (op for op in plan.ops if isinstance(op, itc.AttentionOp))
+        attentions = [op for op in plan.ops if isinstance(op, itc.AttentionOp)]
         masks = [*dict.fromkeys(op.operands[3] for op in attentions)]
         _move_before(first, [*masks, *filter(None, map(gate_of, plan.exits))])
         wanted = [*map(_seen_keys, masks), *(_read(use, columns) for use in plan.exits)]
+        strict = dict.fromkeys(op.operands[3] for op in attentions if op.nan_if_blind is not None)
+        wanted += map(_blind_queries, strict)
         is_wanted = reduce(lambda a, b: itc.OrOp(a, b).result, wanted)
         lasts = itc.ReduceOp("max", itc.WhereOp(is_wanted, columns, _number(0)).result, [1]).result
         lengths = itc.AddOp(lasts, _number(1)).result
         ends = itc.ScanOp("sum", lengths, 0).result
         starts = itc.SubOp(ends, lengths).result
         self._ends = reshaped(ends, (batch,))
-        # A padded position gets its sequence's last token, whose value does not count there.
+        self._is_kept = itc.CompareOp("le", columns, lasts).result
         self._places = itc.AddOp(starts, itc.MinimumOp(columns, lasts).result).result
         count = _placed(reshaped(itc.ReduceOp("max", ends, [0]).result, ()), first)
         binding = itc.BindSizeOp(count, _KEPT, batch * length)
@@ -79,7 +81,11 @@ class _Tokens:
         return reshaped(taken, self._packed(shape))
 
     def spread(self, value: SSAValue, shape: Shape) -> SSAValue:
-        return itc.GatherOp(reshaped(value, (symbol(_KEPT), *shape[2:])), self._places, 0).result
+        """With zeros at the positions that were left out."""
+        rows = itc.GatherOp(reshaped(value, (symbol(_KEPT), *shape[2:])), self._places, 0).result
+        is_kept = reshaped(self._is_kept, (*shape[:2], *[1] * len(shape[2:])))
+        zero = itc.ConstantOp(np.zeros((), dtype_of(value))).result
+        return itc.WhereOp(is_kept, rows, zero).result
 
     def twin(self, op: Operation, packed: dict[SSAValue, SSAValue]) -> Operation:
         operands, kind = [packed.get(value, value) for value in op.operands], type(op)
@@ -102,6 +108,14 @@ def _seen_keys(mask: SSAValue) -> SSAValue:
         gap = itc.SubOp(itc.ReduceOp("max", mask, [3]).result, mask).result
         mask = _not(itc.CompareOp("gt", gap, itc.ConstantOp(np.float32(_HIDING_GAP)).result).result)
     return _anywhere(mask, 3)
+
+
+def _blind_queries(mask: SSAValue) -> SSAValue:
+    """They give NaN, which spoils a result even from behind a mask."""
+    if dtype_of(mask) != BOOL:
+        mask = itc.CompareOp("ne", mask, itc.ConstantOp(np.float32(-np.inf)).result).result
+    sees = itc.ReduceOp("max", itc.CastOp(mask, U8).result, [3]).result
+    return _anywhere(_not(itc.CastOp(sees, BOOL).result), 2)
 
 
 def _read(use: Use, columns: SSAValue) -> SSAValue:

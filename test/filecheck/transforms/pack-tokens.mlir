@@ -13,6 +13,7 @@
 // CHECK: itc.packed_attention
 // CHECK: itc.tanh {{.*}} #itc.dims<[1, u0, 1]>
 // CHECK: itc.gather
+// CHECK: itc.where
 // CHECK-NEXT: itc.slice
 func.func @first_token(%ids: !ids, %real: !flags) -> !first {
   %0 = itc.reshape %ids : (!ids) -> !column

@@ -148,9 +148,13 @@ def test_a_second_compile_builds_nothing_unless_a_weight_has_changed(monkeypatch
 
 
 @pytest.mark.slow
-def test_both_programs_are_dumped(tmp_path):
+def test_each_program_is_dumped(tmp_path):
     itc.compile_llm(tiny_model("llama", num_hidden_layers=1), max_length=16, dump_dir=tmp_path)
-    assert {path.parent.name for path in tmp_path.rglob("05-kernels.mlir")} == {"prompt", "token"}
+    assert {path.parent.name for path in tmp_path.rglob("05-kernels.mlir")} == {
+        "batch",
+        "prompt",
+        "token",
+    }
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gpt2"])
