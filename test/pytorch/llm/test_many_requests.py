@@ -67,7 +67,7 @@ def batch_sizes(llm, monkeypatch):
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(x, marks=[] if x in ("float32", "8-bit") else pytest.mark.slow) for x in MODELS],
+    [pytest.param(x, marks=[] if x in ("window", "8-bit") else pytest.mark.slow) for x in MODELS],
 )
 def test_an_answer_is_the_same_bits_however_it_is_reached(name):
     llm = compiled(name)

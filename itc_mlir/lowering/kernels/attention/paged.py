@@ -67,8 +67,9 @@ def paged_blocks(
     keys, values = (k.scratch([KEY_BLOCK, x.shape[2]], F32) for x in (pages.key, pages.value))
     biases = pages.bias and k.scratch([KEY_BLOCK, round_up(count, lanes)], F32)
 
-    def masked(first: Position, score: Element, key: Position, at: int) -> Element:
-        column = k.number(first + key).to(I32)
+    def masked(first: Position, used: Position, score: Element, key: Position, at: int) -> Element:
+        # A window can cut the first block short, and its last tile then reads stale keys.
+        column = k.select(k.number(key) < k.number(used), k.number(first + key), -1).to(I32)
         since, until = (k.load(ends, at, lanes=lanes) for ends in (firsts, stops))
         score = score + k.load(biases, key, at, lanes=lanes) if biases else score
         return k.select((since <= column) & (until > column), score, -inf)
@@ -87,4 +88,4 @@ def paged_blocks(
                 for query in k.loop(biases.shape[1]):
                     token = k.least(start + query, last)
                     k.store(k.load(pages.bias, head, token, first + key), biases, key, query)
-        yield KeyBlock(keys, values, used, partial(masked, first))
+        yield KeyBlock(keys, values, used, partial(masked, first, used))
