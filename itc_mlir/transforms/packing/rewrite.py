@@ -54,7 +54,7 @@ class _Tokens:
         wanted = [*map(_seen_keys, masks), *(_read(use, columns) for use in plan.exits)]
         strict = dict.fromkeys(op.operands[3] for op in attentions if op.nan_if_blind is not None)
         wanted += map(_blind_queries, strict)
-        is_wanted = reduce(lambda a, b: itc.OrOp(a, b).result, wanted)
+        is_wanted = reduce(_either, wanted)
         lasts = itc.ReduceOp("max", itc.WhereOp(is_wanted, columns, _number(0)).result, [1]).result
         lengths = itc.AddOp(lasts, _number(1)).result
         ends = itc.ScanOp("sum", lengths, 0).result
@@ -100,6 +100,10 @@ class _Tokens:
 
     def _packed(self, shape: Shape) -> Shape:
         return tuple(substitute(extent, self._sizes) for extent in shape)
+
+
+def _either(a: SSAValue, b: SSAValue) -> SSAValue:
+    return itc.OrOp(a, b).result
 
 
 def _seen_keys(mask: SSAValue) -> SSAValue:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar, cast
 
 from xdsl.dialects import arith
 from xdsl.ir import Operation, SSAValue
@@ -63,6 +63,7 @@ class Index:
 
 Position = Index | Dim
 """An index that is known only inside a task, or from the call's sizes, or at compile time."""
+_Count = TypeVar("_Count", bound=Position)
 
 
 def fixed(position: Position) -> int:
@@ -83,12 +84,12 @@ def unravel(position: Position, extents: tuple[int, ...]) -> tuple[Position, ...
     return tuple(reversed(coordinates))
 
 
-def ceil_div(count: int, size: int) -> int:
-    return (count + size - 1) // size
+def ceil_div(count: _Count, size: int) -> _Count:
+    return cast(_Count, (count + size - 1) // size)
 
 
-def round_up(count: int, multiple: int) -> int:
-    return ceil_div(count, multiple) * multiple
+def round_up(count: _Count, multiple: int) -> _Count:
+    return cast(_Count, ceil_div(count, multiple) * multiple)
 
 
 def tail_size(size: int) -> int:

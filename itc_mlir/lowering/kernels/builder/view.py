@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -98,8 +98,8 @@ class View(Strided):
         strided = super().sliced([0] * len(start), shape, step)
         return replace(strided, offset=self[tuple(start)].offset)
 
-    def narrowed(self, axis: int, start: Position, count: int) -> "View":
+    def narrowed(self, axis: int, start: Position, count: Position) -> "View":
         """A slice along one axis."""
-        shape = [*self.shape]
+        shape = list[Any](self.shape)
         shape[axis] = count
         return replace(self, shape=tuple(shape), offset=self.offset + start * self.strides[axis])
