@@ -44,8 +44,10 @@ def test_every_preset_runs_in_integers_and_follows_eager(name, preset):
     measured = sqnr(MODELS[name][0]()(*batch), fast(*batch))
     assert measured >= LEAST_SQNR[preset]
     assert fast.quantization.sqnr == pytest.approx(measured, abs=5)
-    # Attention stays in float.
-    assert fast.quantization.integer_share == (1 if name == "cnn" else 37376 / (37376 + 2048))
+    # Attention stays in float, and the dynamic presets spare the depthwise convolution.
+    of_cnn = 0.9191 if "dynamic" in preset else 1
+    share = of_cnn if name == "cnn" else 37376 / (37376 + 2048)
+    assert fast.quantization.integer_share == pytest.approx(share, abs=1e-4)
 
 
 @pytest.mark.parametrize("preset", ["w8a8-dynamic", "w4a8-dynamic"])
