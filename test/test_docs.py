@@ -1,9 +1,12 @@
 """Every page's Python examples run, and its links lead somewhere."""
 
 import re
+import warnings
 from pathlib import Path
 
 import pytest
+
+from itc_mlir import FallbackWarning
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -23,6 +26,8 @@ def runs():
 def test_examples_run(page, with_slow, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text, namespace = page.read_text("utf-8"), {"__name__": "__main__"}
+    if "FallbackWarning" not in text:
+        warnings.simplefilter("error", FallbackWarning)
     for block in BLOCK.finditer(text):
         if with_slow or not block[1]:
             # Blank lines in front make a traceback point at the page's own line.

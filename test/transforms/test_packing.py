@@ -110,7 +110,14 @@ def plus(term):
     return forward
 
 
+def read_after_each_layer(m, ids, mask):
+    hidden = attended(m, m.table(ids), mask[:, None, None])
+    first = hidden[:, 0].tanh()
+    return first + READERS["mean"](attended(m, hidden, mask[:, None, None]), mask)
+
+
 CORNERS = {
+    "two_readers": read_after_each_layer,
     "count": plus(lambda m, b, t: torch.arange(b * t).view(b, t, 1) / 99),
     "slice": plus(lambda m, b, t: m.table.weight.view(10, 40, 8)[:b, :t]),
     "blind_queries": lambda m, ids, mask: READERS["mean"](

@@ -60,7 +60,7 @@ class _Tokens:
         ends = itc.ScanOp("sum", lengths, 0).result
         starts = itc.SubOp(ends, lengths).result
         self._ends = reshaped(ends, (batch,))
-        self._is_kept = itc.CompareOp("le", columns, lasts).result
+        self._is_kept = _placed(itc.CompareOp("le", columns, lasts).result, first)
         self._places = itc.AddOp(starts, itc.MinimumOp(columns, lasts).result).result
         count = _placed(reshaped(itc.ReduceOp("max", ends, [0]).result, ()), first)
         binding = itc.BindSizeOp(count, _KEPT, batch * length)
