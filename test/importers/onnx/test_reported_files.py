@@ -292,6 +292,20 @@ def test_quantized_fused_attention(tmp_path):
     agree(save(tmp_path, model), {"x": normal(2, 5, 16)}, floor=35)
 
 
+@pytest.mark.parametrize("fault", [np.nan, np.inf])
+def test_a_dynamic_range_keeps_a_nan(tmp_path, fault):
+    text = """g (float[b, 16] x) => (float[b, 8] y) {
+        codes, step, zero = DynamicQuantizeLinear(x)
+        sums = MatMulInteger(codes, w, zero)
+        floats = Cast <to = 1> (sums)
+        y = Mul(floats, step)
+    }"""
+    path, x = save(tmp_path, build(text, w=RNG.integers(-63, 64, (16, 8), np.int8))), normal(3, 16)
+    fast, x[1, 2] = agree(path, {"x": x}), fault
+    for result in fast(x), itc.interpret(itc.import_onnx(path), x):
+        assert not np.isfinite(result).any()
+
+
 def test_one_name_for_two_sizes(tmp_path):
     """Axes that share a name, but that no node ties, may have different sizes."""
     text = """g (float[b, n, 8] query, float[b, n, 8] memory) => (float[b, n, 8] y) {

@@ -84,7 +84,7 @@ def dequantize(
 def dynamic_quantize(node: Node, x: Value) -> list[Value]:
     low, high = (x.reduce(kind, range(x.rank)).reshape(()) for kind in ("min", "max"))
     low, high = low.minimum(0), high.maximum(0)
-    scale = ((high - low) / 255).where(high > low, 1)
+    scale = ((high - low) / 255).where(high.ne(low), 1)  # A NaN must reach the scale.
     zero = (-low / scale).apply(itc.RoundOp).minimum(255).cast(U8)
     return [x.apply(itc.QuantizeOp, scale, zero), scale, zero]
 
