@@ -80,5 +80,6 @@ def test_fuzzers_find_nothing_at_once(pytestconfig):
     from tools.fuzz.readers import READERS
 
     for reader in READERS:
-        command = [sys.executable, "-m", "tools.fuzz", reader, "--seconds", "5"]
+        # A child inherits this process's peak memory, which the fuzzer would take for its own.
+        command = [sys.executable, "-m", "tools.fuzz", reader, "--seconds", "5", "-rss_limit_mb=0"]
         subprocess.run(command, cwd=pytestconfig.rootpath, check=True)
