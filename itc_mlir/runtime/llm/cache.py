@@ -15,6 +15,7 @@ from itc_mlir.support.errors import ExecutionError
 from itc_mlir.support.forking import new_lock
 
 Ids = NDArray[np.int64]
+Numbers = Sequence[int] | Ids
 Pool = tuple[int, int, np.dtype[Any]]
 """The heads, features and dtype of one layer's keys or values."""
 
@@ -130,21 +131,21 @@ class Pages:
         self.close = weakref.finalize(self, cache.give_back, self.blocks)
         self.close.atexit = False
 
-    def append(self, sequences: Ids) -> tuple[Ids, Ids]:
-        """Add a token to each of the sorted `sequences`, and give their ranks and slots."""
-        used = self._used + len(sequences)
-        while len(self.blocks) * BLOCK < used:
+    def append(self, sequences: Numbers) -> list[tuple[int, int]]:
+        """Add a token to each of the `sequences`, and give their ranks and slots."""
+        while len(self.blocks) * BLOCK < self._used + len(sequences):
             self.blocks.append(self.cache.take())
-        slots = np.array(
-            [self.blocks[n // BLOCK] * BLOCK + n % BLOCK for n in range(self._used, used)]
-        )
-        ranks = self.lengths[sequences] + np.arange(len(slots)) - sequences.searchsorted(sequences)
-        self.lengths += np.bincount(sequences, minlength=len(self.lengths))
-        # Few widths occur, so a program has few shapes to resolve.
-        while ranks.max() >= self.table.shape[1]:
-            self.table = np.concatenate([self.table, np.zeros_like(self.table)], 1)
-        self.table[sequences, ranks], self._used = slots, used
-        return ranks, slots
+        places = list[tuple[int, int]]()
+        for used, sequence in enumerate(sequences, self._used):
+            rank = self.lengths.item(sequence)
+            # Few widths occur, so a program has few shapes to resolve.
+            if rank == self.table.shape[1]:
+                self.table = np.concatenate([self.table, np.zeros_like(self.table)], 1)
+            self.table[sequence, rank] = slot = self.blocks[used // BLOCK] * BLOCK + used % BLOCK
+            self.lengths[sequence] = rank + 1
+            places.append((rank, slot))
+        self._used += len(places)
+        return places
 
     def take_back(self, count: int) -> None:
         """Drop the last tokens of each sequence."""

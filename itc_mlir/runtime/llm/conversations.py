@@ -8,8 +8,6 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-import numpy as np
-
 from itc_mlir.runtime.llm.cache import BLOCK, Ids, Pages, blocks_for
 from itc_mlir.runtime.llm.decoding import Logits
 from itc_mlir.runtime.llm.scheduler import Scheduler, require_not_cancelled
@@ -109,8 +107,8 @@ class Conversation:
             elif self._ahead:
                 pages.take_back(len(self._ahead))
             guessed = self._guessed(ids, guess)
-            logits = self._run(pages, np.concatenate([ids, guessed]), 1 + len(guessed))
-            self._ahead = deque(zip(guessed.tolist(), logits[1:], strict=True))
+            logits = self._run(pages, ids, guessed)
+            self._ahead = deque((token, logits[n]) for n, token in enumerate(guessed, 1))
             while (len(self._names) + 1) * BLOCK <= self._shareable(len(ids)):
                 self._names.append(self._next_name(ids))
                 pages.cache.name(pages.blocks[len(self._names) - 1], self._names[-1])
@@ -127,27 +125,27 @@ class Conversation:
                 break
             self._names.append(name)
             pages.blocks.append(block)
-        if pages.blocks:
-            pages.append(np.zeros(len(pages.blocks) * BLOCK, np.int64))
+        pages.append([0] * len(pages.blocks) * BLOCK)
         if limit := self._scheduler.rescaled_past:
             # Keys past the limit depend on the step that made them, so those steps are repeated.
             for length in range(max(limit, self._prompt_length), len(ids)):
                 if length > pages.lengths[0]:
-                    self._run(pages, ids[:length], 1)
+                    self._run(pages, ids[:length], [])
         return pages
 
-    def _run(self, pages: Pages, ids: Ids, count: int) -> Logits:
-        positions = np.arange(pages.lengths[0], len(ids))
-        chosen, sequences = np.arange(len(positions) - count, len(positions)), positions * 0
-        return self._scheduler.extend(pages, sequences, ids[positions], positions, chosen)
+    def _run(self, pages: Pages, ids: Ids, guessed: list[int]) -> Logits:
+        """The logits after the ids, and after each guess."""
+        new = ids[(known := pages.lengths.item()) :].tolist() + guessed
+        positions, chosen = range(known, known + len(new)), range(len(new))[-1 - len(guessed) :]
+        return self._scheduler.extend(pages, [0] * len(new), new, positions, chosen)
 
-    def _guessed(self, ids: Ids, guess: Guess | None) -> Ids:
+    def _guessed(self, ids: Ids, guess: Guess | None) -> list[int]:
         scheduler = self._scheduler
         room = min(self._length, scheduler.rescaled_past or self._length) - len(ids)
         is_cheap = (
             "batch" in scheduler.steps.programs and scheduler.crowd <= _LARGEST_GUESSING_CROWD
         )
-        return guess(ids)[:room] if guess and is_cheap and room > 0 else ids[:0]
+        return guess(ids).tolist()[:room] if guess and is_cheap and room > 0 else []
 
     def _shareable(self, length: int) -> int:
         """How many of the first tokens have keys that depend on the ids alone."""

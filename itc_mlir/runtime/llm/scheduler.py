@@ -2,11 +2,15 @@
 
 It has no thread of its own. A caller waits for its logits, and whichever caller finds that a step
 is due runs it for all. So each request samples, fails and is cancelled on its own thread.
+
+Tokens are kept in lists. A step leaves the CPU's caches cold, and each call of NumPy then takes
+about 10 microseconds, which adds up to a tenth of a small model's step.
 """
 
 import threading
 import time
 import weakref
+from bisect import bisect_left
 from concurrent.futures import CancelledError
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -14,7 +18,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from itc_mlir.runtime.llm.cache import Cache, Ids, Pages
+from itc_mlir.runtime.llm.cache import Cache, Ids, Numbers, Pages
 from itc_mlir.runtime.llm.decoding import Column, Logits, Memory, Steps
 from itc_mlir.support.forking import at_fork
 
@@ -41,8 +45,9 @@ class _Work:
     """The tokens of one call of `extend`."""
 
     pages: Pages
-    tokens: Ids
-    chosen: Ids
+    tokens: list[list[int]]
+    """Each has the fields of `Column`."""
+    chosen: Numbers
     source: Pages | None
     embeddings: NDArray[np.float32] | None
     company: object
@@ -81,19 +86,21 @@ class Scheduler:
     def extend(
         self,
         pages: Pages,
-        sequences: Ids,
-        ids: Ids,
-        positions: Ids,
-        chosen: Ids,
+        sequences: Numbers,
+        ids: Numbers,
+        positions: Numbers,
+        chosen: Numbers,
         source: Pages | None = None,
         embeddings: NDArray[np.float32] | None = None,
     ) -> Logits:
         """Run tokens that are sorted by sequence, and give the logits of the `chosen` ones."""
-        tokens, reach = np.empty((len(ids), len(Column)), np.int64), int(positions.max()) + 1
-        tokens[:, Column.ID], tokens[:, Column.POSITION] = ids, positions
-        tokens[:, Column.SEQUENCE], tokens[:, Column.REACH] = sequences, reach
-        tokens[:, Column.RANK], tokens[:, Column.SLOT] = pages.append(sequences)
-        tokens[:, Column.SOURCE_LENGTH] = source.lengths[sequences] if source else 0
+        reach, places = int(max(positions)) + 1, pages.append(sequences)
+        tokens = [
+            [id_, position, row, rank, slot, reach, source.lengths.item(row) if source else 0]
+            for id_, position, row, (rank, slot) in zip(
+                ids, positions, sequences, places, strict=True
+            )
+        ]
         is_long = len(ids) >= _LEAST_PROMPT * len(pages.lengths) >= _LEAST_PROMPT * len(chosen)
         is_prompt = is_long or embeddings is not None or "batch" not in self.steps.programs
         company = source, self.rescaled_past and max(reach, self.rescaled_past)
@@ -135,8 +142,8 @@ class Scheduler:
         )
         if prompt and not (self._ran_prompt and (short or are_late)):
             most = _MOST_BESIDE_OTHERS if short or are_late else _MOST_TOKENS
-            sequences = prompt.tokens[: prompt.done + most, Column.SEQUENCE]
-            return [(prompt, int(sequences.searchsorted(sequences[prompt.done], "right")))]
+            piece = [x[Column.SEQUENCE] for x in prompt.tokens[prompt.done : prompt.done + most]]
+            return [(prompt, prompt.done + piece.count(piece[0]))]
         shares, room = list[_Share](), 0 if are_late else _MOST_TOKENS
         for work in short:
             if room and work.company == short[0].company:
@@ -171,28 +178,30 @@ class Scheduler:
                 self._deadline = now + _PATIENCE * (now - start)
 
     def _run(self, shares: list[_Share]) -> list[Logits]:
-        tokens = np.concatenate([work.tokens[work.done : stop] for work, stop in shares])
-        picks, tables, start, rows = list[Ids](), list[Ids](), 0, 0
+        tokens, chosen, counts, tables, rows = list[list[int]](), list[int](), [], [], 0
         for work, stop in shares:
-            own = tokens[start : start + stop - work.done, Column.SEQUENCE]
-            span = slice(int(own[0]), int(own[-1]) + 1)
-            own += rows - span.start
-            first, last = work.chosen.searchsorted((work.done, stop))
-            picks.append(work.chosen[first:last] + (start - work.done))
+            own = [token.copy() for token in work.tokens[work.done : stop]]
+            span = slice(own[0][Column.SEQUENCE], own[-1][Column.SEQUENCE] + 1)
+            for token in own:
+                token[Column.SEQUENCE] += rows - span.start
+            picks = work.chosen[
+                bisect_left(work.chosen, work.done) : bisect_left(work.chosen, stop)
+            ]
+            chosen += [len(tokens) + at - work.done for at in picks]
+            counts.append(len(picks))
             tables.append(work.pages.table[span])
-            start, rows = start + len(own), rows + len(tables[-1])
-        chosen, memories = np.concatenate(picks), list[Memory]()
-        memories.append((_stacked(tables), self.cache))
+            tokens, rows = tokens + own, rows + len(tables[-1])
+        memories: list[Memory] = [(_stacked(tables), self.cache)]
         # A work with an encoder or with embeddings is alone in its step.
         (work, stop), more = shares[0], ()
         if work.source:
             memories.append((work.source.table[span], work.source.cache))  # pyright: ignore[reportPossiblyUnboundVariable]
-        name = "batch" if rows > 1 or len(chosen) > 1 else "prompt" if start > 1 else "token"
+        name = "batch" if rows > 1 or len(chosen) > 1 else "prompt" if tokens[1:] else "token"
         if work.embeddings is not None:
             name, more = "embedded", (work.embeddings[work.done : stop],)
-        wanted = chosen if len(chosen) else np.zeros(1, np.int64)
-        logits, at = self.steps.run(name, tokens, wanted, memories, *more), 0
-        return [logits[at : (at := at + len(own))] for own in picks]
+        arrays = np.array(tokens, np.int64), np.array(chosen or [0], np.int64)
+        logits, at = self.steps.run(name, *arrays, memories, *more), 0
+        return [logits[at : (at := at + count)] for count in counts]
 
 
 def _stacked(tables: list[Ids]) -> Ids:
