@@ -3,8 +3,8 @@
 It has no thread of its own. A caller waits for its logits, and whichever caller finds that a step
 is due runs it for all. So each request samples, fails and is cancelled on its own thread.
 
-Tokens are kept in lists. A step leaves the CPU's caches cold, and each call of NumPy then takes
-about 10 microseconds, which adds up to a tenth of a small model's step.
+Tokens are kept in lists. A step leaves the CPU's caches cold, and NumPy's calls are then slow
+enough to double the time between two steps.
 """
 
 import threading
@@ -62,6 +62,11 @@ class _Work:
     @property
     def is_over(self) -> bool:
         return self.done == len(self.tokens) or self.error is not None
+
+    def rows_until(self, stop: int) -> slice:
+        """The sequences of the tokens that are yet to run before `stop`."""
+        first, last = self.tokens[self.done], self.tokens[stop - 1]
+        return slice(first[Column.SEQUENCE], last[Column.SEQUENCE] + 1)
 
 
 _Share = tuple[_Work, int]
@@ -181,7 +186,7 @@ class Scheduler:
         tokens, chosen, counts, tables, rows = list[list[int]](), list[int](), [], [], 0
         for work, stop in shares:
             own = [token.copy() for token in work.tokens[work.done : stop]]
-            span = slice(own[0][Column.SEQUENCE], own[-1][Column.SEQUENCE] + 1)
+            span = work.rows_until(stop)
             for token in own:
                 token[Column.SEQUENCE] += rows - span.start
             picks = work.chosen[
@@ -195,7 +200,7 @@ class Scheduler:
         # A work with an encoder or with embeddings is alone in its step.
         (work, stop), more = shares[0], ()
         if work.source:
-            memories.append((work.source.table[span], work.source.cache))  # pyright: ignore[reportPossiblyUnboundVariable]
+            memories.append((work.source.table[work.rows_until(stop)], work.source.cache))
         name = "batch" if rows > 1 or len(chosen) > 1 else "prompt" if tokens[1:] else "token"
         if work.embeddings is not None:
             name, more = "embedded", (work.embeddings[work.done : stop],)
