@@ -29,6 +29,18 @@ Slot = tuple[Any, Any]
 _MAPPINGS, _SEQUENCES = (dict, OrderedDict, defaultdict), (list, deque)
 
 
+class Wrapper(Module):
+    """A base for modules that change what a model gives."""
+
+    def __init__(self, model: Module) -> None:
+        super().__init__()
+        self.add_module(WRAPPED, model)
+        self.training = False
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.get_submodule(WRAPPED)(*args, **kwargs)
+
+
 def snapshot(model: Module, own_tensors: bool = False) -> Module:
     """With `own_tensors` it shares only the parameters, so it may write to the rest."""
     return _Copier(own_tensors).copy(model)

@@ -6,7 +6,7 @@ import torch
 from torch.nn import Module
 from transformers import Cache
 
-from itc_mlir.importers.torch.copying import WRAPPED
+from itc_mlir.importers.torch.copying import Wrapper
 from itc_mlir.importers.torch.examples import eager_result
 from itc_mlir.importers.torch.private import pytree
 from itc_mlir.pytorch.accelerating.fallbacks import is_cache
@@ -50,16 +50,11 @@ class Deferred(Cache):
         return f"{type(self).__name__}()"
 
 
-class WithoutCaches(Module):
+class WithoutCaches(Wrapper):
     """It gives a mark for each cache. The model still fills them, since its masks may differ."""
 
-    def __init__(self, model: Module) -> None:
-        super().__init__()
-        self.add_module(WRAPPED, model)
-        self.training = False
-
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        result = self.get_submodule(WRAPPED)(*args, **kwargs)
+        result = super().forward(*args, **kwargs)
         return pytree.tree_map(lambda x: _MARK if is_cache(x) else x, result, is_leaf=is_cache)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn import Module
 
-from itc_mlir.importers.torch.copying import WRAPPED
+from itc_mlir.importers.torch.copying import Wrapper
 from itc_mlir.pytorch.pooling import pools_through_mask, without_padding
 
 _ARGUMENTS_BEFORE_OUTPUT_VALUE = 5
@@ -34,14 +34,9 @@ def is_pooled(module: Module, kwargs: Any) -> bool:
     return _pooled.get() is module and isinstance(kwargs.get("attention_mask"), Tensor)
 
 
-class WithoutPadding(Module):
-    def __init__(self, model: Module) -> None:
-        super().__init__()
-        self.add_module(WRAPPED, model)
-        self.training = False
-
+class WithoutPadding(Wrapper):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        result, mask = self.get_submodule(WRAPPED)(*args, **kwargs), kwargs["attention_mask"]
+        result, mask = super().forward(*args, **kwargs), kwargs["attention_mask"]
         hidden = getattr(result, "last_hidden_state", None)
         if hidden is not None and hidden.shape[:-1] == mask.shape:
             result.last_hidden_state = without_padding(hidden, mask)
